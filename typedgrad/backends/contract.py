@@ -1,0 +1,219 @@
+"""What a backend must provide, and what follows from it.
+
+Arguments have passed their rule. Any array may be a view: strided, broadcast, reversed, empty or
+of rank 0. A result is new and dense, in whatever axis order suits the kernel. f16 is computed in
+f32. The same arguments give the same bits twice.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends import windows
+from typedgrad.backends.array import Array, Layout, Storage, layout_of, packed_strides
+from typedgrad.backends.formula import ADD, COPY, Formula, where
+from typedgrad.backends.fused import FusedKernels
+from typedgrad.backends.program import Plan, plan_elementwise
+from typedgrad.backends.windows import Window
+
+if TYPE_CHECKING:
+    from typedgrad.backends.devices import Device
+
+Operand: TypeAlias = Array | float
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+# Takes the operands and the arrays to write. It is never called for empty results.
+ElementwiseKernel: TypeAlias = Callable[[Sequence[Operand], Sequence[Array]], None]
+
+_KERNELS_KEPT = 8192
+# Where each position goes when the true ones come first: no two collide.
+_PARTITION = Formula(
+    "partition", lambda mask, seen, position, count: where(mask, seen - 1, count + position - seen)
+)
+
+
+class Properties(NamedTuple):
+    name: str
+    memory: int  # In bytes.
+    features: frozenset[str]  # Of "f16" and "f64".
+    capability: tuple[int, int] | None = None  # CUDA's compute capability.
+
+
+class Backend(FusedKernels, ABC):
+    """The kernels of one device."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._elementwise: dict[object, tuple[tuple[Layout, ...], ElementwiseKernel]] = {}
+
+    # Required.
+
+    @abstractmethod
+    def properties(self) -> Properties: ...
+
+    @abstractmethod
+    def allocate(self, layout: Layout) -> Array:
+        """An uninitialised array with this dense layout."""
+
+    @abstractmethod
+    def upload(self, values: NDArray[Any]) -> Array:
+        """A contiguous copy of host values, which are in native byte order."""
+
+    @abstractmethod
+    def download(self, x: Array) -> NDArray[Any]:
+        """The values on the host: a view on the CPU, and a copy from elsewhere."""
+
+    @abstractmethod
+    def elementwise_kernel(self, plan: Plan) -> ElementwiseKernel: ...
+
+    @abstractmethod
+    def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
+        """Reduce over ascending `axes`, which stay with size 1. The dtype stays.
+
+        Long float sums do not saturate, and a NaN wins max and min. Only those two take bool_,
+        and they never get an empty axis.
+        """
+
+    @abstractmethod
+    def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
+        """The i64 position of the first extreme, or first NaN, on an axis that stays as size 1."""
+
+    @abstractmethod
+    def scan(self, x: Array, axis: int) -> Array:
+        """The inclusive running sum, in the dtype of `x`, which is not bool_."""
+
+    @abstractmethod
+    def sort(self, x: Array, axis: int, descending: bool) -> Array:
+        """The i64 positions that sort an axis. Ties keep their order, and NaN is the largest."""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """(*batch, M, K) times (*batch, K, N), with equal batch axes, for any dtype but bool_."""
+
+    @abstractmethod
+    def gather(self, x: Array, index: Array, axis: int) -> Array:
+        """NumPy's take_along_axis, with an i64 `index` that has the other sizes of `x`.
+
+        Taking whole rows comes as an index with strides of 0, which deserves a fast path. A
+        negative index counts from the end. Ops check the range, but a kernel still clamps, so that
+        nothing can make it leave the array.
+        """
+
+    @abstractmethod
+    def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
+        """The adjoint of `gather`: add `values`, shaped as `index`, into a fresh, dense `target`."""
+
+    @abstractmethod
+    def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
+        """`count` values of the Philox4x32-10 stream, which is the same on every backend.
+
+        Block `i` of four words has the counter (low(i), high(i), low(draw), high(draw)) and the
+        key (low(key), high(key)). An f32 is `(word >> 8) / 2**24`. Two words make
+        `wide = first | second << 32`; an f64 is `(wide >> 11) / 2**53`, and an i64 is `wide >> 1`.
+        """
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    # Composed from the above. A backend may override these with kernels of its own.
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        """(M, K) times the transpose of (N, K), plus (N,)."""
+        y = self.matmul(x, weight.swapaxes(0, 1))
+        return y if bias is None else self.elementwise(ADD, (y, bias), y.dtype, (y,))[0]
+
+    def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+        return windows.conv2d(self, x, weight, bias, window)
+
+    def conv2d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
+        return windows.conv2d_data_grad(self, gy, weight, window)
+
+    def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        return windows.conv2d_filter_grad(self, gy, x, window)
+
+    def arange(self, count: int) -> Array:
+        """0 to `count` - 1, as i64."""
+        ones = self.full((), 1, "i64").broadcast_to((count,))
+        return self.elementwise(ADD, (self.scan(ones, 0), -1), "i64")[0]
+
+    def masked_select(self, x: Array, mask: Array) -> Array:
+        """The elements of `x` where a mask of its shape is true, in one row."""
+        return self.gather(self.reshape(x, (x.size,)), self.flatnonzero(mask), 0)
+
+    def flatnonzero(self, mask: Array) -> Array:
+        """The i64 positions at which a flattened bool_ mask is true. A device waits."""
+        flat = self.reshape(mask, (mask.size,))
+        seen = self.scan(self.copy(flat, "i64"), 0)
+        count = int(self.download(seen.narrow(0, flat.size - 1, 1))[0]) if flat.size else 0
+        positions = self.arange(flat.size)
+        (places,) = self.elementwise(_PARTITION, (flat, seen, positions, count), "i64")
+        parted = self.full(flat.shape, 0, "i64")
+        self.scatter_add(parted, places, positions, 0)
+        return parted.narrow(0, 0, count)
+
+    # The same for every backend.
+
+    def elementwise(
+        self, formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array] = ()
+    ) -> Sequence[Array]:
+        """Run a formula in the working `dtype` on operands that broadcast as in NumPy.
+
+        An array in `out` may be one of the operands, but may not otherwise overlap them.
+        """
+        layouts = [x.layout if isinstance(x, Array) else None for x in operands]
+        targets = [y.layout for y in out] if out else ()
+        key = (formula, dtype, *layouts, *targets)
+        prepared = self._elementwise.get(key)
+        if prepared is None:
+            if len(self._elementwise) >= _KERNELS_KEPT:
+                self._elementwise.clear()
+            plan = plan_elementwise(self.device, formula, dtype, layouts, targets)
+            kernel = self.elementwise_kernel(plan) if plan.results[0].size else _do_nothing
+            prepared = self._elementwise[key] = (plan.results, kernel)
+        results = out or [*map(self.allocate, prepared[0])]
+        prepared[1](operands, results)
+        for y in out:
+            self.mark_written(y.storage)
+        return results
+
+    def mark_written(self, storage: Storage) -> None:
+        storage.mark_written()
+
+    def empty(self, shape: tuple[int, ...], dtype: str, order: Sequence[int] = ()) -> Array:
+        """An uninitialised array. `order` lists its axes in memory, outermost first."""
+        strides = packed_strides(shape, order) if order else None
+        return self.allocate(layout_of(self.device, dtype, shape, strides))
+
+    def full(
+        self, shape: tuple[int, ...], value: float, dtype: str, order: Sequence[int] = ()
+    ) -> Array:
+        return self.write(self.empty(shape, dtype, order), value)
+
+    def write(self, target: Array, source: Operand) -> Array:
+        """Copy `source` into `target`, broadcasting and converting it."""
+        return self.elementwise(COPY, (source,), target.dtype, (target,))[0]
+
+    def copy(self, x: Array, dtype: str | None = None) -> Array:
+        """A dense copy in the memory order of `x`, converted if a dtype is given."""
+        return self.elementwise(COPY, (x,), dtype or x.dtype)[0]
+
+    def contiguous(self, x: Array) -> Array:
+        return x if x.layout.contiguous else self.write(self.empty(x.shape, x.dtype), x)
+
+    def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
+        """A view where there is one, and otherwise a copy."""
+        return x.reshaped(shape) or self.reshape(self.contiguous(x), shape)
+
+    def bounds(self, x: Array) -> tuple[int, int]:
+        """The least and the greatest integer in an array that is not empty. A device waits."""
+        axes = tuple(range(len(x.shape)))
+        low, high = self.reduce("min", x, axes), self.reduce("max", x, axes)
+        return int(np.ravel(self.download(low))[0]), int(np.ravel(self.download(high))[0])
+
+
+def _do_nothing(operands: Sequence[Operand], results: Sequence[Array]) -> None:
+    pass

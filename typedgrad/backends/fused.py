@@ -1,0 +1,81 @@
+"""The optional kernels that do several ops at once.
+
+Each returns None where the backend has no kernel for its arguments, and the op is then composed
+from other ops on the same device. That composition also defines the result, and gives second
+derivatives.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.windows import Window
+
+# Takes a gradient for each output (None where none came) and says which inputs need one. Gives one
+# gradient for each array parameter of the kernel, in order; None where it is absent or not needed.
+# It may be called more than once, and must not write to the gradients that it gets.
+FusedBackward: TypeAlias = Callable[
+    [Sequence[Array | None], Sequence[bool]], Sequence[Array | None]
+]
+
+
+class Fused(NamedTuple):
+    outputs: tuple[Array, ...]
+    backward: FusedBackward
+    reads: tuple[Array, ...] = ()  # The outputs that `backward` reads; inputs are watched anyway.
+
+
+class FusedKernels:
+    def max_pool2d(self, x: Array, window: Window) -> Fused | None:
+        """The first maximum of a window, or a NaN in it, gets the gradient."""
+        return None
+
+    def avg_pool2d(self, x: Array, window: Window) -> Fused | None:
+        """Each window's sum, with zeros outside the input, over the size of the kernel."""
+        return None
+
+    def batch_norm(
+        self, x: Array, weight: Array | None, bias: Array | None, eps: float
+    ) -> Fused | None:
+        """Normalise (N, C, ...) by the batch's statistics.
+
+        Gives y, the mean (C,) and the biased variance (C,). Only y gets a gradient.
+        """
+        return None
+
+    def layer_norm(
+        self, x: Array, weight: Array | None, bias: Array | None, eps: float
+    ) -> Fused | None:
+        """Normalise the rows of (M, N). The weight and the bias are (N,)."""
+        return None
+
+    def softmax(self, x: Array, log: bool) -> Fused | None:
+        """The softmax of the last axis, or its logarithm."""
+        return None
+
+    def cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Fused | None:
+        """The loss (M,) of each row of (M, C) for i64 labels (M,); 0 for an ignored label."""
+        return None
+
+    def lstm(
+        self, x: Array, h: Array, c: Array, w_ih: Array, w_hh: Array, bias: Array | None
+    ) -> Fused | None:
+        """One layer in one direction over (B, T, In) from the states (B, H), in PyTorch's gate
+        order. The bias is the sum of PyTorch's two. Gives y (B, T, H) and the last h and c."""
+        return None
+
+    def gru(
+        self, x: Array, h: Array, w_ih: Array, w_hh: Array, b_ih: Array | None, b_hh: Array | None
+    ) -> Fused | None:
+        """As `lstm`. Gives y (B, T, H) and the last h."""
+        return None
+
+    def attention(
+        self, query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
+    ) -> Fused | None:
+        """Attention of (B, heads, L, E) on keys (B, heads, S, E) and values (B, heads, S, V).
+
+        The mask, broadcast to (B, heads, L, S), is added to the scores and gets no gradient. Under
+        `causal`, query i sees the keys up to i. A query that sees no key gives zeros.
+        """
+        return None

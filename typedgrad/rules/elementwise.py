@@ -1,0 +1,152 @@
+"""Rules of ops that work element by element."""
+
+from typing import TypeAlias
+
+from typedgrad.rules.errors import DTypeError, OptionError, ShapeError
+from typedgrad.rules.registry import rule
+from typedgrad.rules.sizes import (
+    UNKNOWN,
+    UNKNOWN_FLOAT,
+    Shape,
+    Size,
+    Symbolic,
+    best_known,
+    differ,
+    show_shape,
+)
+from typedgrad.rules.spec import (
+    ANY,
+    BOOL,
+    FLOAT,
+    NUMBER,
+    Kind,
+    Spec,
+    common_device,
+    common_dtype,
+    need_dtype,
+    possible_dtypes,
+)
+
+Operand: TypeAlias = Spec | float | Symbolic
+
+
+def broadcast_size(a: Size, b: Size) -> Size | None:
+    """The size that two sizes broadcast to, or None if they cannot."""
+    if a == 1 or b == 1:
+        return b if a == 1 else a
+    return None if differ(a, b) else best_known(a, b)
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    """NumPy's broadcasting, except that of two unequal ranks only the lower one may stretch."""
+    high, low = (a, b) if len(a) >= len(b) else (b, a)
+    lead = len(high) - len(low)
+    shape = list(high[:lead])
+    for mine, theirs in zip(high[lead:], low, strict=True):
+        size = broadcast_size(mine, theirs)
+        if size is not None and not (lead and mine == 1 and differ(theirs, 1)):
+            shape.append(1 if lead and mine == 1 else size)
+            continue
+        shapes = f"{show_shape(a)} and {show_shape(b)}"
+        trailing = ", ".join([":"] * len(low) + ["None"] * lead)
+        if size is None:
+            fits_in_front = lead and not any(map(differ, high, low))
+            fix = f"; to match the first axes, index with [{trailing}]" if fits_in_front else ""
+            raise ShapeError(f"cannot broadcast {shapes}: {mine} is not {theirs}{fix}")
+        leading = ", ".join(["None"] * lead + [":"] * len(low))
+        raise ShapeError(
+            f"would stretch both of {shapes}; index {show_shape(low)} with [{trailing}] to pair "
+            f"the elements, or with [{leading}] for all pairs"
+        )
+    return tuple(shape)
+
+
+def need_scalar_fits(scalar: object, dtype: str | None) -> None:
+    """A Python scalar adapts to a dtype, unless that would drop its fraction or its size."""
+    if not isinstance(scalar, int | float | Symbolic):
+        raise DTypeError(
+            f"takes Variables and Python numbers, but got {type(scalar).__name__}; "
+            "make a Variable with tg.variable(data)"
+        )
+    is_float = isinstance(scalar, float) or scalar is UNKNOWN_FLOAT
+    if is_float and not possible_dtypes(dtype) & FLOAT.dtypes:
+        raise DTypeError(f"cannot combine {dtype} with a Python float; use .astype(f32)")
+    if isinstance(scalar, int) and dtype in _RANGES and scalar not in _RANGES[dtype]:
+        raise DTypeError(f"cannot hold {scalar} in {dtype}; use .astype(dtype) for a wider one")
+
+
+_RANGES = {
+    "bool_": range(2),
+    "u8": range(256),
+    "i32": range(-(2**31), 2**31),
+    "i64": range(-(2**63), 2**63),
+}
+
+
+def elementwise(kind: Kind, *operands: Operand) -> Spec:
+    """The rule of every elementwise op that has no rule of its own. `kind` is what it takes."""
+    variables = [x for x in operands if isinstance(x, Spec)]
+    if not variables:
+        got = " and ".join(type(x).__name__ for x in operands)
+        raise DTypeError(f"takes a Variable, but got {got}; make one with tg.variable(data)")
+    device, dtype = common_device(*variables), common_dtype(*variables)
+    need_dtype(variables[0].with_dtype(dtype), kind)
+    shape: Shape = ()
+    for x in operands:
+        if isinstance(x, Spec):
+            shape = broadcast_shapes(shape, x.shape)
+        else:
+            need_scalar_fits(x, dtype)
+    return Spec(dtype, shape, device)
+
+
+def predicate(kind: Kind, *operands: Operand) -> Spec:
+    """As `elementwise`, for an op that answers with bool_."""
+    return elementwise(kind, *operands).with_dtype("bool_")
+
+
+@rule
+def where(condition: Spec, a: Operand, b: Operand) -> Spec:
+    need_dtype(condition, BOOL, "its condition")
+    dtype = common_dtype(*(x for x in (a, b) if isinstance(x, Spec)))
+    if not isinstance(a, Spec) and not isinstance(b, Spec):
+        dtype = scalar_dtype(a, b)
+    # The highest rank goes first, so that it alone decides who may stretch.
+    operands = [condition.with_dtype(dtype), a, b]
+    operands.sort(key=lambda x: -x.rank if isinstance(x, Spec) else 1)
+    return elementwise(ANY, *operands)
+
+
+def scalar_dtype(*scalars: object) -> str | None:
+    """The dtype that Python scalars get when no Variable decides it."""
+    if any(isinstance(x, float) or x is UNKNOWN_FLOAT for x in scalars):
+        return "f32"
+    if any(x is UNKNOWN for x in scalars):
+        return None
+    return "bool_" if all(isinstance(x, bool) for x in scalars) else "i64"
+
+
+@rule
+def masked_fill(x: Spec, mask: Spec, value: Operand) -> Spec:
+    need_dtype(mask, BOOL, "its mask")
+    result = where(mask, value, x)
+    if result.rank != x.rank or any(map(differ, result.shape, x.shape)):
+        raise ShapeError(f"takes a mask that broadcasts to the input {x}, but got {mask}")
+    return result
+
+
+@rule
+def clip(x: Spec, min: Operand | None = None, max: Operand | None = None) -> Spec:
+    if min is None and max is None:
+        raise OptionError("needs min or max, but both are None")
+    return elementwise(NUMBER, x, *(bound for bound in (min, max) if bound is not None))
+
+
+@rule
+def astype(x: Spec, dtype: str | None) -> Spec:
+    return x.with_dtype(dtype)
+
+
+@rule
+def to(x: Spec, device: str | None) -> Spec:
+    return Spec(x.dtype, x.shape, device)
