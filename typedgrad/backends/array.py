@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # One clock orders writes and recorded ops, so a backward pass can tell which came later.
 tick = itertools.count(1).__next__
+latest_write = [0]  # Of any storage. Usually it is older than the graph, and settles all checks.
 
 
 class Storage:
@@ -30,7 +31,7 @@ class Storage:
         self.bounds: tuple[int, int] | None = None
 
     def mark_written(self) -> None:
-        self.version = tick()
+        self.version = latest_write[0] = tick()
         self.bounds = None
 
 

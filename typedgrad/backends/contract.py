@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from typedgrad.backends.devices import Device
 
 Operand: TypeAlias = Array | float
-Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+Reduction: TypeAlias = Literal["sum", "max", "min"]
 # Takes the operands and the arrays to write. It is never called for empty results.
 ElementwiseKernel: TypeAlias = Callable[[Sequence[Operand], Sequence[Array]], None]
 

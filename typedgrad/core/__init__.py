@@ -1,0 +1,1 @@
+"""Variable, Function, the backward pass, annotations and guards."""

@@ -1,0 +1,78 @@
+"""Runs an op's rule on its real arguments."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from typedgrad.backends.devices import Device
+from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.variable import Variable
+from typedgrad.rules.errors import DTypeError, MismatchError
+from typedgrad.rules.spec import Kind, Spec
+
+_Result = TypeVar("_Result")
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+def check(rule: Callable[..., _Result], *arguments: object, name: str = "") -> _Result:
+    """The rule's answer, or its error with the op's name, which is by default the rule's."""
+    try:
+        translated = [
+            x._array.layout.spec if isinstance(x, Variable) else translate(x) for x in arguments
+        ]
+        try:
+            return cast(_Result, _remembered(rule, *translated))
+        except MismatchError:
+            raise
+        except (AttributeError, TypeError) as error:
+            if _is_hashable(translated):
+                got = ", ".join(type(x).__name__ for x in arguments)
+                raise DTypeError(
+                    f"cannot take arguments of the types ({got}); "
+                    "make Variables with tg.variable(data)"
+                ) from error
+        return rule(*translated)
+    except MismatchError as error:
+        error.subject = error.subject or name or rule.__name__
+        raise
+
+
+def translate(value: object) -> Any:
+    """An argument as rules see it."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, Variable):
+        return value._array.layout.spec
+    if isinstance(value, Spec | Kind):
+        return value
+    if isinstance(value, tuple | list | range):
+        return tuple(map(translate, value))
+    if isinstance(value, Device):
+        return value.label
+    if isinstance(value, type | np.dtype):
+        return dtype_name(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        raise DTypeError("takes Variables, but got a NumPy array; use tg.variable(array)")
+    return value
+
+
+def sizes_of(spec: Spec) -> tuple[int, ...]:
+    """The shape in a rule's answer, which at run time is all numbers."""
+    return cast("tuple[int, ...]", spec.shape)
+
+
+@functools.lru_cache(maxsize=8192, typed=True)
+def _remembered(rule: Callable[..., object], *arguments: object) -> object:
+    return rule(*arguments)
+
+
+def _is_hashable(values: list[Any]) -> bool:
+    try:
+        hash(tuple(values))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,223 @@
+"""`Function`, the base of users' ops, and `Op`, its lean form for the built-in ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from typedgrad.backends.array import Array, Layout
+from typedgrad.backends.devices import backend_of
+from typedgrad.core.graph import Gradients, Node, edge_to, saved_in
+from typedgrad.core.guards import guard_methods
+from typedgrad.core.modes import mode, recording
+from typedgrad.core.variable import Variable
+from typedgrad.rules import values as rules
+from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.spec import FLOAT
+
+Forward_co = TypeVar("Forward_co", covariant=True)
+
+
+class HasForward(Protocol[Forward_co]):
+    @property
+    def forward(self) -> Forward_co: ...
+
+
+class Function:
+    """An op with a gradient of its own. An instance serves one call: `y = Softsign()(x)`.
+
+    `forward` runs unrecorded, and keeps on `self` what `backward` needs. `backward` mirrors it: it
+    takes a gradient for each output, and gives one for each Variable input, with that input's
+    dtype, shape and device. It may give None for an input that has no gradient, or for which
+    `self.needs_grad` is False.
+    """
+
+    needs_grad: Sequence[bool]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        guard_methods(cls, "forward", "backward")
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{self} has no forward method")
+
+    def backward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{self} has no backward method")
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
+        if "needs_grad" in vars(self):
+            raise RuntimeError(f"an instance of {self} serves one call; write {self}()(x) each time")
+        inputs = self._variables_among(args, kwargs)
+        edges = [edge_to(x) if mode.recording else None for x in inputs]
+        self.needs_grad = [edge is not None for edge in edges]
+        given = [*inputs, *saved_in(vars(self))]
+        reads = mode.host_reads
+        with recording(False):
+            result = self.forward(*args, **kwargs)
+        outputs = result if isinstance(result, tuple) else (result,)
+        if not all(isinstance(y, Variable) for y in outputs):
+            got = ", ".join(type(y).__name__ for y in outputs)
+            raise TypeError(f"{self}.forward must return a Variable or a tuple of them, not {got}")
+        attached = [y.detach() for y in outputs]
+        if any(edges):
+            call = _UserCall(self, inputs, given, outputs, mode.host_reads != reads)
+            node = Node(call, edges, [y._array.layout for y in outputs])
+            attached = _attach_floats(node, attached)
+        if not isinstance(result, tuple):
+            return attached[0]
+        return getattr(result, "_make", tuple)(attached)
+
+    if TYPE_CHECKING:
+
+        @property
+        def __call__(self: HasForward[Forward_co]) -> Forward_co: ...
+    else:
+        __call__ = _call
+
+    def _variables_among(self, args: Sequence[object], kwargs: dict[str, object]) -> list[Variable]:
+        if kwargs:
+            bound = inspect.signature(self.forward).bind(*args, **kwargs)
+            args = [*bound.args, *bound.kwargs.values()]
+        if any(not isinstance(x, Variable) and next(saved_in(x), None) is not None for x in args):
+            raise TypeError(f"{self} takes each Variable as an argument, not inside a container")
+        return [x for x in args if isinstance(x, Variable)]
+
+
+class Op(Function):
+    """A built-in Function, guarded by its rule alone.
+
+    Its `forward` calls kernels, never ops, and returns new Variables. Its `backward` gets None for
+    an output that no gradient reached, and calls ops on saved inputs, so it can be differentiated.
+    """
+
+    def _call(self, *inputs: Any, **kwargs: Any) -> Any:
+        result = self.forward(*inputs)
+        if not mode.recording:
+            return result
+        edges = [*map(edge_to, inputs)]
+        if not any(edges):
+            return result
+        if type(result) is tuple:
+            node = Node(self, edges, [y._array.layout for y in result])
+            return tuple(_attach_floats(node, result))
+        result._node = Node(self, edges, (result._array.layout,))
+        result._requires_grad = True
+        return result
+
+    if not TYPE_CHECKING:
+        __call__ = _call
+
+    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+        result = self.backward(*gradients)
+        return result if type(result) is tuple else (result,)
+
+
+def zeros_for(layout: Layout) -> Variable:
+    return Variable(backend_of(layout.device).full(layout.shape, 0, layout.dtype))
+
+
+def _attach_floats(node: Node, outputs: Sequence[Variable]) -> list[Variable]:
+    return [
+        node.attach(y._array, index) if y._array.dtype in FLOAT.dtypes else y
+        for index, y in enumerate(outputs)
+    ]
+
+
+class _UserCall:
+    """A recorded call of a user's Function, which takes nothing on trust."""
+
+    needs_grad: Sequence[bool]
+
+    def __init__(
+        self,
+        function: Function,
+        inputs: Sequence[Variable],
+        given: Sequence[Variable | Array],
+        outputs: Sequence[Variable],
+        read_values: bool,
+    ) -> None:
+        self.function = function
+        self.specs = [x._array.layout.spec for x in inputs]
+        self.read_values = read_values
+        self.saved = list(saved_in(vars(function)))  # Here the version check finds them.
+        made = {id(x) for x in self.saved} - {id(x) for x in given}
+        self.output_indices = {id(y): index for index, y in enumerate(outputs) if id(y) in made}
+        self.intermediates = made - self.output_indices.keys()
+
+    def __str__(self) -> str:
+        return str(self.function)
+
+    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+        function = self.function
+        function.needs_grad = self.needs_grad
+        filled = [
+            zeros_for(layout) if gy is None else gy
+            for gy, layout in zip(gradients, node.outputs, strict=True)
+        ]
+        if not mode.recording:
+            return self._mirrored(function.backward(*filled))
+        state, reads = dict(vars(function)), mode.host_reads
+        vars(function).update(_map_variables(lambda x: self._reattached(x, node), state))
+        try:
+            results = self._mirrored(function.backward(*filled))
+        finally:
+            vars(function).update(state)  # An attached output would close a cycle.
+        if self.read_values or mode.host_reads != reads:
+            sources = [*node.edges, *map(edge_to, filled)]
+            reason = "it computes with values taken out by numpy() or item()"
+            results = [None if gx is None else self._final(gx, sources, reason) for gx in results]
+        return results
+
+    def _reattached(self, saved: Variable, node: Node) -> Variable:
+        if saved._array.dtype not in FLOAT.dtypes:
+            return saved
+        if id(saved) in self.output_indices:
+            return node.attach(saved._array, self.output_indices[id(saved)])
+        if id(saved) in self.intermediates:
+            reason = "its forward saved an intermediate; save inputs or outputs, and recompute it"
+            return self._final(saved, node.edges, reason)
+        return saved
+
+    def _final(self, x: Variable, sources: Sequence[Any], reason: str) -> Variable:
+        """`x` as a value that depends on `sources` in a way that cannot be differentiated."""
+        dead_end = NoDerivative(f"{self} has no second derivative: {reason}")
+        return Node(dead_end, sources, (x._array.layout,)).attach(x._array)
+
+    def _mirrored(self, result: object) -> Gradients:
+        results = tuple(result) if isinstance(result, tuple | list) else (result,)
+        for gx in results:
+            if gx is not None and not isinstance(gx, Variable):
+                raise TypeError(f"{self}.backward must return Variables, not {type(gx).__name__}")
+        specs = [None if gx is None else gx._array.layout.spec for gx in results]
+        try:
+            rules.need_mirror(self.specs, specs)
+        except MismatchError as error:
+            error.subject = f"{self}.backward"
+            raise
+        return results
+
+
+class NoDerivative:
+    """Stands in the graph where a derivative is not known, and raises if one is asked for."""
+
+    needs_grad: Sequence[bool]
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+        raise RuntimeError(self.message)
+
+
+def _map_variables(change: Callable[[Variable], Variable], value: Any) -> Any:
+    if isinstance(value, Variable):
+        return change(value)
+    if next(saved_in(value), None) is None:
+        return value
+    if isinstance(value, dict):
+        return {key: _map_variables(change, item) for key, item in value.items()}
+    return getattr(value, "_make", type(value))([_map_variables(change, item) for item in value])

@@ -1,0 +1,137 @@
+"""The recorded graph, and the backward pass over it, which knows no op."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Protocol, TypeAlias
+
+from typedgrad.backends.array import Array, Layout, latest_write, tick
+from typedgrad.core.variable import Variable
+
+Gradients: TypeAlias = Sequence["Variable | None"]
+# Where a gradient goes: to an output of a node, or, with the index 0, to a leaf.
+Edge: TypeAlias = tuple["Node | Variable", int]
+
+
+class Differentiable(Protocol):
+    needs_grad: Sequence[bool]
+
+    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients: ...
+
+
+class Node:
+    """One recorded call. It points only at its inputs' nodes, so a graph has no cycle."""
+
+    __slots__ = ("edges", "function", "order", "outputs")
+
+    def __init__(
+        self, function: Differentiable, edges: Sequence[Edge | None], outputs: Sequence[Layout]
+    ) -> None:
+        self.function: Differentiable | None = function  # None once it is freed.
+        self.edges = edges
+        self.outputs = outputs
+        self.order = tick()
+
+    def attach(self, array: Array, index: int = 0) -> Variable:
+        """`array` as one of this node's outputs."""
+        y: Variable = Variable(array)
+        y._node, y._index, y._requires_grad = self, index, True
+        return y
+
+
+def edge_to(x: object) -> Edge | None:
+    if isinstance(x, Variable) and x._requires_grad:
+        return (x._node or x, x._index)
+    return None
+
+
+def propagate(
+    seeds: dict[Edge, Variable],
+    add: Callable[[Variable, Variable], Variable],
+    retain_graph: bool,
+    targets: Collection[Edge] | None = None,
+) -> dict[Edge, Variable]:
+    """The gradients that reach `targets`, or else the leaves, from those in `seeds`."""
+    useful = None if targets is None else _leading_to(seeds, targets)
+    arrived = dict(seeds)
+    take = arrived.pop if targets is None else _taker(arrived, targets)
+    # A node is younger than its inputs, so the youngest one waiting has all its gradients.
+    waiting = sorted((-node.order, node) for node, _ in seeds if isinstance(node, Node))
+    previous = None
+    while waiting:
+        node = heapq.heappop(waiting)[1]
+        if node is previous:
+            continue
+        previous, edges = node, node.edges
+        if useful is not None:
+            if node not in useful:
+                continue
+            wanted = targets or ()
+            edges = [e if e and (e[0] in useful or e in wanted) else None for e in edges]
+        function = _usable_function(node)
+        gradients = [take((node, index), None) for index in range(len(node.outputs))]
+        function.needs_grad = [edge is not None for edge in edges]
+        for edge, gradient in zip(edges, function._pull_back(node, gradients), strict=True):
+            if edge is None or gradient is None:
+                continue
+            if edge in arrived:
+                arrived[edge] = add(arrived[edge], gradient)
+                continue
+            arrived[edge] = gradient
+            if isinstance(edge[0], Node):
+                heapq.heappush(waiting, (-edge[0].order, edge[0]))
+        if not retain_graph:
+            node.function, node.edges = None, ()
+    return arrived
+
+
+def _taker(
+    arrived: dict[Edge, Variable], targets: Collection[Edge]
+) -> Callable[[Edge, None], Variable | None]:
+    return lambda edge, _: arrived.get(edge) if edge in targets else arrived.pop(edge, None)
+
+
+def _leading_to(roots: Collection[Edge], targets: Collection[Edge]) -> set[Node | Variable]:
+    """The nodes through which a gradient can reach a target."""
+    oldest = min((x.order if isinstance(x, Node) else 0 for x, _ in targets), default=0)
+    nodes: set[Node] = set()
+    stack = [source for source, _ in roots]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Node) and node.order > oldest and node not in nodes:
+            nodes.add(node)
+            stack.extend(edge[0] for edge in node.edges if edge is not None)
+    useful: set[Node | Variable] = set()
+    for node in sorted(nodes, key=lambda node: node.order):
+        # A freed node may have led to a target, so the pass must get there and raise.
+        if node.function is None or any(e and (e[0] in useful or e in targets) for e in node.edges):
+            useful.add(node)
+    return useful
+
+
+def _usable_function(node: Node) -> Differentiable:
+    function = node.function
+    if function is None:
+        raise RuntimeError(
+            "an earlier backward pass has freed this graph; pass retain_graph=True to that one, "
+            "or detach() what is carried from one step to the next"
+        )
+    if latest_write[0] > node.order:
+        for saved in saved_in(vars(function)):
+            array = saved._array if isinstance(saved, Variable) else saved
+            if array.storage.version > node.order:
+                raise RuntimeError(
+                    f"a value of shape {array.shape} that {function} saved has changed since the "
+                    "forward pass; call backward() before assign() or an optimizer's step()"
+                )
+    return function
+
+
+def saved_in(value: object) -> Iterator[Variable | Array]:
+    """The Variables and arrays in `value`, through lists, tuples and dicts."""
+    if isinstance(value, Variable | Array):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from saved_in(item)

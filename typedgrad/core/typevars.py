@@ -1,0 +1,32 @@
+"""The dtypes, and the type variables that only the library's own signatures use."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from typing_extensions import TypeVar, TypeVarTuple
+
+from typedgrad.backends.devices import CPU, Device
+
+f16: TypeAlias = np.float16
+f32: TypeAlias = np.float32
+f64: TypeAlias = np.float64
+i32: TypeAlias = np.int32
+i64: TypeAlias = np.int64
+u8: TypeAlias = np.uint8
+bool_: TypeAlias = np.bool_
+
+DT = TypeVar("DT", bound=np.generic)
+NewDT = TypeVar("NewDT", bound=np.generic)
+Num = TypeVar("Num", bound=np.number[Any])
+NewDev = TypeVar("NewDev", bound=Device)
+Sizes = TypeVar("Sizes", bound=tuple[int, ...])
+Axes = TypeVarTuple("Axes")
+
+# For parameters with a default: `dtype: type[OrF32] = DEFAULT_F32` is f32 when it is left out.
+OrF32 = TypeVar("OrF32", bound=np.generic, default=np.float32)
+FloatOrF32 = TypeVar("FloatOrF32", bound=np.floating[Any], default=np.float32)
+OrI64 = TypeVar("OrI64", bound=np.generic, default=np.int64)
+OrCPU = TypeVar("OrCPU", bound=Device, default=CPU)
+DEFAULT_F32: Any = np.float32
+DEFAULT_I64: Any = np.int64
+DEFAULT_CPU: Any = CPU()

@@ -1,0 +1,137 @@
+"""The tensor type. Its operators and most of its methods are ops: see `typedgrad.ops.methods`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import TypeVar
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.contract import Backend
+from typedgrad.backends.devices import CPU, Device, backend_of
+from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.core.modes import mode, remember
+from typedgrad.rules import values as rules
+from typedgrad.rules.errors import MismatchError
+
+if TYPE_CHECKING:
+    from typedgrad.core.graph import Node
+    from typedgrad.ops.methods import Methods
+else:
+
+    class Methods:
+        __slots__ = ()
+
+
+_DT = TypeVar("_DT", bound=np.generic, default=Any)
+_Shape = TypeVar("_Shape", default=Any)
+_Dev = TypeVar("_Dev", bound=Device, default=Any)
+
+
+class Variable(Methods, Generic[_DT, _Shape, _Dev]):
+    """An array on a device, typed `Variable[dtype, ndim, Device]`, that can have a gradient.
+
+    Make one with `tg.variable(data)`, `tg.zeros(shape)` and the like.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_grad", "_index", "_node", "_requires_grad")
+
+    def __init__(self, array: Array) -> None:
+        if type(array) is not Array:
+            raise TypeError("Variable is only a type; make one with tg.variable(data)")
+        self._array = array
+        self._requires_grad = False
+        self._node: Node | None = None  # What made it, and as which of its outputs.
+        self._index = 0
+        self._grad: Variable | None = None
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, slots):
+            from typedgrad.core.hints import variable_hint
+
+            return variable_hint(cls, slots)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._array.layout.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._array.layout.size
+
+    @property
+    def dtype(self) -> type[_DT]:
+        return cast("type[_DT]", NUMPY_TYPES[self._array.layout.dtype])
+
+    @property
+    def device(self) -> _Dev:
+        return cast("_Dev", self._array.layout.device)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether a backward pass reaches it. Set it to False to freeze a parameter."""
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if self._node is not None and not wanted:
+            raise RuntimeError("only a Variable that no op made can be frozen; use detach()")
+        if wanted:
+            self._check("requires_grad", rules.need_differentiable)
+        remember(self, "_requires_grad")
+        self._requires_grad = bool(wanted)
+
+    @property
+    def grad(self) -> Variable[_DT, _Shape, _Dev] | None:
+        """The sum of the gradients that backward passes have left. Results of ops keep none."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Variable[_DT, _Shape, _Dev] | None) -> None:
+        if gradient is not None:
+            self._check("grad", rules.need_alike, gradient._array.layout.spec, "a gradient")
+        remember(self, "_grad")
+        self._grad = gradient
+
+    def detach(self) -> Variable[_DT, _Shape, _Dev]:
+        """The same storage, cut off from the graph."""
+        return Variable(self._array)
+
+    def numpy(self) -> NDArray[_DT]:
+        """A read-only view of the values, which must be on the CPU."""
+        if self._array.layout.device is not CPU():
+            self._check("numpy", rules.numpy)
+        values = to_host(self).view()
+        values.flags.writeable = False
+        return values
+
+    def item(self) -> float:
+        """The one element, from any device: a float, an int or a bool, as the dtype is."""
+        if self.size != 1:
+            self._check("item", rules.item)
+        return cast(float, to_host(self).item())
+
+    def _check(self, subject: str, rule: Any, *others: object) -> None:
+        try:
+            rule(self._array.layout.spec, *others)
+        except MismatchError as error:
+            error.subject = subject
+            raise
+
+
+def backend_for(x: Variable) -> Backend:
+    return backend_of(x._array.layout.device)
+
+
+def to_host(x: Variable) -> NDArray[Any]:
+    """The values of `x` from any device. The caller must not write to them."""
+    mode.host_reads += 1
+    return backend_for(x).download(x._array)

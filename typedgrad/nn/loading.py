@@ -1,0 +1,50 @@
+"""Copies a state dict into a module's Variables, whole or not at all."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.variable import Variable, backend_for, to_host
+from typedgrad.rules.errors import DTypeError, ShapeError
+from typedgrad.rules.spec import FLOAT
+
+
+def load_values(
+    owner: str, targets: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
+) -> None:
+    sources = {
+        key: value if isinstance(value, Variable) else np.asarray(value)
+        for key, value in state.items()
+        if key in targets
+    }
+    faults = [f"missing: {key}" for key in targets if strict and key not in state]
+    faults += [f"extra: {key}" for key in state if strict and key not in targets]
+    faults += [
+        f"wrong shape: {key} is {value.shape}, not {targets[key].shape}"
+        for key, value in sources.items()
+        if value.shape != targets[key].shape
+    ]
+    error = ShapeError if faults else DTypeError
+    for key, value in sources.items():
+        have, want = dtype_name(value.dtype), targets[key]._array.dtype
+        if (have in FLOAT.dtypes) != (want in FLOAT.dtypes):
+            faults.append(f"wrong dtype: {key} is {have}, not {want}")
+    if faults:
+        raise error("\n  ".join(["cannot load this state, and is unchanged:", *faults]), owner)
+
+    # All that can fail comes before the first write. A source may also be one of the targets.
+    written = {target._array.storage for target in targets.values()}
+    arrays = {}
+    for key, value in sources.items():
+        target = targets[key]
+        backend = backend_for(target)
+        if isinstance(value, Variable) and value.device is target.device:
+            array = value._array
+            arrays[key] = backend.copy(array) if array.storage in written else array
+        else:
+            values = to_host(value) if isinstance(value, Variable) else value
+            arrays[key] = backend.upload(np.asarray(values, target.dtype))
+    for key, array in arrays.items():
+        backend_for(targets[key]).write(targets[key]._array, array)

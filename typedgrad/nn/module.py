@@ -1,0 +1,147 @@
+"""The base of layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from typedgrad.core.function import Forward_co, HasForward
+from typedgrad.core.guards import guard_methods
+from typedgrad.core.modes import remember
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.nn.calls import call_module
+from typedgrad.nn.loading import load_values
+from typedgrad.nn.parameter import Buffer, Parameter
+
+
+class Module:
+    """A model or a part of one. Define `forward`, and call the module itself.
+
+    It owns the Parameters, Buffers and modules in its attributes, also inside lists, tuples and
+    dicts. It is built on its device; `load_state_dict` carries weights to another.
+    """
+
+    training: bool = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        guard_methods(cls, "forward")
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    if TYPE_CHECKING:
+
+        @property
+        def __call__(self: HasForward[Forward_co]) -> Forward_co: ...
+    else:
+        __call__ = call_module
+
+        def __setattr__(self, name, value):
+            # A plain Variable in either place would silently stop being trained or saved.
+            if type(value) is Variable:
+                current = vars(self).get(name)
+                if isinstance(current, Parameter):
+                    raise TypeError(
+                        f"{name} is a Parameter; change it with {name}.assign(value), "
+                        "or replace it with an nn.Parameter"
+                    )
+                if isinstance(current, Buffer):
+                    remember(self, name)
+                    value = Buffer(value)
+            super().__setattr__(name, value)
+
+    def _members(self) -> Mapping[str, object]:
+        """What may hold parameters, buffers and modules, under its name in `state_dict`."""
+        return vars(self)
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        """This module, named "", and each one inside it, once."""
+        yield "", self
+        yield from _once(item for item in _walk(self) if isinstance(item[1], Module))
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter once, under its first name."""
+        return _once(item for item in _walk(self) if isinstance(item[1], Parameter))
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_buffers(self) -> Iterator[tuple[str, Buffer]]:
+        return _once(item for item in _walk(self) if isinstance(item[1], Buffer))
+
+    def buffers(self) -> Iterator[Buffer]:
+        return (buffer for _, buffer in self.named_buffers())
+
+    def zero_grad(self) -> None:
+        """Set the gradient of every parameter to None."""
+        for _, member in _walk(self):
+            if isinstance(member, Parameter):
+                member.grad = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all inside it in training mode, or take them out of it."""
+        for module in self.modules():
+            remember(module, "training")
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def state_dict(self) -> dict[str, Variable]:
+        """A copy of each Parameter and Buffer, under PyTorch's keys. Training does not change it."""
+        state = self._state()
+        unique = {id(x): x for x in state.values()}
+        copies = {key: backend_for(x).copy(x._array) for key, x in unique.items()}
+        return {name: Variable(copies[id(x)]) for name, x in state.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Copy in Variables from any device, or arrays. Floats are converted to the module's dtype.
+
+        If a key is missing, extra or of the wrong shape, the error lists them all and nothing is
+        loaded. With `strict=False`, missing and extra keys are passed over.
+        """
+        load_values(type(self).__name__, self._state(), state, strict)
+
+    def _state(self) -> dict[str, Variable]:
+        return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
+
+
+def _walk(module: Module) -> list[tuple[str, Any]]:
+    """Every Parameter, Buffer and module below `module`, by each of its paths, in PyTorch's order."""
+    found: list[tuple[str, Any]] = []
+    above: set[int] = set()  # A reference back to an owner is not followed.
+
+    def visit(owner: Any, prefix: str) -> None:
+        above.add(id(owner))
+        members = owner._members() if isinstance(owner, Module) else owner
+        nested = []
+        for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
+            if isinstance(member, _OWNED):
+                found.append((f"{prefix}{key}", member))
+            elif isinstance(member, _OWNERS) and id(member) not in above:
+                nested.append((f"{prefix}{key}", member))
+        for path, member in nested:
+            if isinstance(member, Module):
+                found.append((path, member))
+            visit(member, f"{path}.")
+        above.remove(id(owner))
+
+    visit(module, "")
+    return found
+
+
+_OWNED = (Parameter, Buffer)
+_OWNERS = (Module, list, tuple, dict)
+
+
+def _once(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen: set[int] = set()
+    for name, member in items:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

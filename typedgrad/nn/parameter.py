@@ -1,0 +1,43 @@
+"""The Variables that a module owns."""
+
+from typing import Any, Generic
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.rules.values import need_differentiable
+
+_DT = TypeVar("_DT", bound=np.generic, default=Any)
+_Shape = TypeVar("_Shape", default=Any)
+_Dev = TypeVar("_Dev", bound=Device, default=Any)
+
+
+class Buffer(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
+    """A copy of `value` that a module saves, but does not train."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Variable[_DT, _Shape, _Dev]) -> None:
+        super().__init__(_own_copy(value))
+
+
+class Parameter(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
+    """A copy of `value` that a module trains and saves."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Variable[_DT, _Shape, _Dev], requires_grad: bool = True) -> None:
+        super().__init__(_own_copy(value))
+        if requires_grad:
+            self._check("Parameter", need_differentiable)
+            self._requires_grad = True
+
+
+def _own_copy(value: Variable) -> Array:
+    if not isinstance(value, Variable):
+        raise TypeError(f"expected a Variable, not {type(value).__name__}; use tg.variable(data)")
+    backend = backend_for(value)
+    return backend.write(backend.empty(value.shape, value._array.dtype), value._array)

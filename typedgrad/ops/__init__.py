@@ -1,0 +1,1 @@
+"""The Functions and their typed entry points, one family a file."""
