@@ -1,0 +1,1 @@
+"""The kernels that OpenCL and CUDA share, and the logic that launches them."""

@@ -1,0 +1,221 @@
+"""What OpenCL and CUDA each provide, and the kernels and launches that are built on it."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends.array import Array, merge_axes
+from typedgrad.backends.contract import Properties
+from typedgrad.backends.devices import Device
+from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.backends.gpu.source import Source, assemble
+from typedgrad.rules.errors import DeviceError
+
+# Takes the number of work-groups, the buffers, and the bytes of the struct of arguments.
+Enqueue: TypeAlias = Callable[[int, Sequence[Any], bytes], None]
+Number: TypeAlias = int | Sequence[int]
+
+_WORK_OF_A_GROUP = 1 << 15  # On a CPU, less than this is not worth waking a thread for.
+_SPAN = 512
+
+
+class Traits(NamedTuple):
+    """What the choice of kernels depends on."""
+
+    lanes: int  # The size of a work-group: 1 on a CPU, and 64 or 256 on a GPU.
+    units: int  # Cores, or a GPU's multiprocessors.
+    vector_bytes: int = 0  # The width of a CPU's vector registers.
+
+
+class ForkGuard:
+    """A driver's threads and contexts do not survive a fork: a child that used them would hang."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.started = self.forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "forked", self.started))
+
+    def check(self) -> None:
+        if self.forked:
+            raise DeviceError(
+                f"{self.kind} cannot be used in a process that was forked after {self.kind} had "
+                'started; start processes with multiprocessing.get_context("spawn")'
+            )
+
+
+class Driver(ABC):
+    """One device's memory and queue. Work runs in the order in which it was given."""
+
+    def __init__(
+        self, device: Device, properties: Properties, traits: Traits, prelude: str, guard: ForkGuard
+    ) -> None:
+        self.device = device
+        self.properties = properties
+        self.traits = traits
+        self.on_cpu = traits.lanes == 1
+        self.guard = guard
+        self._prelude = "#define TG_HAS_F64\n" * ("f64" in properties.features) + prelude
+        self._kernels: dict[object, Kernel] = {}
+        self._building = threading.Lock()
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any | None:
+        """A buffer that returns to the pool when dropped, or None if there is no room."""
+
+    @abstractmethod
+    def free_pool(self) -> None:
+        """Give the buffers that nothing uses back to the device."""
+
+    @abstractmethod
+    def write(self, buffer: Any, values: NDArray[Any]) -> None:
+        """Copy contiguous host values, which the caller may change once this returns."""
+
+    @abstractmethod
+    def read(self, buffer: Any, start: int, values: NDArray[Any]) -> None:
+        """Fill contiguous host values, from byte `start` on."""
+
+    @abstractmethod
+    def build(self, source: Source) -> Enqueue: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def require(self, dtype: object) -> None:
+        if dtype == "f64" and "f64" not in self.properties.features:
+            raise DeviceError(
+                f"{self.device!r} ({self.properties.name}) has no f64; use f32, or another device"
+            )
+
+    def kernel(
+        self, name: str, defines: Mapping[str, str | int], fill: Mapping[str, str] | None = None
+    ) -> Kernel:
+        """The kernel "file.name", built on first use."""
+        key = (name, *defines.items(), *(fill or {}).values())
+        if key not in self._kernels:
+            self.guard.check()
+            for value in defines.values():
+                self.require(value)
+            defines = {"LANES": self.traits.lanes, **defines}
+            source = assemble(name, self._prelude, defines, fill or {})
+            with self._building:
+                if key not in self._kernels:
+                    self._kernels[key] = Kernel(self, source, self.build(source))
+        return self._kernels[key]
+
+    def walk(
+        self,
+        name: str,
+        defines: Mapping[str, str | int],
+        sizes: Sequence[int],
+        strides: Sequence[Sequence[int]],
+        *,
+        work: int = 1,
+        fill: Mapping[str, str] | None = None,
+        numbers: Mapping[str, Number] | None = None,
+        buffered: bool = True,
+    ) -> Launch:
+        """Bind a kernel that walks arrays with these strides, whose axes come outermost first.
+
+        A `buffered` kernel keeps a run in a private array, which limits its length.
+        """
+        rank = round_up(len(sizes), 4)  # Few ranks make few builds.
+        padding = rank - len(sizes)
+        span = 1 if not self.on_cpu else _SPAN if buffered else 1 << 30
+        shape = {"RANK": rank, "ARRAYS": len(strides), "SPAN": span}
+        count = math.prod(sizes)
+        return self.kernel(name, {**defines, **shape}, fill).bind(
+            self.groups_for(count, work),
+            count=count,
+            sizes=[*reversed(sizes), *[1] * padding],
+            strides=[step for own in strides for step in (*reversed(own), *[0] * padding)],
+            **(numbers or {}),
+        )
+
+    def groups_for(self, items: int, work: int = 1) -> int:
+        """The work-groups for FOR_ITEMS or a walk, where an item touches `work` elements."""
+        if not self.on_cpu:
+            return ceil_divide(items, self.traits.lanes)
+        return min(items, ceil_divide(items * work, _WORK_OF_A_GROUP), 4 * self.traits.units)
+
+    def groups_for_rows(self, rows: int, length: int) -> int:
+        """The work-groups for FOR_ROWS."""
+        return self.groups_for(rows, length) if self.on_cpu else rows
+
+
+class Kernel(NamedTuple):
+    driver: Driver
+    source: Source
+    enqueue: Enqueue
+
+    def bind(self, groups: int, /, **numbers: Number) -> Launch:
+        """Fix the sizes and strides, which must be those that the kernel's signature names."""
+        given = {name: None if isinstance(n, int) else len(n) for name, n in numbers.items()}
+        if given != self.source.numbers:
+            raise TypeError(f"kernel {self.source.name} takes {self.source.numbers}, not {given}")
+        flat: list[int] = []
+        for name in self.source.numbers:
+            value = numbers[name]
+            flat += [value] if isinstance(value, int) else value
+        return Launch(self, groups, struct.pack(f"={len(flat)}q", *flat))
+
+
+class Launch:
+    """A kernel with its sizes and strides, ready for any arrays that have them."""
+
+    __slots__ = ("_bound", "_enqueue", "_groups", "_guard", "_pack", "_source")
+
+    def __init__(self, kernel: Kernel, groups: int, bound: bytes) -> None:
+        self._source, self._enqueue = kernel.source, kernel.enqueue
+        self._guard = kernel.driver.guard
+        self._groups, self._bound = groups, bound
+        self._pack = struct.Struct(kernel.source.launch_format).pack
+
+    def __call__(self, *arrays: Array, scalars: Sequence[float] = ()) -> None:
+        # No driver checks what a buffer holds, and CuPy does not even count the arguments.
+        source, dtypes = self._source, [x.layout.dtype for x in arrays]
+        if dtypes != source.array_dtypes or len(scalars) != len(source.scalar_dtypes):
+            raise TypeError(
+                f"kernel {source.name} takes arrays of {source.array_dtypes} and "
+                f"{len(source.scalar_dtypes)} scalars, not {dtypes} and {len(scalars)}"
+            )
+        if self._guard.forked:
+            self._guard.check()
+        offsets = [x.offset for x in arrays]
+        try:
+            packed = self._pack(*offsets, *scalars)
+        except (struct.error, OverflowError):  # A float for an integer, or one too large for f32.
+            packed = self._pack(*offsets, *map(_converted, scalars, source.scalar_dtypes))
+        if self._groups:
+            self._enqueue(self._groups, [x.storage.buffer for x in arrays], packed + self._bound)
+
+
+@np.errstate(over="ignore")
+def _converted(scalar: float, dtype: str) -> Any:
+    return np.asarray(scalar, NUMPY_TYPES[dtype]).item()
+
+
+def merged(
+    shape: Sequence[int], strides: Sequence[Sequence[int]], order: Sequence[int]
+) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+    """The fewest axes that walk the axes in `order`, and each array's strides on them."""
+    return merge_axes(
+        [shape[axis] for axis in order], [[s[axis] for axis in order] for s in strides]
+    )
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_divide(a, multiple) * multiple

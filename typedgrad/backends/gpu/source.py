@@ -1,0 +1,106 @@
+"""Makes the text of a program from one kernel of a .cl file, and reads the kernel's signature.
+
+A program holds one kernel, since drivers compile all that they are given. Sizes, strides and
+offsets travel in one struct, which is cheaper to pass than many arguments.
+"""
+
+import functools
+import re
+import string
+from collections.abc import Mapping
+from importlib import resources
+from typing import NamedTuple
+
+from typedgrad.backends.dtypes import ITEM_SIZES
+from typedgrad.backends.program import computed_as
+from typedgrad.backends.render import primitives
+
+_KERNEL = re.compile(r"^KERNEL (\w+)\((.*?)\) \{\n(.*?)^\}\n", re.MULTILINE | re.DOTALL)
+_PARAMETER = re.compile(r"(?:(IN|OUT|SCALAR)\((\w+)\)|i64) (\w+)(?:\[(.+)\])?")
+_WALK = "i64 count, i64 sizes[RANK], i64 strides[ARRAYS * RANK]"
+# Every field of the struct takes eight bytes, so that no compiler pads it in a way of its own.
+_SCALAR_FIELDS = {"f32": ("f32", "f4x"), "f64": ("f64", "d"), "u64": ("u64", "Q")}
+
+
+class Source(NamedTuple):
+    name: str
+    text: str
+    array_dtypes: list[str]
+    scalar_dtypes: list[str]
+    launch_format: str  # For `struct`: the arrays' offsets, then the scalars.
+    numbers: dict[str, int | None]  # Each bound parameter, with its length if it is an array.
+
+
+@functools.cache
+def read(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+def assemble(
+    kernel: str, prelude: str, defines: Mapping[str, str | int], fill: Mapping[str, str]
+) -> Source:
+    """The program for "file.kernel". `fill` has the text for the file's $placeholders."""
+    file, name = kernel.split(".")
+    text = string.Template(read(__package__, f"kernels/{file}.cl")).substitute(fill)
+    parameters, body = next(found[1:] for found in _KERNEL.findall(text) if found[0] == name)
+    if isinstance(dtype := defines.get("X"), str):
+        derived = {"X_BYTES": ITEM_SIZES[dtype], "X_IS_FLOAT": int(dtype.startswith("f"))}
+        defines = {"T": computed_as(dtype), **derived, **defines}
+    entry = _Entry(defines)
+    for parameter in parameters.replace("WALK", _WALK).split(","):
+        entry.add(parameter.strip())
+    pieces = [
+        *(f"#define {key} {value}" for key, value in defines.items()),
+        prelude,
+        primitives(),
+        read(__package__, "kernels/common.cl"),
+        _KERNEL.sub("", text),
+        f"typedef struct {{ {' '.join(entry.fields)} }} Arguments;",
+        f"ENTRY {name}({', '.join(entry.buffers)}, const Arguments arguments) {{",
+        *entry.locals,
+        body + "}\n",
+    ]
+    return Source(name, "\n".join(pieces), entry.arrays, entry.scalars, entry.format, entry.numbers)
+
+
+class _Entry:
+    """The real parameters of a kernel, which lists its arrays, then scalars, then numbers."""
+
+    def __init__(self, defines: Mapping[str, str | int]) -> None:
+        self.defines = defines
+        self.buffers: list[str] = []
+        self.fields: list[str] = []
+        self.locals: list[str] = []
+        self.arrays: list[str] = []
+        self.scalars: list[str] = []
+        self.numbers: dict[str, int | None] = {}
+        self.format = "="
+
+    def add(self, parameter: str) -> None:
+        parsed = _PARAMETER.fullmatch(parameter)
+        assert parsed, parameter
+        kind, dtype, name, length = parsed.groups()
+        dtype = str(self.defines.get(dtype, dtype))
+        if kind in ("IN", "OUT"):
+            assert not self.scalars and not self.numbers, parameter
+            pointer = f"GLOBAL {'const ' * (kind == 'IN')}{dtype} *{name}"
+            self.buffers.append(pointer)
+            self.fields.append(f"i64 {name};")
+            self.locals.append(f"  {name} += arguments.{name};")
+            self.arrays.append(dtype)
+            self.format += "q"
+        elif kind == "SCALAR":
+            assert not self.numbers, parameter
+            field, code = _SCALAR_FIELDS.get(dtype, ("i64", "q"))
+            self.fields.append(f"{field} {name}[{2 if field == 'f32' else 1}];")
+            self.locals.append(f"  const {dtype} {name} = ({dtype})arguments.{name}[0];")
+            self.scalars.append(dtype)
+            self.format += code
+        else:
+            self.fields.append(f"{parameter};")
+            self.locals.append(f"  const i64 {'*' * bool(length)}{name} = arguments.{name};")
+            self.numbers[name] = length and self._product(length)
+
+    def _product(self, length: str) -> int:
+        first, _, rest = length.partition(" * ")
+        return int(self.defines.get(first, first)) * (self._product(rest) if rest else 1)

@@ -1,0 +1,130 @@
+"""One OpenCL device: its queue, and its pool of memory."""
+
+import atexit
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from typedgrad.backends.contract import Properties
+from typedgrad.backends.devices import Device
+from typedgrad.backends.gpu.driver import Driver, Enqueue, Traits
+from typedgrad.backends.gpu.source import Source, read
+from typedgrad.backends.opencl.discovery import GUARD
+from typedgrad.backends.opencl.programs import Builder
+from typedgrad.rules.errors import DeviceError
+
+_LEAD = 256  # The host runs at most twice this many commands ahead of the device.
+_SMALL = 1 << 20  # Bytes: an upload below this does not wait, and the pool is not weighed for it.
+
+
+def traits_of(hardware: cl.Device) -> Traits:
+    units = hardware.max_compute_units
+    is_cpu = hardware.type & cl.device_type.CPU and not hardware.type & cl.device_type.GPU
+    if is_cpu or hardware.max_work_group_size < 64:
+        return Traits(1, units, min(64, max(16, 4 * hardware.native_vector_width_float)))
+    return Traits(256 if hardware.max_work_group_size >= 256 else 64, units)
+
+
+def properties_of(hardware: cl.Device) -> Properties:
+    features = {"f16", "f64"} if "cl_khr_fp64" in hardware.extensions.split() else {"f16"}
+    return Properties(hardware.name.strip(), hardware.global_mem_size, frozenset(features))
+
+
+class OpenCLDriver(Driver):
+    def __init__(self, device: Device, hardware: cl.Device, traits: Traits | None = None) -> None:
+        prelude = read(__package__, "prelude.cl")
+        super().__init__(
+            device, properties_of(hardware), traits or traits_of(hardware), prelude, GUARD
+        )
+        with self._reporting("could not be opened"):
+            context = cl.Context([hardware])
+            self._queue = cl.CommandQueue(context)
+        self.builder = Builder(context, hardware)
+        self.pool = MemoryPool(ImmediateAllocator(self._queue))
+        self._largest_buffer = hardware.max_mem_alloc_size
+        # A kernel object holds its arguments, so one thread at a time may set them and enqueue.
+        self._lock = threading.RLock()
+        self._recent: list[cl.Event] = []  # An upload's event keeps its host memory alive.
+        self._earlier: list[cl.Event] = []
+        atexit.register(self._drain)
+
+    def allocate(self, nbytes: int) -> Any | None:
+        pool = self.pool
+        if nbytes >= _SMALL:
+            # Drivers grant more than they have, and fail later, where nothing can be done.
+            memory = self.properties.memory
+            if nbytes > min(self._largest_buffer, memory - pool.active_bytes):
+                return None
+            held = pool.managed_bytes
+            if held + nbytes > memory or held - pool.active_bytes > memory // 2:
+                self.free_pool()
+        try:
+            return pool.allocate(nbytes)
+        except (cl.Error, MemoryError):
+            return None
+
+    def free_pool(self) -> None:
+        self.synchronize()
+        self.pool.free_held()
+
+    def write(self, buffer: Any, values: NDArray[Any]) -> None:
+        with self._reporting("failed"):
+            if values.nbytes >= _SMALL:
+                cl.enqueue_copy(self._queue, buffer, values)
+                return
+            with self._lock:
+                self._track(cl.enqueue_copy(self._queue, buffer, values.copy(), is_blocking=False))
+
+    def read(self, buffer: Any, start: int, values: NDArray[Any]) -> None:
+        with self._reporting("failed"):
+            cl.enqueue_copy(self._queue, values, buffer, src_offset=start)
+
+    def synchronize(self) -> None:
+        with self._reporting("failed"):
+            self._queue.finish()
+
+    def build(self, source: Source) -> Enqueue:
+        with self._reporting(f"could not build the kernel {source.name}"):
+            kernel = cl.Kernel(self.builder.build(source.text), source.name)
+        queue, lanes, lock, track = self._queue, self.traits.lanes, self._lock, self._track
+        set_args, start = kernel.set_args, cl.enqueue_nd_range_kernel
+
+        def enqueue(groups: int, buffers: Sequence[Any], arguments: bytes) -> None:
+            try:
+                with lock:
+                    set_args(*buffers, arguments)
+                    track(start(queue, kernel, (groups * lanes,), (lanes,)))
+            except cl.Error as error:
+                raise DeviceError(
+                    f"{self.device!r} could not run {source.name}: {error}"
+                ) from error
+
+        return enqueue
+
+    def _track(self, event: cl.Event) -> None:
+        """Without a limit, a loop that never reads a result would fill memory with commands."""
+        self._recent.append(event)
+        if len(self._recent) >= _LEAD:
+            self._queue.flush()
+            if self._earlier:
+                self._earlier[-1].wait()
+            self._earlier, self._recent = self._recent, []
+
+    def _drain(self) -> None:
+        """A driver that is still at work while the process ends can crash it."""
+        if not self.guard.forked:
+            with contextlib.suppress(cl.Error):
+                self._queue.finish()
+            self._earlier, self._recent = [], []
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            raise DeviceError(f"{self.device!r} {what}: {error}") from error
