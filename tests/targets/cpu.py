@@ -1,5 +1,6 @@
+from tests.cpu.compare import tuned_backend
 from typedgrad import CPU
-from typedgrad.backends import cpu
 from typedgrad.backends.cpu.reference import ReferenceBackend
 
-TARGETS = {"numpy": (CPU(), ReferenceBackend), "c": (CPU(), cpu.open_backend)}
+# "c" opens the tuned backend itself, so a missing compiler fails and is not served by NumPy.
+TARGETS = {"numpy": (CPU(), ReferenceBackend), "c": (CPU(), lambda device: tuned_backend())}

@@ -25,6 +25,11 @@ class Fused(NamedTuple):
     reads: tuple[Array, ...] = ()  # The outputs that `backward` reads; inputs are watched anyway.
 
 
+def only_needed(needed: Sequence[bool], *grads: Array | None) -> list[Array | None]:
+    """The result of a `FusedBackward` that has computed more than it was asked for."""
+    return [grad if wanted else None for grad, wanted in zip(grads, needed, strict=True)]
+
+
 class FusedKernels:
     def max_pool2d(self, x: Array, window: Window) -> Fused | None:
         """The first maximum of a window, or a NaN in it, gets the gradient."""

@@ -1,8 +1,16 @@
-"""The CPU: NumPy storage, with NumPy kernels as the reference and C kernels for speed."""
+"""The CPU: host storage, with NumPy kernels as the reference and C kernels for speed."""
 
-from typedgrad.backends.contract import Backend
-from typedgrad.backends.cpu.reference import ReferenceBackend
-from typedgrad.backends.devices import Device
+from __future__ import annotations
+
+import os
+import warnings
+from typing import TYPE_CHECKING
+
+from typedgrad.rules.errors import DeviceError
+
+if TYPE_CHECKING:
+    from typedgrad.backends.contract import Backend
+    from typedgrad.backends.devices import Device
 
 
 def count_devices() -> int:
@@ -10,4 +18,27 @@ def count_devices() -> int:
 
 
 def open_backend(device: Device) -> Backend:
-    return ReferenceBackend(device)
+    """The C kernels, unless $TYPEDGRAD_CPU_KERNELS is "numpy" or they cannot be compiled."""
+    from typedgrad.backends.cpu.reference import ReferenceBackend
+
+    kernels = os.environ.get("TYPEDGRAD_CPU_KERNELS") or "c"
+    if kernels == "numpy":
+        return ReferenceBackend(device)
+    if kernels != "c":
+        raise DeviceError(f'TYPEDGRAD_CPU_KERNELS must be "c" or "numpy", not {kernels!r}')
+
+    from typedgrad.backends.cpu.compiler import CompileError
+    from typedgrad.backends.cpu.library import open_library
+    from typedgrad.backends.cpu.tuned import TunedBackend
+
+    try:
+        return TunedBackend(device, open_library())
+    except CompileError as error:
+        warnings.warn(
+            f"typedgrad has no working C compiler ({error}), so it uses its slower NumPy kernels. "
+            "For the fast ones, install gcc or clang, or run `pip install 'typedgrad[compiler]'`; "
+            "$CC chooses among them. TYPEDGRAD_CPU_KERNELS=numpy turns this warning off.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return ReferenceBackend(device)

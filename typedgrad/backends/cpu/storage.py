@@ -1,6 +1,13 @@
-"""Host memory, seen as NumPy arrays."""
+"""Host memory: C kernels see it as an address, and NumPy as an array.
 
-from typing import Any
+Large blocks are kept for reuse, since touching fresh pages costs more than most kernels do.
+"""
+
+import ctypes
+import functools
+import itertools
+from collections import defaultdict
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +16,157 @@ from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.devices import CPU
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
 
+_SMALL = 2048  # Up to here Python's allocator is faster.
+_HUGE = 512 << 20  # From here on it is a data set, whose memory should go back at once.
+_SLACK = 32 << 20  # Idle bytes that are always allowed.
+_SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
+
+_Block: TypeAlias = tuple[int, NDArray[np.uint8]]  # An address, and the bytes that begin there.
+
+
+class HostStorage(Storage):
+    """Its `buffer` is the address of its `memory`."""
+
+    __slots__ = ("memory",)
+
+    def __init__(self, address: int, memory: Any) -> None:
+        self.buffer = address
+        self.memory = memory
+        self.version = 0
+        self.bounds = None
+
+    def expose(self) -> Any:
+        """The memory, for a view that may outlive this storage."""
+        return self.memory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _holding, (np.frombuffer(self.memory, np.uint8).copy(),)  # An address cannot move.
+
+
+class _Blocks:
+    """The idle blocks by size. No lock: a finaliser may run at any time, and each step is atomic."""
+
+    def __init__(self) -> None:
+        self.idle: defaultdict[int, list[_Block]] = defaultdict(list)
+        self.asked: dict[int, int] = {}  # When each size was last asked for.
+        self.clock = itertools.count(1).__next__
+        self.lent = self.most_lent = 0
+
+    def take(self, size: int) -> _Block:
+        now = self.asked[size] = self.clock()
+        self.lent += size
+        if now % _SWEEP == 0:
+            self._sweep(now)
+        try:
+            return self.idle[size].pop()
+        except IndexError:
+            pass
+        try:
+            self._trim(max(self.most_lent, self.lent) * 3 // 2 + _SLACK - self.lent)
+            block = _fresh(size, now)
+        except MemoryError:
+            self.lent -= size
+            self._trim(0)
+            raise
+        self.most_lent = max(self.most_lent, self.lent)
+        return block
+
+    def idle_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in self.idle.copy().items())
+
+    def _trim(self, allowed: int) -> None:
+        excess = self.idle_bytes() - allowed
+        if excess > 0:
+            for _, size in sorted((when, size) for size, when in self.asked.copy().items()):
+                if excess > 0:
+                    excess -= size * len(self.idle.pop(size, ()))
+
+    def _sweep(self, now: int) -> None:
+        for size, when in self.asked.copy().items():
+            if now - when > _SWEEP:
+                self.idle.pop(size, None)
+
+
+blocks = _Blocks()
+
+
+class _LentStorage(HostStorage):
+    """Gives its block back when it dies, unless NumPy has seen it."""
+
+    __slots__ = ("exposed", "size")
+
+    def __init__(self, size: int) -> None:
+        self.buffer, self.memory = blocks.take(size)
+        self.size = size
+        self.exposed = False
+        self.version = 0
+        self.bounds = None
+
+    def expose(self) -> Any:
+        self.exposed = True
+        return self.memory
+
+    def __del__(self, blocks: _Blocks = blocks) -> None:  # Bound early, to outlive the module.
+        try:
+            blocks.lent -= self.size
+            if not self.exposed:
+                blocks.idle[self.size].append((self.buffer, self.memory))
+        except AttributeError:  # Its block could not be had.
+            pass
+
+
+def _fresh(size: int, turn: int) -> _Block:
+    # Starts are staggered: at equal offsets within their pages, loads would wait for stores.
+    stagger = turn * 7 % 32 * 128 if size > 65536 else 0
+    whole = np.empty(size + 64 + stagger, np.uint8)
+    address = whole.ctypes.data
+    skip = -address % 64 + stagger
+    return address + skip, whole[skip : skip + size]
+
+
+def _holding(memory: NDArray[np.uint8]) -> HostStorage:
+    return HostStorage(memory.ctypes.data, memory)
+
+
+@functools.cache
+def _small_type(nbytes: int) -> type[ctypes.Array[ctypes.c_int64]]:
+    return ctypes.c_int64 * (nbytes // 8 + 1)
+
 
 def allocate(layout: Layout) -> Array:
-    return Array(Storage(np.empty(layout.nbytes, np.uint8)), layout)
+    nbytes = layout.nbytes
+    if nbytes <= _SMALL:
+        memory = _small_type(nbytes)()
+        return Array(HostStorage(ctypes.addressof(memory), memory), layout)
+    if nbytes >= _HUGE:
+        return Array(HostStorage(*_fresh(nbytes, 0)), layout)
+    step = (1 << (nbytes.bit_length() - 4)) - 1  # Eight sizes to each doubling.
+    return Array(_LentStorage((nbytes + step) & ~step), layout)
 
 
 def as_numpy(x: Array) -> NDArray[Any]:
     """A writable view, which keeps the memory alive."""
-    dtype, width = NUMPY_TYPES[x.dtype], ITEM_SIZES[x.dtype]
-    if not x.size:
-        return np.empty(x.shape, dtype)
-    strides = [stride * width for stride in x.strides]
-    return np.ndarray(x.shape, dtype, x.storage.buffer, x.offset * width, strides)
+    assert isinstance(x.storage, HostStorage)
+    return _view(x, x.storage.expose())
+
+
+def borrow(x: Array) -> NDArray[Any]:
+    """A view that must not outlive `x`, whose memory can therefore be used again."""
+    assert isinstance(x.storage, HostStorage)
+    return _view(x, x.storage.memory)
+
+
+def _view(x: Array, memory: Any) -> NDArray[Any]:
+    layout = x.layout
+    dtype, width = NUMPY_TYPES[layout.dtype], ITEM_SIZES[layout.dtype]
+    if not layout.size:
+        return np.empty(layout.shape, dtype)
+    strides = [stride * width for stride in layout.strides]
+    return np.ndarray(layout.shape, dtype, memory, x.offset * width, strides)
 
 
 def adopt(values: NDArray[Any]) -> Array:
     """An array on the memory of `values` if that is contiguous, and otherwise on a copy."""
     values = np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
     layout = layout_of(CPU(), dtype_name(values.dtype), values.shape)
-    return Array(Storage(values.reshape(-1).view(np.uint8)), layout)
+    return Array(_holding(values.reshape(-1).view(np.uint8)), layout)

@@ -1,0 +1,173 @@
+"""Reductions, matrix products, indexing and random numbers."""
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from typedgrad.backends.array import Array, Layout, layout_of, merge_axes, packed_strides
+from typedgrad.backends.contract import Reduction
+from typedgrad.backends.cpu import storage
+from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, takes
+from typedgrad.backends.cpu.library import Kernel
+from typedgrad.backends.dtypes import ITEM_SIZES
+
+_SPAN = 4096  # As in index.c.
+_PART = 32768  # Items that are worth a thread.
+_RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
+_BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
+
+
+class _Pass(NamedTuple):
+    numbers: bytes
+    result: Layout
+
+
+class ArrayKernels(Launcher):
+    def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
+        if x.layout.dtype == "f16" or not x.layout.size:
+            return super().reduce(kind, x, axes)
+        if not x.layout.dense:
+            x = self.copy(x)
+        kernel = self._reducer(kind, x.layout.dtype, "reduce")
+        for numbers, layout in _reduction_passes(x.layout, axes):
+            source, x = x, self.allocate(layout)
+            self.launch(kernel, numbers, source, x)
+        return x
+
+    def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
+        if x.dtype == "f16" or not x.size:
+            return super().arg_reduce(kind, x, axis)
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        y = self.empty((*before, 1, *after), "i64")
+        numbers = integers(math.prod(before), x.shape[axis], math.prod(after), 1)
+        self.launch(self._reducer(kind, x.dtype, "arg_reduce"), numbers, self.contiguous(x), y)
+        return y
+
+    def _reducer(self, kind: Reduction, dtype: str, name: str) -> Kernel:
+        total = "f64" if kind == "sum" and dtype == "f32" else dtype
+        prelude = f"#define T {dtype}\n#define Total {total}\n#define {kind.upper()}\n"
+        return self.library.kernel("reduce", name, prelude)
+
+    def bounds(self, x: Array) -> tuple[int, int]:
+        values = storage.borrow(x)
+        if values.ndim == 1 and values.size <= 128:  # As labels are; NumPy is slow to start.
+            listed = values.tolist()
+            return min(listed), max(listed)
+        return int(values.min()), int(values.max())
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._product(a, b, None) if takes(a, b) else super().matmul(a, b)
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        if not takes(x, weight):
+            return super().linear(x, weight, bias)
+        return self._product(x, weight, self.plain(bias), transposed=True)
+
+    def _product(self, a: Array, b: Array, bias: Array | None, transposed: bool = False) -> Array:
+        numbers, layout = _product_pass(a.layout, b.layout, transposed)
+        y = self.allocate(layout)
+        self.run("gemm", "matmul", numbers, a, b, bias, y)
+        return y
+
+    def gather(self, x: Array, index: Array, axis: int) -> Array:
+        if not (x.size and index.size):
+            return super().gather(x, index, axis)
+        y = self.empty(index.shape, x.dtype)
+        numbers = _describe_indexing(x.layout, index.layout, y.layout, axis)
+        self.launch(self._mover(x.dtype, "gather"), numbers, x, index, y)
+        return y
+
+    def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
+        if target.dtype in ("f16", "bool_") or not (target.size and index.size):
+            return super().scatter_add(target, index, values, axis)
+        kernel = self.library.kernel("index", "scatter_add", f"#define T {target.dtype}\n")
+        numbers = _describe_indexing(target.layout, index.layout, values.layout, axis)
+        return self.launch(kernel, numbers, target, index, values)
+
+    def _mover(self, dtype: str, name: str) -> Kernel:
+        return self.library.kernel("index", name, f"#define T {_BY_WIDTH[ITEM_SIZES[dtype]]}\n")
+
+    def masked_select(self, x: Array, mask: Array) -> Array:
+        return self._select(self.contiguous(x), mask, x.dtype)
+
+    def flatnonzero(self, mask: Array) -> Array:
+        return self._select(None, mask, "i64")
+
+    def _select(self, x: Array | None, mask: Array, dtype: str) -> Array:
+        mask, parts = self.contiguous(mask), mask.size // _PART + 1
+        numbers, starts = integers(mask.size, parts), self.empty((parts + 1,), "i64")
+        self.launch(self._mover(dtype, "count_selected"), numbers, mask, starts)
+        y = self.empty((int(self.download(starts)[-1]),), dtype)
+        self.launch(self._mover(dtype, "select_items"), numbers, mask, starts, x, y)
+        return y
+
+    def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
+        y = self.empty((count,), dtype)
+        self.run("random", "draw", struct.pack("QQqq", key, draw, count, _RANDOM_KINDS[dtype]), y)
+        return y
+
+
+@functools.lru_cache(maxsize=4096)
+def _reduction_passes(x: Layout, axes: tuple[int, ...]) -> Sequence[_Pass]:
+    """Each pass reduces one run of axes that are neighbours in memory, the longest first."""
+    order = x.axis_order()
+    long_axes = (axis for axis in order if x.shape[axis] > 1)
+    runs = [
+        (reduced, math.prod(x.shape[axis] for axis in run))
+        for reduced, run in itertools.groupby(long_axes, axes.__contains__)
+    ]
+    sizes = [size for _, size in runs]
+    steps: list[tuple[int, int, int, int]] = []
+    for run in sorted(
+        (i for i, (reduced, _) in enumerate(runs) if reduced), key=lambda i: -sizes[i]
+    ):
+        outer, length, inner = math.prod(sizes[:run]), sizes[run], math.prod(sizes[run + 1 :])
+        # Too few results to share out: parts of the axis are reduced first.
+        parts = min(length * min(inner, 256) // _PART, length // 32, 64)
+        if parts > 1 and outer * ceil_div(inner, 256) < 64:
+            steps.append((outer, length, inner, parts))
+            length = parts
+        steps.append((outer, length, inner, 1))
+        sizes[run] = 1
+    steps = steps or [(1, 1, x.size, 1)]
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    layouts = [
+        layout_of(x.device, x.dtype, (outer, parts, inner)) for outer, _, inner, parts in steps
+    ]
+    layouts[-1] = layout_of(x.device, x.dtype, shape, packed_strides(shape, order))
+    return [_Pass(integers(*step), layout) for step, layout in zip(steps, layouts, strict=True)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _product_pass(a: Layout, b: Layout, transposed: bool) -> _Pass:
+    """The numbers of gemm.c's `Matmul`."""
+    *batch, rows, depth = a.shape
+    columns = b.shape[-2 if transposed else -1]
+    result = layout_of(a.device, "f32", (*batch, rows, columns))
+    (a_row, a_column), b_strides = a.strides[-2:], b.strides[-2:]
+    sizes, (a_steps, b_steps) = merge_axes(batch, [a.strides[:-2], b.strides[:-2]])
+    if sizes[-1] > 1 and not b_steps[-1] and (rows == 1 or a_steps[-1] == rows * a_row):
+        # Matrices that share their b are one taller matrix.
+        a_row = a_steps[-1] if rows == 1 else a_row
+        rows, sizes = rows * sizes[-1], (*sizes[:-1], 1)
+    numbers = integers(
+        *(rows, columns, depth, a_row, a_column, *(b_strides[::-1] if transposed else b_strides)),
+        *(math.prod(sizes), len(sizes), *sizes, *a_steps, *b_steps),
+    )
+    return _Pass(numbers, result)
+
+
+@functools.lru_cache(maxsize=4096)
+def _describe_indexing(table: Layout, index: Layout, values: Layout, axis: int) -> bytes:
+    """The numbers of index.c's `Indexing`."""
+    others = [0 if other == axis else stride for other, stride in enumerate(table.strides)]
+    (*outer, columns), strides = merge_axes(index.shape, [others, index.strides, values.strides])
+    return integers(
+        *(table.shape[axis], table.strides[axis], math.prod(outer), columns),
+        *(own[-1] for own in strides),
+        *(len(outer) + 1, *outer, ceil_div(columns, _SPAN)),
+        *(step for own in strides for step in (*own[:-1], own[-1] * _SPAN)),
+    )

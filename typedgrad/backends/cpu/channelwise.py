@@ -1,0 +1,98 @@
+"""Pools and depthwise convolutions: windows that keep the channels apart."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
+from typedgrad.backends.cpu.storage import adopt
+from typedgrad.backends.cpu.threads import get_num_threads
+from typedgrad.backends.fused import Fused
+from typedgrad.backends.windows import Window
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+class ChannelwiseKernels(Launcher):
+    def max_pool2d(self, x: Array, window: Window) -> Fused | None:
+        if not takes(x):
+            return None
+        winners = self.empty((*x.shape[:2], *window.output), "i32")
+
+        def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
+            return [grads[0] and self._gather("maximum_grad", grads[0], window, True, winners)]
+
+        return Fused((self._gather("maximum", x, window, False, winners),), backward)
+
+    def avg_pool2d(self, x: Array, window: Window) -> Fused | None:
+        if not takes(x):
+            return None
+
+        def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
+            return [grads[0] and self._gather("average", grads[0], window, True)]
+
+        return Fused((self._gather("average", x, window, False),), backward)
+
+    def depthwise(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, adjoint: bool
+    ) -> Array:
+        taps = self.laid_out(weight, (1, 2, 3, 0))
+        return self._gather("depthwise", x, window, adjoint, taps, self.plain(bias))
+
+    def depthwise_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        batch, channels, height, _ = gy.shape
+        parts = min(batch * height, max(2 * get_num_threads(), 16), gy.size // 8192 + 1)
+        totals = self.empty((parts, channels, 1, *window.kernel), "f32", (0, 2, 3, 4, 1))
+        numbers = describe(window, batch, channels, channels) + integers(parts)
+        images = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
+        self.run("channelwise", "depthwise_filter_grad", numbers, *images, totals)
+        return self.contiguous(self.total(totals))
+
+    def _gather(
+        self,
+        name: str,
+        x: Array,
+        window: Window,
+        adjoint: bool,
+        extra: Array | None = None,
+        bias: Array | None = None,
+    ) -> Array:
+        batch, channels = x.shape[:2]
+        size = window.input if adjoint else window.output
+        y = self.empty((batch, channels, *size), "f32", CHANNELS_LAST)
+        geometry, down, across = _tap_tables(window, adjoint)
+        numbers, source = integers(batch, channels) + geometry, self.laid_out(x, CHANNELS_LAST)
+        self.run("channelwise", name, numbers, down, across, source, y, extra, bias)
+        return y
+
+
+def describe(window: Window, batch: int, channels: int, filters: int) -> bytes:
+    """The numbers of window.h's `Window`."""
+    pairs = (number for pair in window[:6] for number in pair)
+    return integers(batch, channels, filters, *pairs, window.groups)
+
+
+@functools.lru_cache(maxsize=256)
+def _tap_tables(window: Window, adjoint: bool) -> tuple[bytes, Array, Array]:
+    """The geometry in channelwise.c's `Gathering`, and its `Taps` down and across."""
+    tables, source_steps, tap_steps = [], [], []
+    for size, output, kernel, stride, padding, dilation in zip(*window[:6], strict=True):
+        table = np.zeros((size if adjoint else output, 3), np.int64)
+        outputs = np.arange(output)
+        for tap in reversed(range(kernel)):  # The first tap is written last.
+            inputs = outputs * stride - padding + tap * dilation
+            inside = (inputs >= 0) & (inputs < size)
+            targets, sources = (inputs, outputs) if adjoint else (outputs, inputs)
+            met = targets[inside]
+            table[met, 0] += 1
+            table[met, 1], table[met, 2] = sources[inside], tap
+        common = math.gcd(stride, dilation)
+        tables.append(adopt(table))
+        source_steps.append(-dilation // common if adjoint else dilation)
+        tap_steps.append(stride // common if adjoint else 1)
+    sizes = (*window.output, *window.input) if adjoint else (*window.input, *window.output)
+    numbers = integers(window.kernel[1], *sizes, *source_steps, *tap_steps)
+    return numbers + real(1 / math.prod(window.kernel)), tables[0], tables[1]

@@ -1,0 +1,163 @@
+"""Chooses a method for each convolution. Every method reads and writes channels last."""
+
+import math
+from typing import Literal
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
+from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
+from typedgrad.backends.cpu.threads import get_num_threads
+from typedgrad.backends.windows import Window
+
+_Method = Literal["pointwise", "depthwise", "winograd", "patches", "composed"]
+
+_PATCH_FLOATS = 1_700_000  # What a thread's scratch memory holds beside a product's.
+_WORTH_A_THREAD = 400_000  # Multiplications.
+
+
+class ConvolutionKernels(ChannelwiseKernels):
+    def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+        batch, channels, filters = *x.shape[:2], weight.shape[0]
+        match _method(window, batch, channels, filters) if takes(x, weight) else "composed":
+            case "composed":
+                return super().conv2d(x, weight, bias, window)
+            case "depthwise":
+                return self.depthwise(x, weight, bias, window, adjoint=False)
+            case "winograd":
+                return self._winograd(x, weight, bias, window)
+            case "pointwise":
+                rows = self.linear(self._pixels(x), self.reshape(weight, (filters, channels)), bias)
+                return _images(rows, batch, window.output)
+        groups, pixels = window.groups, batch * math.prod(window.output)
+        y = self.empty((batch, filters, *window.output), "f32", CHANNELS_LAST)
+        block = _patch_block(weight.shape, 96)
+        shares = _shares(pixels * weight.size)
+        parts = min(ceil_div(pixels, block), ceil_div(8 * shares - 7, groups))
+        slices = min(ceil_div(shares, parts * groups), ceil_div(filters // groups, 16))
+        numbers = describe(window, batch, channels, filters) + integers(block, parts, slices)
+        # In two steps, since each of them moves whole vectors.
+        grouped = self.reshape(weight, (groups, filters // groups, *weight.shape[1:]))
+        taps = self.laid_out(self.laid_out(grouped, (0, 2, 3, 4, 1)), (0, 3, 4, 2, 1))
+        source = self.laid_out(x, CHANNELS_LAST)
+        self.run("conv", "forward", numbers, source, taps, y, self.plain(bias))
+        return y
+
+    def conv2d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
+        (batch, filters), channels = gy.shape[:2], weight.shape[1] * window.groups
+        usable = takes(gy, weight) and all(window.input)
+        match _method(window, batch, channels, filters) if usable else "composed":
+            case "composed":
+                return super().conv2d_data_grad(gy, weight, window)
+            case "depthwise":
+                return self.depthwise(gy, weight, None, window, adjoint=True)
+            case "winograd":
+                flipped = weight.swapaxes(0, 1).narrow(2, 2, 3, -1).narrow(3, 2, 3, -1)
+                padding = (2 - window.padding[0], 2 - window.padding[1])
+                mirror = window._replace(input=window.output, output=window.input, padding=padding)
+                return self._winograd(gy, flipped, None, mirror)
+            case "pointwise":
+                rows = self.matmul(self._pixels(gy), self.reshape(weight, (filters, channels)))
+                return _images(rows, batch, window.input)
+        gx = self.empty((batch, channels, *window.input), "f32", CHANNELS_LAST)
+        block, pixels = _patch_block(weight.shape, 96), batch * math.prod(window.output)
+        shares = _shares(pixels * weight.size)
+        parts = min(batch, max(pixels // block, shares), 8 * shares - 7)
+        bands = ceil_div(shares, parts * window.groups) if parts == batch else 1
+        numbers = describe(window, batch, channels, filters) + integers(block, parts, bands)
+        sources = (self.laid_out(one, CHANNELS_LAST) for one in (weight, gy))
+        self.run("conv", "data_grad", numbers, gx, *sources, None)
+        return gx
+
+    def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        (batch, filters), channels, groups = gy.shape[:2], x.shape[1], window.groups
+        shape = (filters, channels // groups, *window.kernel)
+        match _method(window, batch, channels, filters) if takes(gy, x) else "composed":
+            case "composed":
+                return super().conv2d_filter_grad(gy, x, window)
+            case "depthwise":
+                return self.depthwise_filter_grad(gy, x, window)
+            case "winograd":
+                return self._winograd_filter_grad(gy, x, window)
+            case "pointwise":
+                rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._pixels(x))
+                return self.reshape(rows, shape)
+        pixels = batch * math.prod(window.output)
+        shares = _shares(pixels * math.prod(shape))
+        parts = min(ceil_div(2 * shares - 1, groups), ceil_div(pixels, 2 * filters + 256))
+        parts -= parts % shares * (parts > shares)
+        slices = min(ceil_div(shares, parts * groups), ceil_div(filters // groups, 16))
+        split = (groups, filters // groups, *shape[1:])
+        totals = self.empty((parts, *split), "f32", (0, 1, 4, 5, 3, 2))
+        numbers = describe(window, batch, channels, filters)
+        numbers += integers(_patch_block(shape, 128), parts, slices)
+        source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
+        self.run("conv", "filter_grad", numbers, source, totals, grads, None)
+        return self.reshape(
+            self.contiguous(self.laid_out(self.total(totals), (0, 2, 3, 4, 1))), shape
+        )
+
+    def _pixels(self, x: Array) -> Array:
+        rows = self.laid_out(x, CHANNELS_LAST)
+        return rows.view((x.size // x.shape[1], x.shape[1]), (x.shape[1], 1))
+
+    def _winograd(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+        batch, channels, filters = *x.shape[:2], weight.shape[0]
+        y = self.empty((batch, filters, *window.output), "f32", CHANNELS_LAST)
+        # Room for panels of any width up to 64, and for the gaps between their planes.
+        points = self.empty((36 * ceil_div(filters, 64) * 64 * (channels + 2),), "f32")
+        block = 24
+        parts = ceil_div(_tiles(window, batch), block)
+        slices = min(ceil_div(2 * get_num_threads(), parts + 1), ceil_div(filters, 64))
+        numbers = describe(window, batch, channels, filters)
+        numbers += integers(block, parts, slices, *weight.strides)
+        source = self.laid_out(x, CHANNELS_LAST)
+        self.run("winograd", "forward", numbers, source, weight, y, self.plain(bias), points)
+        return y
+
+    def _winograd_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        (batch, filters), channels = gy.shape[:2], x.shape[1]
+        squares, threads = ceil_div(channels, 64) * ceil_div(filters, 64), get_num_threads()
+        parts = 1 if squares >= 4 * threads else threads // math.gcd(threads, squares)
+        parts = min(parts, ceil_div(_tiles(window, batch), 32))
+        totals = self.empty((parts, filters, channels, 3, 3), "f32", (0, 2, 3, 4, 1))
+        numbers = describe(window, batch, channels, filters) + integers(32, parts, 1, 0, 0, 0, 0)
+        source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
+        self.run("winograd", "filter_grad", numbers, source, totals, grads, None, None)
+        return self.contiguous(self.total(totals))
+
+
+def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
+    pixels = batch * math.prod(window.output)
+    if not pixels or math.prod(window.kernel) * channels // window.groups > _PATCH_FLOATS // 8:
+        return "composed"
+    if window.groups == channels == filters > 1:
+        return "depthwise"
+    if window.groups == 1 and window.stride == (1, 1):
+        if window.kernel == (1, 1) and window.padding == (0, 0) and window.input == window.output:
+            return "pointwise"
+        # It must repay transforming the filters, and the tiles' overhang.
+        tiles = _tiles(window, batch)
+        repays = tiles >= 24 and pixels >= 7 * tiles and min(channels, filters) >= 12
+        fits = max(channels, filters) <= 2048
+        if window.kernel == (3, 3) and window.dilation == (1, 1) and repays and fits:
+            return "winograd"
+    return "patches"
+
+
+def _tiles(window: Window, batch: int) -> int:
+    return batch * ceil_div(window.output[0], 4) * ceil_div(window.output[1], 4)
+
+
+def _shares(multiplications: int) -> int:
+    """How many threads some work can keep busy."""
+    return min(get_num_threads(), multiplications // _WORTH_A_THREAD + 1)
+
+
+def _patch_block(weight_shape: tuple[int, ...], most: int) -> int:
+    return min(most, _PATCH_FLOATS // (math.prod(weight_shape[1:]) + 32))
+
+
+def _images(rows: Array, batch: int, size: tuple[int, int]) -> Array:
+    channels = rows.shape[1]
+    strides = (size[0] * size[1] * channels, 1, size[1] * channels, channels)
+    return rows.view((batch, channels, *size), strides)

@@ -1,0 +1,89 @@
+/* Gathers, scatters and selections of items of the type T. */
+#include "pool.h"
+
+#define SPAN 4096 /* Items of one row that are gathered in one go. */
+
+typedef struct {
+  i64 length, step; /* Of the indexed axis of the table. */
+  i64 rows, columns, table_column, index_column, value_column, rank;
+  /* The sizes that rows and their spans are counted in; the strides along those of the table, the
+   * index and the values; then the three addresses. */
+  i64 rest[];
+} Indexing;
+
+INLINE i64 clamped(i64 index, i64 length) {
+  return max(0, min(index < 0 ? index + length : index, length - 1));
+}
+
+INLINE void visit(const Indexing *p, i64 begin, i64 end, const int gathering) {
+  const i64 rank = p->rank, *sizes = p->rest, length = p->length, step = p->step;
+  const i64 table_column = p->table_column, value_column = p->value_column;
+  const i64 index_column = p->index_column;
+  void *const *arrays = (void *const *)(sizes + 4 * rank);
+  i64 position[rank];
+  locate(position, sizes, rank, begin);
+  for (i64 item = begin; item < end; item++, advance(position, sizes, rank)) {
+    T *table = (T *)arrays[0] + offset_of(position, sizes + rank, rank);
+    const i64 *index = (i64 *)arrays[1] + offset_of(position, sizes + 2 * rank, rank);
+    T *values = (T *)arrays[2] + offset_of(position, sizes + 3 * rank, rank);
+    const i64 columns = min(SPAN, p->columns - position[rank - 1] * SPAN);
+    if (!index_column && table_column == 1 && value_column == 1) {
+      table += clamped(*index, length) * step;
+      if (gathering) memcpy(values, table, columns * sizeof(T));
+      else INDEPENDENT for (i64 i = 0; i < columns; i++) table[i] += values[i];
+      continue;
+    }
+    for (i64 i = 0; i < columns; i++) {
+      T *place = table + i * table_column + clamped(index[i * index_column], length) * step;
+      if (gathering) values[i * value_column] = *place;
+      else *place += values[i * value_column];
+    }
+  }
+}
+
+TASK(gather_spans) { visit(arguments, begin, end, 1); }
+
+KERNEL(gather, Indexing, gather_spans, p->rows * ceil_div(p->columns, SPAN),
+       16 + min(p->columns, SPAN) * (p->index_column ? 4 : 1))
+
+/* On one thread, so that sums are taken in one order. */
+EXPORT void scatter_add(const Indexing *p) { visit(p, 0, p->rows * ceil_div(p->columns, SPAN), 0); }
+
+typedef struct {
+  i64 size, parts;
+  const bool_ *mask;
+  i64 *starts; /* Where each part's selection begins, and then the total. */
+  const T *x;  /* NULL selects the positions. */
+  T *y;
+} Selection;
+
+TASK(count_parts) {
+  const Selection *p = arguments;
+  for (i64 part = begin; part < end; part++) {
+    u32 count = 0;
+    const i64 last = share(p->size, part + 1, p->parts);
+    for (i64 i = share(p->size, part, p->parts); i < last; i++) count += p->mask[i] != 0;
+    p->starts[part + 1] = count;
+  }
+}
+
+EXPORT void count_selected(const Selection *p) {
+  tg_parallel(count_parts, p, p->parts, p->size / p->parts / 4);
+  p->starts[0] = 0;
+  for (i64 part = 0; part < p->parts; part++) p->starts[part + 1] += p->starts[part];
+}
+
+TASK(select_parts) {
+  const Selection *p = arguments;
+  const bool_ *mask = p->mask;
+  const T *x = p->x;
+  T *y = p->y + p->starts[begin], *const full = p->y + p->starts[end];
+  const i64 last = share(p->size, end, p->parts);
+  /* Writes every item and keeps some, so that there is no branch to mispredict. */
+  for (i64 i = share(p->size, begin, p->parts); i < last && y < full; i++) {
+    *y = x ? x[i] : (T)i;
+    y += mask[i] != 0;
+  }
+}
+
+KERNEL(select_items, Selection, select_parts, p->parts, 2 * p->size / p->parts)

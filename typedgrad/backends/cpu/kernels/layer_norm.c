@@ -1,0 +1,62 @@
+/* Layer normalisation of the rows of (rows, width). */
+#include "pool.h"
+#include "vector.h"
+
+typedef struct {
+  i64 rows, width, parts;
+  f64 eps;
+  const f32 *x, *weight, *bias;
+  f32 *y;       /* Or, going backward, the gradient of x. */
+  f32 *moments; /* For each row: its mean, what rounding took from that, and 1 / deviation. */
+  const f32 *gy;
+  f32 *totals; /* The gradients of the weight and the bias: (parts, 2, width). */
+} LayerNorm;
+
+#define NORMAL(i, left) ((load_some(x + i, left) - mean - rest) * spread)
+
+TASK(forward_rows) {
+  const LayerNorm p = *(const LayerNorm *)arguments;
+  const f64 each = 1.0 / p.width;
+  for (i64 row = begin; row < end; row++) {
+    const f32 *x = p.x + row * p.width;
+    const f32 mean = SUM_OVER(i, left, p.width, load_some(x + i, left)) * each;
+    const f32 rest = SUM_OVER(i, left, p.width, load_some(x + i, left) - mean) * each;
+    const f32 variance = each * SUM_OVER(i, left, p.width, ({
+      const Vector distance = load_some(x + i, left) - mean - rest;
+      distance * distance;
+    }));
+    const f32 spread = 1 / __builtin_sqrtf(variance + (f32)p.eps);
+    p.moments[3 * row] = mean, p.moments[3 * row + 1] = rest, p.moments[3 * row + 2] = spread;
+    EACH_VECTOR(i, left, p.width) {
+      const Vector y = NORMAL(i, left) * load_or(p.weight, i, left, 1) + load_or(p.bias, i, left, 0);
+      store_some(p.y + row * p.width + i, y, left);
+    }
+  }
+}
+
+#define SCALED(i, left) (load_some(gy + i, left) * load_or(p.weight, i, left, 1))
+
+TASK(backward_parts) {
+  const LayerNorm p = *(const LayerNorm *)arguments;
+  const f64 each = 1.0 / p.width;
+  for (i64 part = begin; part < end; part++) {
+    f32 *weight_grad = p.totals + 2 * part * p.width, *bias_grad = weight_grad + p.width;
+    clear_floats(weight_grad, 2 * p.width);
+    const i64 last = share(p.rows, part + 1, p.parts);
+    for (i64 row = share(p.rows, part, p.parts); row < last; row++) {
+      const f32 *x = p.x + row * p.width, *gy = p.gy + row * p.width, *own = p.moments + 3 * row;
+      const f32 mean = own[0], rest = own[1], spread = own[2];
+      const f32 shift = SUM_OVER(i, left, p.width, SCALED(i, left)) * each;
+      const f32 slope = SUM_OVER(i, left, p.width, SCALED(i, left) * NORMAL(i, left)) * each;
+      EACH_VECTOR(i, left, p.width) {
+        const Vector normal = NORMAL(i, left), g = load_some(gy + i, left);
+        store_some(p.y + row * p.width + i, (SCALED(i, left) - shift - normal * slope) * spread, left);
+        store_some(weight_grad + i, load_some(weight_grad + i, left) + g * normal, left);
+        store_some(bias_grad + i, load_some(bias_grad + i, left) + g, left);
+      }
+    }
+  }
+}
+
+KERNEL(forward, LayerNorm, forward_rows, p->rows, 2 * p->width + 64)
+KERNEL(backward, LayerNorm, backward_parts, p->parts, p->rows / p->parts * (3 * p->width + 64))

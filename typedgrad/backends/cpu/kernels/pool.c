@@ -1,0 +1,173 @@
+/* A pool of workers that spin briefly after a job, and then sleep.
+ *
+ * The caller works too, and never waits for a worker that has not joined, so a busy machine costs
+ * little. While one thread has the pool, others run their jobs alone.
+ */
+#define BUILDING_POOL
+#include "pool.h"
+#undef NULL
+#undef memcpy
+#undef memset
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define MOST_THREADS 256
+#define CHUNK_COST 16384 /* Less work than this is not worth handing over. */
+#define SPIN_NS 30000    /* Then a worker lets other threads go first, */
+#define AWAKE_NS 400000  /* and then it sleeps. */
+
+/* Each thread starts on its own run of chunks, which its cache may still hold, and then steals. */
+typedef struct {
+  _Alignas(128) _Atomic i64 next;
+  i64 end;
+} Queue;
+
+static struct {
+  Task *task;
+  const void *arguments;
+  i64 count, chunks, threads;
+  Queue queues[MOST_THREADS];
+} job;
+
+static _Atomic i64 wanted = 1, epoch, is_open, inside, sleepers, taken;
+static i64 workers; /* Guarded by `taken`, as is `job`. */
+static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t bell = PTHREAD_COND_INITIALIZER;
+static pthread_key_t scratch_key;
+
+/* Serves, one at a time, the threads for which no memory was left. */
+static _Alignas(64) f32 spare_scratch[SCRATCH_FLOATS];
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static f32 *own_scratch(void) {
+  void *scratch = pthread_getspecific(scratch_key);
+  if (scratch) return scratch;
+  if (posix_memalign(&scratch, 4096, sizeof spare_scratch)) return NULL;
+  pthread_setspecific(scratch_key, scratch);
+  return scratch;
+}
+
+static i64 nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * (i64)1000000000 + now.tv_nsec;
+}
+
+/* One turn of a wait that began at `start`. Gives how long it has lasted. */
+static i64 relax(i64 start) {
+  const i64 waited = nanoseconds() - start;
+  if (waited > SPIN_NS) sched_yield();
+#if defined __x86_64__
+  __builtin_ia32_pause();
+#elif defined __aarch64__
+  __asm__ volatile("yield");
+#endif
+  return waited;
+}
+
+static void work(i64 self, f32 *scratch) {
+  for (i64 turn = 0; turn < job.threads; turn++) {
+    Queue *queue = &job.queues[(self + turn) % job.threads];
+    for (i64 chunk; queue->next < queue->end && (chunk = queue->next++) < queue->end;)
+      job.task(job.arguments, share(job.count, chunk, job.chunks),
+               share(job.count, chunk + 1, job.chunks), scratch);
+  }
+}
+
+static void await_job(i64 self, i64 seen) {
+  for (i64 start = nanoseconds(); self < wanted && relax(start) < AWAKE_NS;)
+    if (epoch != seen) return;
+  pthread_mutex_lock(&bed);
+  sleepers += self < wanted; /* A worker that is not wanted asks for no bell. */
+  while (epoch == seen || self >= wanted) {
+    pthread_cond_wait(&bell, &bed);
+    if (epoch == seen && self < wanted) sleepers++;
+  }
+  pthread_mutex_unlock(&bed);
+}
+
+static void *serve(void *number) {
+  const i64 self = (i64)number;
+  f32 *scratch = own_scratch();
+  while (scratch) {
+    const i64 seen = epoch;
+    inside++;
+    if (is_open && self < job.threads) work(self, scratch);
+    inside--;
+    await_job(self, seen);
+  }
+  return NULL;
+}
+
+static void ring(void) {
+  pthread_mutex_lock(&bed);
+  sleepers = 0;
+  pthread_cond_broadcast(&bell);
+  pthread_mutex_unlock(&bed);
+}
+
+/* Workers block all signals, so that Ctrl-C reaches Python. If one cannot start, others steal. */
+static void hire(i64 count) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  for (pthread_t thread; workers < count;)
+    if (!pthread_create(&thread, NULL, serve, (void *)++workers)) pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void tg_parallel(Task *task, const void *arguments, i64 count, i64 cost) {
+  f32 *scratch = own_scratch();
+  if (!scratch) {
+    pthread_mutex_lock(&spare_lock);
+    task(arguments, 0, count, spare_scratch);
+    pthread_mutex_unlock(&spare_lock);
+    return;
+  }
+  const i64 chunks = min(min(count, count * cost / CHUNK_COST), 16 * wanted);
+  const i64 threads = min(wanted, chunks);
+  if (threads < 2 || atomic_exchange(&taken, 1)) {
+    task(arguments, 0, count, scratch);
+    return;
+  }
+  job.task = task, job.arguments = arguments;
+  job.count = count, job.chunks = chunks, job.threads = threads;
+  for (i64 thread = 0; thread < threads; thread++) {
+    job.queues[thread].next = share(chunks, thread, threads);
+    job.queues[thread].end = share(chunks, thread + 1, threads);
+  }
+  is_open = 1;
+  epoch++;
+  if (sleepers) ring();
+  if (workers < threads - 1) hire(threads - 1);
+  work(0, scratch);
+  is_open = 0;
+  for (i64 start = inside ? nanoseconds() : 0; inside;)
+    if (relax(start) > 10 * AWAKE_NS) nanosleep(&(struct timespec){0, 50000}, NULL);
+  taken = 0;
+}
+
+i64 tg_threads(void) { return wanted; }
+
+EXPORT void set_threads(const i64 *count) {
+  wanted = min(*count, MOST_THREADS);
+  ring();
+}
+
+/* A forked child has none of the workers, and may have inherited a job or a held lock. */
+static void forget_workers(void) {
+  workers = is_open = inside = sleepers = taken = 0;
+  pthread_mutex_init(&bed, NULL);
+  pthread_mutex_init(&spare_lock, NULL);
+  pthread_cond_init(&bell, NULL);
+}
+
+__attribute__((constructor)) static void set_up(void) {
+  pthread_key_create(&scratch_key, free);
+  pthread_atfork(NULL, NULL, forget_workers);
+}

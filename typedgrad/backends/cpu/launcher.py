@@ -1,0 +1,74 @@
+"""The one way in which C kernels are called."""
+
+import functools
+import struct
+
+from typedgrad.backends.array import Array, Layout
+from typedgrad.backends.cpu.library import Kernel, Library
+from typedgrad.backends.cpu.reference import ReferenceBackend
+from typedgrad.backends.devices import Device
+from typedgrad.backends.dtypes import ITEM_SIZES
+
+
+class Launcher(ReferenceBackend):
+    """The base of each family of tuned kernels. What a family cannot do, it leaves to `super()`."""
+
+    def __init__(self, device: Device, library: Library) -> None:
+        super().__init__(device)
+        self.library = library
+
+    def launch(self, kernel: Kernel, numbers: bytes, *arrays: Array | None) -> None:
+        """Call a kernel on one block: the packed numbers, and then the arrays' addresses.
+
+        The block holds all that a kernel uses, so a launch can be recorded and replayed.
+        """
+        addresses = [
+            0
+            if x is None
+            else x.storage.buffer + (x.offset and x.offset * ITEM_SIZES[x.layout.dtype])
+            for x in arrays
+        ]
+        kernel(numbers + words(len(addresses)).pack(*addresses))
+
+    def run(self, file: str, name: str, numbers: bytes, *arrays: Array | None) -> None:
+        """Launch a function of kernels/`file`.c."""
+        self.launch(self.library.kernel(file, name), numbers, *arrays)
+
+    def plain(self, x: Array | None) -> Array | None:
+        return x and self.contiguous(x)
+
+    def laid_out(self, x: Array, order: tuple[int, ...]) -> Array:
+        """`x`, or a copy of it, lying without gaps with its axes in this order."""
+        if _has_order(x.layout, order):
+            return x
+        return self.write(self.empty(x.shape, x.dtype, order), x)
+
+    def total(self, parts: Array) -> Array:
+        """The sum over the first axis, which holds one result for each part of some work."""
+        summed = parts if parts.shape[0] == 1 else self.reduce("sum", parts, (0,))
+        return self.reshape(summed, parts.shape[1:])
+
+
+_has_order = functools.lru_cache(maxsize=4096)(Layout.has_order)
+
+
+@functools.cache
+def words(count: int) -> struct.Struct:
+    return struct.Struct(f"{count}q")
+
+
+def integers(*values: int) -> bytes:
+    return words(len(values)).pack(*values)
+
+
+def real(value: float) -> bytes:
+    return struct.pack("d", value)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def takes(*arrays: Array | None) -> bool:
+    """Whether these suit the kernels that are written for f32 alone."""
+    return all(x is None or (x.layout.dtype == "f32" and x.layout.size > 0) for x in arrays)

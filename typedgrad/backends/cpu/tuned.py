@@ -1,0 +1,24 @@
+"""The CPU backend with C kernels. docs/speed.md lists what it leaves to NumPy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.cpu import storage
+from typedgrad.backends.cpu.arrays import ArrayKernels
+from typedgrad.backends.cpu.convolutions import ConvolutionKernels
+from typedgrad.backends.cpu.formulas import FormulaKernels
+from typedgrad.backends.cpu.norms import NormKernels
+from typedgrad.backends.cpu.sequences import SequenceKernels
+from typedgrad.backends.dtypes import dtype_name
+
+
+class TunedBackend(FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels, SequenceKernels):
+    allocate = staticmethod(storage.allocate)
+
+    def upload(self, values: NDArray[Any]) -> Array:
+        x = self.empty(values.shape, dtype_name(values.dtype))
+        np.copyto(storage.borrow(x), values)
+        return x
