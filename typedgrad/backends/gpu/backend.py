@@ -56,12 +56,15 @@ class GpuBackend(Backend):
             driver.free_pool()
             buffer = driver.allocate(layout.nbytes or 1)
         if buffer is None:
-            raise DeviceMemoryError(
-                f"{self.device!r} is out of memory: it has {driver.properties.memory / 2**20:,.0f} "
-                f"MiB in all, and no room for {layout.nbytes / 2**20:,.0f} MiB ({layout.dtype} of "
-                f"shape {layout.shape}); use a smaller batch, or drop Variables that are not needed"
-            )
+            raise self.out_of_memory(layout)
         return Array(Storage(buffer), layout)
+
+    def out_of_memory(self, layout: Layout) -> DeviceMemoryError:
+        return DeviceMemoryError(
+            f"{self.device!r} is out of memory: it has {self.properties().memory / 2**20:,.0f} MiB "
+            f"in all, and no room for {layout.nbytes / 2**20:,.0f} MiB ({layout.dtype} of shape "
+            f"{layout.shape}); use a smaller batch, or drop Variables that are not needed"
+        )
 
     def upload(self, values: NDArray[Any]) -> Array:
         x = self.empty(values.shape, dtype_name(values.dtype))

@@ -44,7 +44,7 @@ class _Phase(NamedTuple):
     """
 
     first: int
-    count: int
+    length: int
     tap: int
     taps: int
     tap_step: int
@@ -56,21 +56,21 @@ def data_grad(gpu: GpuBackend, gy: Array, weight: Array, window: Window) -> Arra
     """A convolution of gy for each phase of the stride, so that no product is spent on zeros."""
     shape = (gy.shape[0], weight.shape[1] * window.groups, *window.input)
     phases = [_phases(window, axis) for axis in (0, 1)]
-    reached = [sum(phase.count for phase in own) for own in phases]
+    reached = [sum(phase.length for phase in own) for own in phases]
     gx = gpu.empty(shape, gy.dtype, CHANNELS_LAST)
     if tuple(reached) != window.input:
         gpu.write(gx, 0)
     if not all(reached):
         return gx
     before = [max(0, *((p.taps - 1) * p.output_step - p.output for p in own)) for own in phases]
-    ends = [max(p.output + p.count for p in own) for own in phases]
+    ends = [max(p.output + p.length for p in own) for own in phases]
     size = (before[0] + ends[0], before[1] + ends[1])
     frame = Window(window.output, size, (1, 1), (1, 1), (before[0], before[1]))
     padded = _grouped(unfold(gpu, gy, frame), 1, window)
     image, group, channel, row, column = padded.strides[:5]
     filters, pixels = _filters(gpu, weight, window, (0, 3, 4, 1, 2)), _pixels(gx, window)
     for down, across in itertools.product(*phases):
-        counts, taps = (down.count, across.count), (down.taps, across.taps)
+        counts, taps = (down.length, across.length), (down.taps, across.taps)
         steps = (-down.output_step * row, -across.output_step * column)
         patches = padded.view(
             (window.groups, shape[0], *counts, *taps, padded.shape[2]),
@@ -80,7 +80,7 @@ def data_grad(gpu: GpuBackend, gy: Array, weight: Array, window: Window) -> Arra
         used, target = filters, pixels
         for axis, phase in enumerate((down, across)):
             used = used.narrow(1 + axis, phase.tap, phase.taps, phase.tap_step)
-            target = target.narrow(2 + axis, phase.first, phase.count, window.stride[axis])
+            target = target.narrow(2 + axis, phase.first, phase.length, window.stride[axis])
         multiply(gpu, patches, used, None, target, _RANKS)
     return gx
 
@@ -97,7 +97,7 @@ def _phases(window: Window, axis: int) -> list[_Phase]:
         phases.append(
             _Phase(first, count, tap, taps, tap_step, output, tap_step * dilation // stride)
         )
-    return [phase for phase in phases if phase.count]
+    return [phase for phase in phases if phase.length]
 
 
 def _grouped(x: Array, axis: int, window: Window) -> Array:
@@ -115,5 +115,5 @@ def _pixels(images: Array, window: Window) -> Array:
 
 
 def _filters(gpu: GpuBackend, weight: Array, window: Window, axes: tuple[int, ...]) -> Array:
-    """(groups, filters, channels, KH, KW) permuted, and laid out for the kernels to read in runs."""
+    """(groups, filters, channels, KH, KW) permuted, and laid out to be read in runs."""
     return gpu.in_order(_grouped(weight, 0, window).permute(axes), (1, 2, 3, 0, 4))

@@ -39,7 +39,7 @@ class _Tiling(NamedTuple):
 
 
 def matmul(gpu: GpuBackend, a: Array, b: Array, bias: Array | None = None) -> Array:
-    *batch, rows, depth = a.shape
+    *batch, rows, _ = a.shape
     columns = b.shape[-1]
     y = result = gpu.empty((*batch, rows, columns), a.dtype)
     if len(batch) > 3:

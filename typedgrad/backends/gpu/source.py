@@ -99,7 +99,7 @@ class _Entry:
         else:
             self.fields.append(f"{parameter};")
             self.locals.append(f"  const i64 {'*' * bool(length)}{name} = arguments.{name};")
-            self.numbers[name] = length and self._product(length)
+            self.numbers[name] = self._product(length) if length else None
 
     def _product(self, length: str) -> int:
         first, _, rest = length.partition(" * ")

@@ -45,4 +45,5 @@ class Builder:
     def _finish(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers log every success.
-            return program.build(self.options)
+            program.build(self.options)
+        return program
