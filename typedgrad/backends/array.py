@@ -146,7 +146,9 @@ class Array:
 
 
 def broadcast_strides(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
-    own = (0 if size == 1 else step for size, step in zip(layout.shape, layout.strides, strict=True))
+    own = (
+        0 if size == 1 else step for size, step in zip(layout.shape, layout.strides, strict=True)
+    )
     return (0,) * (len(shape) - len(layout.shape)) + tuple(own)
 
 

@@ -20,6 +20,7 @@ from typedgrad.backends.formula import ADD, COPY, Formula, where
 from typedgrad.backends.fused import FusedKernels
 from typedgrad.backends.program import Plan, plan_elementwise
 from typedgrad.backends.windows import Window
+from typedgrad.rules.errors import DeviceError
 
 if TYPE_CHECKING:
     from typedgrad.backends.devices import Device
@@ -154,6 +155,13 @@ class Backend(FusedKernels, ABC):
         parted = self.full(flat.shape, 0, "i64")
         self.scatter_add(parted, places, positions, 0)
         return parted.narrow(0, 0, count)
+
+    def to_dlpack(self, x: Array) -> Any:
+        """An object with `__dlpack__`, on the memory of `x`."""
+        raise DeviceError(f"{self.device.label} has no DLPack; use .to(CPU())")
+
+    def from_dlpack(self, data: Any) -> Array:
+        raise DeviceError(f"{self.device.label} has no DLPack; move the array to the CPU")
 
     # The same for every backend.
 

@@ -28,5 +28,7 @@ def dtype_name(dtype: Any) -> str:
     name = _NAMES.get(np.dtype(dtype).str[1:]) if is_numpy else None
     if name is None:
         shown = np.dtype(dtype).name if is_numpy else repr(dtype)
-        raise DTypeError(f"{shown} is not a dtype of typedgrad; use one of {', '.join(NUMPY_TYPES)}")
+        raise DTypeError(
+            f"{shown} is not a dtype of typedgrad; use one of {', '.join(NUMPY_TYPES)}"
+        )
     return name

@@ -86,7 +86,9 @@ def grad(
     edges = [edge for edge in map(edge_to, inputs) if edge is not None]
     if len(edges) < len(inputs):
         position = [x.requires_grad for x in inputs].index(False)
-        raise RuntimeError(f"grad needs inputs with requires_grad=True, but input {position} has none")
+        raise RuntimeError(
+            f"grad needs inputs with requires_grad=True, but input {position} has none"
+        )
     keep = create_graph if retain_graph is None else retain_graph
     arrived = _run(y, gradient, create_graph, keep, set(edges))
     return tuple(
@@ -138,7 +140,9 @@ def _run(
         seed = Variable(backend_for(y).full((), 1, y._array.dtype))
     previous, mode.recording = mode.recording, create_graph
     try:
-        return propagate({root: seed if create_graph else seed.detach()}, _add, retain_graph, targets)
+        return propagate(
+            {root: seed if create_graph else seed.detach()}, _add, retain_graph, targets
+        )
     finally:
         mode.recording = previous
 

@@ -50,7 +50,9 @@ class Function:
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if "needs_grad" in vars(self):
-            raise RuntimeError(f"an instance of {self} serves one call; write {self}()(x) each time")
+            raise RuntimeError(
+                f"an instance of {self} serves one call; write {self}()(x) each time"
+            )
         inputs = self._variables_among(args, kwargs)
         edges = [edge_to(x) if mode.recording else None for x in inputs]
         self.needs_grad = [edge is not None for edge in edges]

@@ -18,6 +18,7 @@ bool_: TypeAlias = np.bool_
 DT = TypeVar("DT", bound=np.generic)
 NewDT = TypeVar("NewDT", bound=np.generic)
 Num = TypeVar("Num", bound=np.number[Any])
+Bits = TypeVar("Bits", bound=np.integer[Any] | np.bool_)
 NewDev = TypeVar("NewDev", bound=Device)
 Sizes = TypeVar("Sizes", bound=tuple[int, ...])
 Axes = TypeVarTuple("Axes")

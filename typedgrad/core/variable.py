@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, cast
+from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.core.modes import mode, remember
+from typedgrad.dims import I
 from typedgrad.rules import values as rules
 from typedgrad.rules.errors import MismatchError
 
@@ -113,6 +114,12 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
         values.flags.writeable = False
         return values
 
+    @overload
+    def item(self: Variable[np.bool_]) -> bool: ...
+    @overload
+    def item(self: Variable[I]) -> int: ...
+    @overload
+    def item(self) -> float: ...
     def item(self) -> float:
         """The one element, from any device: a float, an int or a bool, as the dtype is."""
         if self.size != 1:

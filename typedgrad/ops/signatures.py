@@ -4,7 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from typedgrad.core.ranks import D0
-from typedgrad.core.typevars import DT, Axes, bool_, i64
+from typedgrad.core.typevars import (
+    DT,
+    Axes,
+    Bits,
+    FloatOrF32,
+    NewDev,
+    NewDT,
+    OrCPU,
+    OrF32,
+    Sizes,
+    bool_,
+    i64,
+)
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 
@@ -41,9 +53,22 @@ def float_binary(a: Any, b: Any) -> Any: ...
 
 
 @overload
+def bitwise(a: Variable[Bits, S, Dev], b: int) -> Variable[Bits, S, Dev]: ...
+@overload
+def bitwise(
+    a: Variable[Bits, Any, Dev], b: Variable[Bits, Any, Dev]
+) -> Variable[Bits, Any, Dev]: ...
+@overload
+def bitwise(a: int, b: Variable[Bits, S, Dev]) -> Variable[Bits, S, Dev]: ...
+def bitwise(a: Any, b: Any) -> Any: ...
+
+
+@overload
 def comparison(a: Variable[Any, S, Dev], b: float) -> Variable[bool_, S, Dev]: ...
 @overload
-def comparison(a: Variable[DT, Any, Dev], b: Variable[DT, Any, Dev]) -> Variable[bool_, Any, Dev]: ...
+def comparison(
+    a: Variable[DT, Any, Dev], b: Variable[DT, Any, Dev]
+) -> Variable[bool_, Any, Dev]: ...
 @overload
 def comparison(a: float, b: Variable[Any, S, Dev]) -> Variable[bool_, S, Dev]: ...
 def comparison(a: Any, b: Any) -> Any: ...
@@ -65,6 +90,59 @@ def reduction(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any: ...
 
 
 @overload
+def float_reduction(
+    x: Variable[F, Any, Dev], axis: None = None, *, keepdims: Literal[False] = False
+) -> Variable[F, D0, Dev]: ...
+@overload
+def float_reduction(
+    x: Variable[F, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+) -> Variable[F, tuple[*Axes], Dev]: ...
+@overload
+def float_reduction(
+    x: Variable[F, Any, Dev], axis: AxisOrAxes = None, *, keepdims: bool = False
+) -> Variable[F, Any, Dev]: ...
+def float_reduction(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any: ...
+
+
+@overload
+def spread(
+    x: Variable[F, Any, Dev],
+    axis: None = None,
+    *,
+    ddof: float = 0,
+    keepdims: Literal[False] = False,
+) -> Variable[F, D0, Dev]: ...
+@overload
+def spread(
+    x: Variable[F, tuple[Any, *Axes], Dev],
+    axis: int,
+    *,
+    ddof: float = 0,
+    keepdims: Literal[False] = False,
+) -> Variable[F, tuple[*Axes], Dev]: ...
+@overload
+def spread(
+    x: Variable[F, Any, Dev], axis: AxisOrAxes = None, *, ddof: float = 0, keepdims: bool = False
+) -> Variable[F, Any, Dev]: ...
+def spread(x: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any: ...
+
+
+@overload
+def truth_reduction(
+    x: Variable[Any, Any, Dev], axis: None = None, *, keepdims: Literal[False] = False
+) -> Variable[bool_, D0, Dev]: ...
+@overload
+def truth_reduction(
+    x: Variable[Any, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+) -> Variable[bool_, tuple[*Axes], Dev]: ...
+@overload
+def truth_reduction(
+    x: Variable[Any, Any, Dev], axis: AxisOrAxes = None, *, keepdims: bool = False
+) -> Variable[bool_, Any, Dev]: ...
+def truth_reduction(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any: ...
+
+
+@overload
 def position_reduction(
     x: Variable[Any, Any, Dev], axis: None = None, *, keepdims: Literal[False] = False
 ) -> Variable[i64, D0, Dev]: ...
@@ -77,3 +155,99 @@ def position_reduction(
     x: Variable[Any, Any, Dev], axis: int | None = None, *, keepdims: bool = False
 ) -> Variable[i64, Any, Dev]: ...
 def position_reduction(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any: ...
+
+
+@overload
+def total(
+    x: Variable[F, Any, Dev], axis: None = None, *, keepdims: Literal[False] = False
+) -> Variable[F, D0, Dev]: ...
+@overload
+def total(
+    x: Variable[F, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+) -> Variable[F, tuple[*Axes], Dev]: ...
+@overload
+def total(
+    x: Variable[F, Any, Dev], axis: AxisOrAxes = None, *, keepdims: bool = False
+) -> Variable[F, Any, Dev]: ...
+@overload
+def total(
+    x: Variable[Any, Any, Dev], axis: AxisOrAxes = None, *, keepdims: bool = False
+) -> Variable[i64, Any, Dev]: ...
+def total(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any: ...
+
+
+@overload
+def making(
+    shape: Sizes, dtype: type[OrF32] = ..., *, device: OrCPU = ..., requires_grad: bool = False
+) -> Variable[OrF32, Sizes, OrCPU]: ...
+@overload
+def making(
+    shape: int | Sequence[int],
+    dtype: type[OrF32] = ...,
+    *,
+    device: OrCPU = ...,
+    requires_grad: bool = False,
+) -> Variable[OrF32, Any, OrCPU]: ...
+def making(
+    shape: Any, dtype: Any = ..., *, device: Any = ..., requires_grad: bool = False
+) -> Any: ...
+
+
+@overload
+def making_floats(
+    shape: Sizes, dtype: type[FloatOrF32] = ..., *, device: OrCPU = ..., requires_grad: bool = False
+) -> Variable[FloatOrF32, Sizes, OrCPU]: ...
+@overload
+def making_floats(
+    shape: int | Sequence[int],
+    dtype: type[FloatOrF32] = ...,
+    *,
+    device: OrCPU = ...,
+    requires_grad: bool = False,
+) -> Variable[FloatOrF32, Any, OrCPU]: ...
+def making_floats(
+    shape: Any, dtype: Any = ..., *, device: Any = ..., requires_grad: bool = False
+) -> Any: ...
+
+
+@overload
+def making_like(
+    x: Variable[DT, S, Dev], *, requires_grad: bool = False
+) -> Variable[DT, S, Dev]: ...
+@overload
+def making_like(
+    x: Variable[Any, S, Dev], dtype: type[NewDT], *, requires_grad: bool = False
+) -> Variable[NewDT, S, Dev]: ...
+@overload
+def making_like(
+    x: Variable[DT, S, Any], *, device: NewDev, requires_grad: bool = False
+) -> Variable[DT, S, NewDev]: ...
+@overload
+def making_like(
+    x: Variable[Any, S, Any], dtype: type[NewDT], *, device: NewDev, requires_grad: bool = False
+) -> Variable[NewDT, S, NewDev]: ...
+def making_like(*arguments: Any, **options: Any) -> Any: ...
+
+
+@overload
+def filling_like(
+    x: Variable[DT, S, Dev], fill_value: float, *, requires_grad: bool = False
+) -> Variable[DT, S, Dev]: ...
+@overload
+def filling_like(
+    x: Variable[Any, S, Dev], fill_value: float, dtype: type[NewDT], *, requires_grad: bool = False
+) -> Variable[NewDT, S, Dev]: ...
+@overload
+def filling_like(
+    x: Variable[DT, S, Any], fill_value: float, *, device: NewDev, requires_grad: bool = False
+) -> Variable[DT, S, NewDev]: ...
+@overload
+def filling_like(
+    x: Variable[Any, S, Any],
+    fill_value: float,
+    dtype: type[NewDT],
+    *,
+    device: NewDev,
+    requires_grad: bool = False,
+) -> Variable[NewDT, S, NewDev]: ...
+def filling_like(*arguments: Any, **options: Any) -> Any: ...

@@ -23,6 +23,7 @@ from typedgrad.rules.spec import (
     Spec,
     common_device,
     common_dtype,
+    need_choice,
     need_dtype,
     possible_dtypes,
 )
@@ -44,7 +45,7 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
     shape = list(high[:lead])
     for mine, theirs in zip(high[lead:], low, strict=True):
         size = broadcast_size(mine, theirs)
-        if size is not None and not (lead and mine == 1 and differ(theirs, 1)):
+        if size is not None and not (lead and mine == 1 and theirs not in (1, UNKNOWN)):
             shape.append(1 if lead and mine == 1 else size)
             continue
         shapes = f"{show_shape(a)} and {show_shape(b)}"
@@ -129,9 +130,12 @@ def scalar_dtype(*scalars: object) -> str | None:
 @rule
 def masked_fill(x: Spec, mask: Spec, value: Operand) -> Spec:
     need_dtype(mask, BOOL, "its mask")
-    result = where(mask, value, x)
+    return _unstretched(x, where(mask, value, x), "a mask and a value")
+
+
+def _unstretched(x: Spec, result: Spec, role: str) -> Spec:
     if result.rank != x.rank or any(map(differ, result.shape, x.shape)):
-        raise ShapeError(f"takes a mask that broadcasts to the input {x}, but got {mask}")
+        raise ShapeError(f"takes {role} that broadcast to {x}, but these stretch it to {result}")
     return result
 
 
@@ -139,7 +143,8 @@ def masked_fill(x: Spec, mask: Spec, value: Operand) -> Spec:
 def clip(x: Spec, min: Operand | None = None, max: Operand | None = None) -> Spec:
     if min is None and max is None:
         raise OptionError("needs min or max, but both are None")
-    return elementwise(NUMBER, x, *(bound for bound in (min, max) if bound is not None))
+    bounds = [bound for bound in (min, max) if bound is not None]
+    return _unstretched(x, elementwise(NUMBER, x, *bounds), "bounds")
 
 
 @rule
@@ -150,3 +155,10 @@ def astype(x: Spec, dtype: str | None) -> Spec:
 @rule
 def to(x: Spec, device: str | None) -> Spec:
     return Spec(x.dtype, x.shape, device)
+
+
+@rule
+def gelu(x: Spec, approximate: str | Symbolic = "none") -> Spec:
+    if not isinstance(approximate, Symbolic):
+        need_choice("approximate", approximate, ("none", "tanh"))
+    return elementwise(FLOAT, x)

@@ -69,6 +69,12 @@ Size: TypeAlias = int | Symbolic
 Shape: TypeAlias = tuple[Size, ...]
 
 
+class Label(str):
+    """A jaxtyping name. It may stand for any number or expression, but not for another name."""
+
+    __slots__ = ()
+
+
 class Quotient(NamedTuple):
     """A floor division that does not simplify."""
 
@@ -144,6 +150,10 @@ def differ(a: Size, b: Size) -> bool:
     gap = a - b
     if isinstance(gap, int):
         return gap != 0
+    mine, theirs = names_in(a), names_in(b)
+    names = mine | theirs
+    if mine != theirs and any(isinstance(name, Label) for name in names):
+        return all(isinstance(name, Label) for name in names) and {str(a), str(b)} == names
     return all(substitute(gap, probe) not in (0, UNKNOWN) for probe in _probes(gap))
 
 
@@ -155,7 +165,9 @@ def less(a: Size, b: Size) -> bool:
 
 def indivisible(size: Size, divisor: Size) -> bool:
     """Whether `size` is surely no multiple of `divisor`."""
-    return isinstance(size, int) and isinstance(divisor, int) and (not divisor or size % divisor > 0)
+    return (
+        isinstance(size, int) and isinstance(divisor, int) and (not divisor or size % divisor > 0)
+    )
 
 
 def smaller(a: Size, b: Size) -> Size:

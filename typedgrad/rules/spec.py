@@ -27,6 +27,9 @@ class Spec(NamedTuple):
     def with_shape(self, shape: Sequence[Size]) -> "Spec":
         return Spec(self.dtype, tuple(shape), self.device)
 
+    def with_size(self, axis: int, size: Size) -> "Spec":
+        return self.with_shape([size if i == axis else own for i, own in enumerate(self.shape)])
+
     def with_dtype(self, dtype: str | None) -> "Spec":
         return Spec(dtype, self.shape, self.device)
 

@@ -12,9 +12,13 @@ from typedgrad.rules.spec import FLOAT, Spec, need_dtype, possible_dtypes
 def need_alike(x: Spec, other: Spec, role: str) -> None:
     """`other` has the device, the dtype and the shape of `x`."""
     if None not in (x.device, other.device) and x.device != other.device:
-        raise DeviceError(f"needs {role} on {x.device}, but it is on {other.device}; use .to(device)")
+        raise DeviceError(
+            f"needs {role} on {x.device}, but it is on {other.device}; use .to(device)"
+        )
     if None not in (x.dtype, other.dtype) and x.dtype != other.dtype:
-        raise DTypeError(f"needs {role} as {x.dtype}, but it is {other.dtype}; use .astype({x.dtype})")
+        raise DTypeError(
+            f"needs {role} as {x.dtype}, but it is {other.dtype}; use .astype({x.dtype})"
+        )
     if x.rank != other.rank or any(map(differ, x.shape, other.shape)):
         raise ShapeError(f"needs {role} of shape {x}, but it has the shape {other}")
 

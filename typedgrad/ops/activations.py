@@ -1,0 +1,132 @@
+"""Elementwise activations, as in PyTorch. Each stays finite wherever its true value is."""
+
+import math
+from typing import Literal
+
+from typedgrad.backends import formula as f
+from typedgrad.backends.formula import Term
+from typedgrad.core.check import check
+from typedgrad.core.typevars import Num
+from typedgrad.core.variable import Variable
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules import elementwise as rules
+from typedgrad.rules.spec import FLOAT, NUMBER
+
+
+def _decay(x: Term) -> Term:
+    """exp(-|x|), written so that its derivative is right at 0 too."""
+    return f.exp(f.where(x >= 0, -x, x))
+
+
+def logistic(x: Term) -> Term:
+    decay = _decay(x)
+    return f.where(x >= 0, 1, decay) / (1 + decay)
+
+
+_relu = Pointwise(
+    "relu", NUMBER, lambda x: f.maximum(x, 0), lambda gy, y, x: f.where(y <= 0, 0, gy)
+)
+
+
+def relu(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """`max(x, 0)`."""
+    return _relu(x)
+
+
+_relu6 = Pointwise(
+    "relu6",
+    NUMBER,
+    lambda x: f.minimum(f.maximum(x, 0), 6),
+    lambda gy, y, x: f.where((y <= 0) | (y >= 6), 0, gy),
+)
+
+
+def relu6(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """`min(max(x, 0), 6)`."""
+    return _relu6(x)
+
+
+_leaky_relu = Pointwise("leaky_relu", FLOAT, lambda x, slope: f.where(x > 0, x, x * slope))
+
+
+def leaky_relu(x: Variable[F, S, Dev], negative_slope: float = 0.01) -> Variable[F, S, Dev]:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return _leaky_relu(x, negative_slope)
+
+
+_elu = Pointwise("elu", FLOAT, lambda x, alpha: f.where(x <= 0, alpha * f.expm1(x), x))
+
+
+def elu(x: Variable[F, S, Dev], alpha: float = 1.0) -> Variable[F, S, Dev]:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _elu(x, alpha)
+
+
+_sigmoid = Pointwise("sigmoid", FLOAT, logistic, lambda gy, y, x: gy * (y * (1 - y)))
+
+
+def sigmoid(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`1 / (1 + exp(-x))`."""
+    return _sigmoid(x)
+
+
+def _silu_gradient(gy: Term, y: Term, x: Term) -> Term:
+    gate = logistic(x)
+    return gy * (gate * (1 + x * (1 - gate)))
+
+
+_silu = Pointwise("silu", FLOAT, lambda x: x * logistic(x), _silu_gradient)
+
+
+def silu(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`x * sigmoid(x)`, also called swish."""
+    return _silu(x)
+
+
+def _softplus_formula(x: Term, beta: Term, threshold: Term) -> Term:
+    z = x * beta
+    return f.where(z > threshold, x, (f.maximum(z, 0) + f.log1p(_decay(z))) / beta)
+
+
+_softplus = Pointwise(
+    "softplus",
+    FLOAT,
+    _softplus_formula,
+    lambda gy, y, x, beta, threshold: f.where(x * beta > threshold, gy, gy * logistic(x * beta)),
+)
+
+
+def softplus(
+    x: Variable[F, S, Dev], beta: float = 1.0, threshold: float = 20.0
+) -> Variable[F, S, Dev]:
+    """`log(1 + exp(beta * x)) / beta`, and just `x` where `beta * x` is above the threshold."""
+    return _softplus(x, beta, threshold)
+
+
+def _normal_cdf(x: Term) -> Term:
+    return 0.5 * (1 + f.erf(x * math.sqrt(0.5)))
+
+
+def _gelu_gradient(gy: Term, y: Term, x: Term) -> Term:
+    return gy * (_normal_cdf(x) + x * (f.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))))
+
+
+def _tanh_gelu_formula(x: Term) -> Term:
+    # The tanh is 1 long before 20, and the cube of a much larger input would overflow.
+    near = f.where(x > 20, 20, f.where(x < -20, -20, x))
+    return x * (0.5 + 0.5 * f.tanh(math.sqrt(2 / math.pi) * (near + 0.044715 * near * near * near)))
+
+
+_gelu = {
+    "none": Pointwise("gelu", FLOAT, lambda x: x * _normal_cdf(x), _gelu_gradient),
+    "tanh": Pointwise("gelu", FLOAT, _tanh_gelu_formula),
+}
+
+
+def gelu(
+    x: Variable[F, S, Dev], approximate: Literal["none", "tanh"] = "none"
+) -> Variable[F, S, Dev]:
+    """`x` times the normal distribution function of `x`, exact or approximated with tanh."""
+    check(rules.gelu, x, approximate)
+    return _gelu[approximate].apply(x)

@@ -1,0 +1,265 @@
+"""Elementwise ops of two or three operands. Any of them but one may be a Python scalar."""
+
+from typing import Any, TypeAlias, overload
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check
+from typedgrad.core.modes import is_dry
+from typedgrad.core.typevars import DT, Num, bool_, f32, i64
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, S
+from typedgrad.ops import signatures
+from typedgrad.ops.pointwise import Pointwise, plain
+from typedgrad.ops.signatures import typed_as
+from typedgrad.rules import elementwise as rules
+from typedgrad.rules.errors import OptionError
+from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER
+
+Operand: TypeAlias = Variable | float
+
+_add = Pointwise("add", NUMBER, lambda a, b: a + b)
+_subtract = Pointwise("subtract", NUMBER, lambda a, b: a - b)
+_multiply = Pointwise("multiply", NUMBER, lambda a, b: a * b)
+_divide = Pointwise("divide", FLOAT, lambda a, b: a / b)
+
+
+@typed_as(signatures.binary)
+def add(a: Operand, b: Operand) -> Variable:
+    """`a + b`."""
+    return _add(a, b)
+
+
+@typed_as(signatures.binary)
+def subtract(a: Operand, b: Operand) -> Variable:
+    """`a - b`."""
+    return _subtract(a, b)
+
+
+@typed_as(signatures.binary)
+def multiply(a: Operand, b: Operand) -> Variable:
+    """`a * b`."""
+    return _multiply(a, b)
+
+
+@typed_as(signatures.float_binary)
+def divide(a: Operand, b: Operand) -> Variable:
+    """`a / b`, of floats."""
+    return _divide(a, b)
+
+
+_floor_divide = Pointwise("floor_divide", NUMBER, lambda a, b: a // b)
+_remainder = Pointwise("remainder", NUMBER, lambda a, b: a % b)
+
+
+@typed_as(signatures.binary)
+def floor_divide(a: Operand, b: Operand) -> Variable:
+    """`a // b`, rounded down as in Python. Dividing integers by zero raises."""
+    return _without_integer_zero(_floor_divide, a, b)
+
+
+@typed_as(signatures.binary)
+def remainder(a: Operand, b: Operand) -> Variable:
+    """`a % b`, with the sign of `b` as in Python. Dividing integers by zero raises."""
+    return _without_integer_zero(_remainder, a, b)
+
+
+def _without_integer_zero(op: Pointwise, a: Operand, b: Operand) -> Variable:
+    y = op(a, b)
+    if y._array.dtype not in FLOAT.dtypes and y.size and not is_dry():
+        has_zero = (
+            backend_for(b).bounds(_equal(b, 0)._array)[1] if isinstance(b, Variable) else not b
+        )
+        if has_zero:
+            raise ZeroDivisionError(f"{op.name} got an integer divisor of 0")
+    return y
+
+
+_power = Pointwise("pow", NUMBER, lambda a, b: a**b)
+# The usual exponents, which are many times faster without the general function.
+_powers = {
+    2: Pointwise("pow", NUMBER, lambda x, _: x * x, lambda gy, y, x, _: gy * (2 * x)),
+    3: Pointwise("pow", NUMBER, lambda x, _: x * x * x, lambda gy, y, x, _: gy * (3 * x * x)),
+    0.5: Pointwise("pow", NUMBER, lambda x, _: f.sqrt(x)),
+    -0.5: Pointwise(
+        "pow", NUMBER, lambda x, _: 1 / f.sqrt(x), lambda gy, y, x, _: gy * (-0.5 * y * y * y)
+    ),
+}
+
+
+@typed_as(signatures.binary)
+def pow(a: Operand, b: Operand) -> Variable:
+    """`a ** b`."""
+    if not isinstance(b, int | float):
+        return _power(a, b)
+    y = _powers.get(b, _power)(a, b)
+    if b < 0 and y._array.dtype not in FLOAT.dtypes:
+        raise OptionError(f"cannot raise integers to the power {b}; use .astype(f32)", "pow")
+    return y
+
+
+power = pow
+
+_maximum = Pointwise("maximum", ANY, lambda a, b: f.maximum(a, b))
+_minimum = Pointwise("minimum", ANY, lambda a, b: f.minimum(a, b))
+
+
+@typed_as(signatures.binary)
+def maximum(a: Operand, b: Operand) -> Variable:
+    """The larger of two. A NaN wins, and a tie splits the gradient."""
+    return _maximum(a, b)
+
+
+@typed_as(signatures.binary)
+def minimum(a: Operand, b: Operand) -> Variable:
+    """The smaller of two. A NaN wins, and a tie splits the gradient."""
+    return _minimum(a, b)
+
+
+_equal = Pointwise("equal", ANY, lambda a, b: f.equal(a, b))
+_not_equal = Pointwise("not_equal", ANY, lambda a, b: f.not_equal(a, b))
+_less = Pointwise("less", ANY, lambda a, b: a < b)
+_less_equal = Pointwise("less_equal", ANY, lambda a, b: a <= b)
+_greater = Pointwise("greater", ANY, lambda a, b: a > b)
+_greater_equal = Pointwise("greater_equal", ANY, lambda a, b: a >= b)
+
+
+@typed_as(signatures.comparison)
+def equal(a: Operand, b: Operand) -> Variable:
+    """`a == b`, element by element."""
+    return _equal(a, b)
+
+
+@typed_as(signatures.comparison)
+def not_equal(a: Operand, b: Operand) -> Variable:
+    """`a != b`, element by element."""
+    return _not_equal(a, b)
+
+
+@typed_as(signatures.comparison)
+def less(a: Operand, b: Operand) -> Variable:
+    """`a < b`."""
+    return _less(a, b)
+
+
+@typed_as(signatures.comparison)
+def less_equal(a: Operand, b: Operand) -> Variable:
+    """`a <= b`."""
+    return _less_equal(a, b)
+
+
+@typed_as(signatures.comparison)
+def greater(a: Operand, b: Operand) -> Variable:
+    """`a > b`."""
+    return _greater(a, b)
+
+
+@typed_as(signatures.comparison)
+def greater_equal(a: Operand, b: Operand) -> Variable:
+    """`a >= b`."""
+    return _greater_equal(a, b)
+
+
+_bitwise_and = Pointwise("bitwise_and", BITS, lambda a, b: a & b)
+_bitwise_or = Pointwise("bitwise_or", BITS, lambda a, b: a | b)
+_bitwise_xor = Pointwise("bitwise_xor", BITS, lambda a, b: a ^ b)
+
+
+@typed_as(signatures.bitwise)
+def bitwise_and(a: Operand, b: Operand) -> Variable:
+    """`a & b`, of bools or integers."""
+    return _bitwise_and(a, b)
+
+
+@typed_as(signatures.bitwise)
+def bitwise_or(a: Operand, b: Operand) -> Variable:
+    """`a | b`, of bools or integers."""
+    return _bitwise_or(a, b)
+
+
+@typed_as(signatures.bitwise)
+def bitwise_xor(a: Operand, b: Operand) -> Variable:
+    """`a ^ b`, of bools or integers."""
+    return _bitwise_xor(a, b)
+
+
+_and = Pointwise("logical_and", ANY, lambda a, b: f.not_equal(a, 0) & f.not_equal(b, 0))
+_or = Pointwise("logical_or", ANY, lambda a, b: f.not_equal(a, 0) | f.not_equal(b, 0))
+_xor = Pointwise("logical_xor", ANY, lambda a, b: f.not_equal(a, 0) ^ f.not_equal(b, 0))
+
+
+@typed_as(signatures.comparison)
+def logical_and(a: Operand, b: Operand) -> Variable:
+    """Where both are other than zero."""
+    return _and(a, b)
+
+
+@typed_as(signatures.comparison)
+def logical_or(a: Operand, b: Operand) -> Variable:
+    """Where either is other than zero."""
+    return _or(a, b)
+
+
+@typed_as(signatures.comparison)
+def logical_xor(a: Operand, b: Operand) -> Variable:
+    """Where exactly one is other than zero."""
+    return _xor(a, b)
+
+
+_where = Pointwise("where", ANY, lambda condition, a, b: f.where(condition, a, b))
+
+
+@overload
+def where(
+    condition: Variable[bool_, Any, Dev],
+    a: Variable[DT, Any, Dev],
+    b: Variable[DT, Any, Dev] | float,
+) -> Variable[DT, Any, Dev]: ...
+@overload
+def where(
+    condition: Variable[bool_, Any, Dev], a: float, b: Variable[DT, Any, Dev]
+) -> Variable[DT, Any, Dev]: ...
+@overload
+def where(condition: Variable[bool_, S, Dev], a: int, b: int) -> Variable[i64, S, Dev]: ...
+@overload
+def where(condition: Variable[bool_, S, Dev], a: float, b: float) -> Variable[f32, S, Dev]: ...
+def where(condition: Variable, a: Operand, b: Operand) -> Variable:
+    """`a` where the condition is true, and `b` elsewhere."""
+    dtype = check(rules.where, condition, a, b).dtype
+    assert dtype is not None
+    return _where.run(condition.device, dtype, plain((condition, a, b)))
+
+
+def masked_fill(
+    x: Variable[DT, S, Dev], mask: Variable[bool_, Any, Dev], value: Variable[DT, Any, Dev] | float
+) -> Variable[DT, S, Dev]:
+    """`x` with `value` where the mask, which broadcasts to it, is true."""
+    check(rules.masked_fill, x, mask, value)
+    return _where.run(x.device, x._array.dtype, plain((mask, value, x)))
+
+
+# Unlike maximum and minimum, these give the whole gradient to an input that lies on a bound.
+_clip_low = Pointwise(
+    "clip",
+    NUMBER,
+    lambda x, low: f.maximum(x, low),
+    lambda gy, y, x, low: f.where(x >= low, gy, 0),
+    lambda gy, y, x, low: f.where(x < low, gy, 0),
+)
+_clip_high = Pointwise(
+    "clip",
+    NUMBER,
+    lambda x, high: f.minimum(x, high),
+    lambda gy, y, x, high: f.where(x <= high, gy, 0),
+    lambda gy, y, x, high: f.where(x > high, gy, 0),
+)
+
+
+def clip(
+    x: Variable[Num, S, Dev],
+    min: Variable[Num, Any, Dev] | float | None = None,
+    max: Variable[Num, Any, Dev] | float | None = None,
+) -> Variable[Num, S, Dev]:
+    """`x` limited to at least `min` and at most `max`, which broadcast to it."""
+    check(rules.clip, x, min, max)
+    y: Variable = x if min is None else _clip_low.apply(x, *plain([min]))
+    return y if max is None else _clip_high.apply(y, *plain([max]))

@@ -1,0 +1,85 @@
+"""Changing a Variable's dtype, its device or its values."""
+
+from typing import Any
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.check import check
+from typedgrad.core.function import Op
+from typedgrad.core.typevars import DT, NewDev, NewDT
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, S
+from typedgrad.ops.pointwise import CONVERT, plain
+from typedgrad.rules import elementwise, values
+from typedgrad.rules.errors import DeviceError
+from typedgrad.rules.spec import BITS
+
+
+def astype(x: Variable[Any, S, Dev], dtype: type[NewDT]) -> Variable[NewDT, S, Dev]:
+    """`x` in another dtype, or itself if it has that one. Floats become integers toward zero."""
+    name = dtype_name(dtype)
+    check(elementwise.astype, x, name)
+    return converted(x, name)
+
+
+def converted(x: Variable, dtype: str) -> Variable:
+    if x._array.layout.dtype == dtype:
+        return x
+    y = CONVERT.run(x._array.layout.device, dtype, (x,))
+    if dtype == "i64" and x._array.dtype in BITS.dtypes:
+        y._array.storage.bounds = x._array.storage.bounds
+    return y
+
+
+class Transfer(Op):
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def forward(self, x: Variable) -> Variable:
+        self.source = x.device
+        return Variable(uploaded(backend_for(x).download(x._array), self.device))
+
+    def backward(self, gy: Variable) -> Variable:
+        return to(gy, self.source)
+
+
+def to(x: Variable[DT, S, Any], device: NewDev) -> Variable[DT, S, NewDev]:
+    """A copy of `x` on a device, or `x` itself if it is there. Gradients flow back across."""
+    check(elementwise.to, x, need_device(device))
+    return x if x.device is device else Transfer(device)(x)
+
+
+def need_device(device: object) -> Device:
+    if not isinstance(device, Device):
+        raise DeviceError(
+            f'{device!r} is not a device; write CPU(), OpenCL(0), CUDA(0) or tg.device("cuda:0")'
+        )
+    return device
+
+
+def uploaded(host_values: Any, device: Device) -> Array:
+    """A copy of a NumPy array on a device, which knows the range of its integers."""
+    array = backend_of(device).upload(host_values)
+    if host_values.dtype.kind in "iu" and host_values.size:
+        array.storage.bounds = (int(host_values.min()), int(host_values.max()))
+    return array
+
+
+def assign(x: Variable[DT, S, Dev], value: Variable[DT, S, Dev] | float) -> None:
+    """Write `value` into `x` and all views of it. Nothing is recorded."""
+    check(values.assign, x, value)
+    target, backend = x._array, backend_for(x)
+    if x._node is not None:
+        raise RuntimeError(
+            "assign cannot write to the result of a recorded op, whose gradient would then be "
+            "wrong; to write to a part of a parameter, index it under no_grad()"
+        )
+    if any(size > 1 and not step for size, step in zip(x.shape, target.strides, strict=True)):
+        raise RuntimeError("assign cannot write to a broadcast view, whose elements share memory")
+    if not isinstance(value, Variable):
+        backend.write(target, *plain([value]))
+    elif value._array.storage is target.storage:
+        backend.write(target, backend.copy(value._array))
+    else:
+        backend.write(target, value._array)

@@ -1,0 +1,308 @@
+"""Making Variables. The defaults are f32 for floats, i64 for integers, and `CPU()`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
+from typedgrad.backends.formula import Formula
+from typedgrad.backends.program import computed_as
+from typedgrad.core.check import check, sizes_of, translate
+from typedgrad.core.ranks import D1, D2
+from typedgrad.core.typevars import (
+    DEFAULT_CPU,
+    DEFAULT_F32,
+    DT,
+    FloatOrF32,
+    NewDT,
+    OrCPU,
+    OrF32,
+    bool_,
+    f32,
+    i64,
+)
+from typedgrad.core.variable import Variable, to_host
+from typedgrad.ops import signatures
+from typedgrad.ops.conversion import need_device, uploaded
+from typedgrad.ops.signatures import typed_as
+from typedgrad.rules import creation as rules
+from typedgrad.rules.errors import DTypeError, ShapeError
+from typedgrad.rules.spec import FLOAT, INTEGER, Spec
+
+Bools: TypeAlias = "bool | Sequence[Bools]"
+Integers: TypeAlias = "int | Sequence[Integers]"
+Floats: TypeAlias = "float | Sequence[Floats]"
+Shape: TypeAlias = int | Sequence[int]
+
+
+def planned(
+    name: str,
+    rule: Callable[..., Spec],
+    arguments: Sequence[object],
+    dtype: object,
+    device: object,
+    requires_grad: bool,
+) -> tuple[tuple[int, ...], str]:
+    """The shape and the dtype that a rule gives to a new Variable."""
+    wanted = rules.INFERRED if dtype is None else dtype_name(dtype)
+    result = check(rule, *arguments, wanted, need_device(device), bool(requires_grad), name=name)
+    assert result.dtype is not None
+    return sizes_of(result), result.dtype
+
+
+def leaf(array: Array, requires_grad: bool) -> Variable:
+    made: Variable = Variable(array)
+    made._requires_grad = bool(requires_grad)
+    return made
+
+
+@overload
+def variable(
+    data: NDArray[DT] | DT | Variable[DT],
+    dtype: None = None,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[DT, Any, OrCPU]: ...
+@overload
+def variable(
+    data: Bools, dtype: None = None, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[bool_, Any, OrCPU]: ...
+@overload
+def variable(
+    data: Integers, dtype: None = None, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[i64, Any, OrCPU]: ...
+@overload
+def variable(
+    data: Floats, dtype: None = None, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[f32, Any, OrCPU]: ...
+@overload
+def variable(
+    data: object, dtype: type[NewDT], *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[NewDT, Any, OrCPU]: ...
+@overload
+def variable(
+    data: object, dtype: None = None, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[Any, Any, OrCPU]: ...
+def variable(
+    data: object, dtype: Any = None, *, device: Device = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable:
+    """A copy of an array, a number or nested lists. An array keeps its dtype."""
+    values = _host_values(data, None if dtype is None else dtype_name(dtype))
+    found = Spec(dtype_name(values.dtype), values.shape, "CPU")
+    planned("variable", rules.variable, [found], dtype, device, requires_grad)
+    return leaf(uploaded(values, device), requires_grad)
+
+
+def _host_values(data: object, dtype: str | None) -> NDArray[Any]:
+    try:
+        values = to_host(data) if isinstance(data, Variable) else np.asarray(data)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ShapeError("needs rows of one length, but the data is ragged", "variable") from error
+    if values.dtype.kind not in "biuf":
+        raise DTypeError(
+            f"takes numbers that fit its dtypes, but got {values.dtype} data", "variable"
+        )
+    first = data
+    while isinstance(first, Sequence) and first:
+        first = first[0]
+    from_python = not hasattr(first, "dtype") or (first is not data and isinstance(first, float))
+    if dtype is None:
+        dtype = "f32" if from_python and values.dtype.kind == "f" else dtype_name(values.dtype)
+    with np.errstate(all="ignore"):
+        result = values.astype(NUMPY_TYPES[dtype], copy=False)
+    if from_python and dtype in INTEGER.dtypes and not np.all(abs(result - values) < 1):
+        raise DTypeError(f"cannot hold this data in {dtype}; choose a wider dtype", "variable")
+    return result
+
+
+def _filled(
+    name: str, shape: Shape, value: float, dtype: object, device: Device, requires_grad: bool
+) -> Variable:
+    sizes, own = planned(name, rules.full, [shape, value], dtype, device, requires_grad)
+    array = backend_of(device).full(sizes, translate(value), own)
+    if own in INTEGER.dtypes:
+        array.storage.bounds = (int(value), int(value))
+    return leaf(array, requires_grad)
+
+
+@typed_as(signatures.making)
+def zeros(
+    shape: Shape, dtype: Any = f32, *, device: Device = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable:
+    """Zeros of a shape."""
+    return _filled("zeros", shape, 0, dtype or f32, device, requires_grad)
+
+
+@typed_as(signatures.making)
+def ones(
+    shape: Shape, dtype: Any = f32, *, device: Device = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable:
+    """Ones of a shape."""
+    return _filled("ones", shape, 1, dtype or f32, device, requires_grad)
+
+
+@overload
+def full(
+    shape: Shape, fill_value: bool, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[bool_, Any, OrCPU]: ...
+@overload
+def full(
+    shape: Shape, fill_value: int, *, device: OrCPU = DEFAULT_CPU, requires_grad: bool = False
+) -> Variable[i64, Any, OrCPU]: ...
+@overload
+def full(
+    shape: Shape,
+    fill_value: float,
+    dtype: type[OrF32] = DEFAULT_F32,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[OrF32, Any, OrCPU]: ...
+def full(
+    shape: Shape,
+    fill_value: float,
+    dtype: Any = None,
+    *,
+    device: Device = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable:
+    """One value in a shape. Without a dtype, the value's type decides."""
+    return _filled("full", shape, fill_value, dtype, device, requires_grad)
+
+
+def like(name: str, x: Variable, dtype: object, device: Device | None) -> tuple[Any, Device]:
+    """The dtype and the device that were asked for, or else those of `x`."""
+    check(rules.made_like, x, name=name)
+    return (x.dtype if dtype is None else dtype), (x.device if device is None else device)
+
+
+@typed_as(signatures.making_like)
+def zeros_like(
+    x: Variable, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Variable:
+    """Zeros with the shape of `x`, and by default its dtype and device."""
+    dtype, device = like("zeros_like", x, dtype, device)
+    return _filled("zeros_like", x.shape, 0, dtype, device, requires_grad)
+
+
+@typed_as(signatures.making_like)
+def ones_like(
+    x: Variable, dtype: Any = None, *, device: Device | None = None, requires_grad: bool = False
+) -> Variable:
+    """Ones with the shape of `x`, and by default its dtype and device."""
+    dtype, device = like("ones_like", x, dtype, device)
+    return _filled("ones_like", x.shape, 1, dtype, device, requires_grad)
+
+
+@typed_as(signatures.filling_like)
+def full_like(
+    x: Variable,
+    fill_value: float,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Variable:
+    """One value in the shape of `x`, by default with its dtype and device."""
+    dtype, device = like("full_like", x, dtype, device)
+    return _filled("full_like", x.shape, fill_value, dtype, device, requires_grad)
+
+
+_RAMP = Formula("ramp", lambda position, start, step: start + position * step)
+# Each half is counted from its own end, so that both ends are exact.
+_SPAN = Formula(
+    "span",
+    lambda position, start, stop, step, last: f.where(
+        2 * position <= last, start + position * step, stop - (last - position) * step
+    ),
+)
+_DIAGONAL = Formula("diagonal", lambda row, column: f.equal(row, column))
+
+
+def _counted(
+    formula: Formula, count: int, scalars: Sequence[float], dtype: str, device: Device
+) -> Array:
+    """A formula of the positions 0 to `count` - 1."""
+    backend = backend_of(device)
+    working = computed_as(dtype) if dtype in FLOAT.dtypes else "i64"
+    (values,) = backend.elementwise(formula, (backend.arange(count), *scalars), working)
+    return values if working == dtype else backend.copy(values, dtype)
+
+
+@overload
+def arange(
+    start: int,
+    stop: int | None = None,
+    step: int = 1,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[i64, D1, OrCPU]: ...
+@overload
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: type[OrF32] = DEFAULT_F32,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[OrF32, D1, OrCPU]: ...
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: Any = None,
+    *,
+    device: Device = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable:
+    """As Python's `range`, also for floats."""
+    (count,), own = planned(
+        "arange", rules.arange, [start, stop, step], dtype, device, requires_grad
+    )
+    first, step = 0 if stop is None else translate(start), translate(step)
+    array = _counted(_RAMP, count, (first, step), own, device)
+    if own == "i64":
+        last = first + (count - 1) * step
+        array.storage.bounds = (int(min(first, last)), int(max(first, last)))
+    return leaf(array, requires_grad)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    dtype: type[FloatOrF32] = DEFAULT_F32,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[FloatOrF32, D1, OrCPU]:
+    """`num` evenly spaced values from `start` to `stop`, both included."""
+    arguments = [start, stop, num]
+    (count,), own = planned("linspace", rules.linspace, arguments, dtype, device, requires_grad)
+    scalars = (float(start), float(stop), float(stop - start) / max(count - 1, 1), count - 1)
+    return leaf(_counted(_SPAN, count, scalars, own, device), requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    dtype: type[OrF32] = DEFAULT_F32,
+    *,
+    device: OrCPU = DEFAULT_CPU,
+    requires_grad: bool = False,
+) -> Variable[OrF32, D2, OrCPU]:
+    """An (n, m) matrix, by default square, with ones on its diagonal."""
+    (rows, columns), own = planned("eye", rules.eye, [n, m], dtype, device, requires_grad)
+    backend = backend_of(device)
+    grid = (backend.reshape(backend.arange(rows), (rows, 1)), backend.arange(columns))
+    return leaf(backend.copy(backend.elementwise(_DIAGONAL, grid, "i64")[0], own), requires_grad)

@@ -1,0 +1,207 @@
+"""Elementwise ops of one operand."""
+
+from typing import Any
+
+from typedgrad.backends import formula as f
+from typedgrad.core.typevars import Bits, Num, bool_
+from typedgrad.core.variable import Variable
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops import derivatives
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER
+
+_neg = Pointwise("neg", NUMBER, lambda x: -x)
+
+
+def neg(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """`-x`."""
+    return _neg(x)
+
+
+_abs = Pointwise("abs", NUMBER, lambda x: x.__abs__())
+
+
+def abs(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """The absolute value. Its gradient at 0 is 0."""
+    return _abs(x)
+
+
+_sign = Pointwise("sign", NUMBER, derivatives.sign)
+
+
+def sign(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """-1, 0 or 1."""
+    return _sign(x)
+
+
+_square = Pointwise("square", NUMBER, lambda x: x * x, lambda gy, y, x: gy * (2 * x))
+
+
+def square(x: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]:
+    """`x * x`."""
+    return _square(x)
+
+
+_reciprocal = Pointwise("reciprocal", FLOAT, lambda x: 1 / x, lambda gy, y, x: -gy * (y * y))
+
+
+def reciprocal(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`1 / x`."""
+    return _reciprocal(x)
+
+
+_sqrt = Pointwise("sqrt", FLOAT, lambda x: f.sqrt(x))
+
+
+def sqrt(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The square root."""
+    return _sqrt(x)
+
+
+_rsqrt = Pointwise(
+    "rsqrt", FLOAT, lambda x: 1 / f.sqrt(x), lambda gy, y, x: gy * (-0.5 * y * y * y)
+)
+
+
+def rsqrt(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`1 / sqrt(x)`."""
+    return _rsqrt(x)
+
+
+_exp = Pointwise("exp", FLOAT, lambda x: f.exp(x))
+
+
+def exp(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`e ** x`."""
+    return _exp(x)
+
+
+_expm1 = Pointwise("expm1", FLOAT, lambda x: f.expm1(x))
+
+
+def expm1(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`exp(x) - 1`, exact also near 0."""
+    return _expm1(x)
+
+
+_log = Pointwise("log", FLOAT, lambda x: f.log(x))
+
+
+def log(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The natural logarithm."""
+    return _log(x)
+
+
+_log1p = Pointwise("log1p", FLOAT, lambda x: f.log1p(x))
+
+
+def log1p(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`log(1 + x)`, exact also near 0."""
+    return _log1p(x)
+
+
+_sin = Pointwise("sin", FLOAT, lambda x: f.sin(x))
+
+
+def sin(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The sine, of radians."""
+    return _sin(x)
+
+
+_cos = Pointwise("cos", FLOAT, lambda x: f.cos(x))
+
+
+def cos(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The cosine, of radians."""
+    return _cos(x)
+
+
+_tan = Pointwise("tan", FLOAT, lambda x: f.tan(x))
+
+
+def tan(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The tangent, of radians."""
+    return _tan(x)
+
+
+_tanh = Pointwise("tanh", FLOAT, lambda x: f.tanh(x))
+
+
+def tanh(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The hyperbolic tangent."""
+    return _tanh(x)
+
+
+_erf = Pointwise("erf", FLOAT, lambda x: f.erf(x))
+
+
+def erf(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The error function."""
+    return _erf(x)
+
+
+_floor = Pointwise("floor", FLOAT, lambda x: f.floor(x))
+
+
+def floor(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """Round down."""
+    return _floor(x)
+
+
+_ceil = Pointwise("ceil", FLOAT, lambda x: f.ceil(x))
+
+
+def ceil(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """Round up."""
+    return _ceil(x)
+
+
+_invert = Pointwise("invert", BITS, lambda x: ~x)
+
+
+def invert(x: Variable[Bits, S, Dev]) -> Variable[Bits, S, Dev]:
+    """`~x`, of bools or integers."""
+    return _invert(x)
+
+
+_logical_not = Pointwise("logical_not", ANY, lambda x: f.equal(x, 0))
+
+
+def logical_not(x: Variable[Any, S, Dev]) -> Variable[bool_, S, Dev]:
+    """Where `x` is zero."""
+    return _logical_not(x)
+
+
+_isnan = Pointwise("isnan", ANY, lambda x: f.not_equal(x, x))
+
+
+def isnan(x: Variable[Any, S, Dev]) -> Variable[bool_, S, Dev]:
+    """Where `x` is NaN."""
+    return _isnan(x)
+
+
+_isinf = Pointwise("isinf", ANY, lambda x: f.equal(x, x) & f.not_equal(x * 0, 0))
+
+
+def isinf(x: Variable[Any, S, Dev]) -> Variable[bool_, S, Dev]:
+    """Where `x` is infinite."""
+    return _isinf(x)
+
+
+_isfinite = Pointwise("isfinite", ANY, lambda x: f.equal(x * 0, 0))
+
+
+def isfinite(x: Variable[Any, S, Dev]) -> Variable[bool_, S, Dev]:
+    """Where `x` is neither infinite nor NaN."""
+    return _isfinite(x)
+
+
+_round = Pointwise("round", FLOAT, lambda x, up, down: f.rint(x * up / down) * down / up)
+
+
+def round(x: Variable[F, S, Dev], decimals: int = 0) -> Variable[F, S, Dev]:
+    """Round to `decimals` places. Halves go to the even neighbour."""
+    return _round(x, 10.0 ** max(decimals, 0), 10.0 ** max(-decimals, 0))
+
+
+negative = neg

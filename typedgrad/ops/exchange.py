@@ -1,0 +1,73 @@
+"""Variables to and from other libraries, and through pickle and deepcopy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, backend_of
+from typedgrad.core.variable import Variable, backend_for, to_host
+from typedgrad.ops.conversion import uploaded
+from typedgrad.rules.errors import DeviceError
+
+# DLPack's numbers for the kinds of device.
+_DLPACK_KINDS: dict[type[Device], int] = {CPU: 1, CUDA: 2, OpenCL: 4}
+
+
+def as_array(x: Variable, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    return np.array(x.numpy(), dtype, copy=copy)
+
+
+def dlpack_device(x: Variable) -> tuple[int, int]:
+    return _DLPACK_KINDS[type(x.device)], x.device.index
+
+
+def to_dlpack(x: Variable, **options: Any) -> object:
+    array, backend = x._array, backend_for(x)
+    if any(stride < 0 for stride in array.strides):  # PyTorch cannot take these.
+        if options.get("copy") is False:
+            raise BufferError("a reversed view cannot be exported without a copy")
+        array = backend.copy(array)
+    array.storage.bounds = None  # The other library may write to it.
+    return backend.to_dlpack(array).__dlpack__(**options)
+
+
+def from_dlpack(data: Any) -> Variable:
+    """A Variable on the memory of another library's array, such as NumPy's or PyTorch's.
+
+    An array that is read-only or has gaps is copied. A backward pass cannot see what the other
+    library writes.
+    """
+    if not hasattr(data, "__dlpack_device__"):
+        raise TypeError(f"from_dlpack takes an array with __dlpack__, not {type(data).__name__}")
+    kind, index = data.__dlpack_device__()
+    for cls, number in _DLPACK_KINDS.items():
+        if kind == number:
+            return Variable(backend_of(cls(index if cls is not CPU else 0)).from_dlpack(data))
+    raise DeviceError(f"cannot take an array on DLPack's device type {int(kind)}", "from_dlpack")
+
+
+def _rebuilt(cls: type[Variable], array: Array, requires_grad: bool) -> Variable:
+    made = cls.__new__(cls)
+    Variable.__init__(made, array)
+    made._requires_grad = requires_grad
+    return made
+
+
+def unpickle(
+    cls: type[Variable], values: NDArray[Any], device: Device, requires_grad: bool
+) -> Variable:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    return _rebuilt(cls, uploaded(values, device), requires_grad)
+
+
+def reduce(x: Variable) -> tuple[Any, ...]:
+    return unpickle, (type(x), np.array(to_host(x), order="C"), x.device, x.requires_grad)
+
+
+def deepcopy(x: Variable, memo: dict[int, object]) -> Variable:
+    """A copy on the same device, with the gradient but without the graph."""
+    made = _rebuilt(type(x), backend_for(x).copy(x._array), x.requires_grad)
+    made._grad = None if x._grad is None else deepcopy(x._grad, memo)
+    return made

@@ -1,0 +1,137 @@
+"""Ops that join, split, roll and pad."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check, sizes_of, translate
+from typedgrad.core.function import Op, zeros_for
+from typedgrad.core.typevars import DT, Axes
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, S
+from typedgrad.ops.broadcasting import with_shape
+from typedgrad.ops.indexing import Embed, Slice, narrow, take
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules import joining as rules
+from typedgrad.rules import shape as shape_rules
+from typedgrad.rules.spec import ANY
+
+
+class Concat(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, *parts: Variable) -> Variable:
+        axis, layout, backend = self.axis, parts[0]._array.layout, backend_for(parts[0])
+        self.sizes = [part.shape[axis] for part in parts]
+        shape = (*layout.shape[:axis], sum(self.sizes), *layout.shape[axis + 1 :])
+        order = layout.axis_order() if layout.dense and not layout.contiguous else ()
+        whole, start = backend.empty(shape, layout.dtype, order), 0
+        for part, size in zip(parts, self.sizes, strict=True):
+            backend.write(whole.narrow(axis, start, size), part._array)
+            start += size
+        bounds = [part._array.storage.bounds for part in parts]
+        if all(bounds):
+            limits = [limit for pair in bounds if pair for limit in pair]
+            whole.storage.bounds = (min(limits), max(limits))
+        return Variable(whole)
+
+    def backward(self, gy: Variable) -> tuple[Variable, ...]:
+        return Split(self.axis, self.sizes)(gy)
+
+
+class Split(Op):
+    def __init__(self, axis: int, sizes: Sequence[int]) -> None:
+        self.axis = axis
+        self.sizes = sizes
+
+    def forward(self, x: Variable) -> tuple[Variable, ...]:
+        starts = itertools.accumulate(self.sizes, initial=0)
+        parts = [
+            x._array.narrow(self.axis, *span) for span in zip(starts, self.sizes, strict=False)
+        ]
+        self.layouts = [part.layout for part in parts]
+        return tuple(map(Variable, parts))
+
+    def backward(self, *gradients: Variable | None) -> Variable:
+        pairs = zip(gradients, self.layouts, strict=True)
+        return Concat(self.axis)(*[zeros_for(layout) if gy is None else gy for gy, layout in pairs])
+
+
+def concat(arrays: Sequence[Variable[DT, S, Dev]], axis: int = 0) -> Variable[DT, S, Dev]:
+    """Variables joined along an axis that they have."""
+    rank = check(rules.concat, arrays, axis).rank
+    return Concat(axis % rank)(*arrays)
+
+
+def stack(
+    arrays: Sequence[Variable[DT, tuple[*Axes], Dev]], axis: int = 0
+) -> Variable[DT, tuple[Any, *Axes], Dev]:
+    """Variables of one shape joined along a new axis."""
+    result = check(rules.stack, arrays, axis)
+    axis %= result.rank
+    shape = sizes_of(result.with_size(axis, 1))
+    return Concat(axis)(*[with_shape(x, shape) for x in arrays])
+
+
+def split(
+    x: Variable[DT, S, Dev], indices_or_sections: int | Sequence[int], axis: int = 0
+) -> tuple[Variable[DT, S, Dev], ...]:
+    """Views of `x`: a number of equal parts, or the parts between a list of positions."""
+    sizes = [sizes_of(part)[axis] for part in check(rules.split, x, indices_or_sections, axis)]
+    axis %= x.ndim
+    if sum(sizes) == x.shape[axis]:
+        return Split(axis, sizes)(x)
+    # Positions out of order make parts that overlap, as in NumPy.
+    cuts = (0, *translate(indices_or_sections))
+    starts = [range(x.shape[axis])[cut:].start for cut in cuts]
+    return tuple(narrow(x, axis, *span) for span in zip(starts, sizes, strict=True))
+
+
+def roll(
+    x: Variable[DT, S, Dev], shift: int | Sequence[int], axis: int | Sequence[int] | None = None
+) -> Variable[DT, S, Dev]:
+    """`x` shifted along axes, or as if flattened; what leaves at one end enters at the other."""
+    check(shape_rules.roll, x, shift, axis)
+    y: Variable = with_shape(x, (x.size,)) if axis is None else x
+    shifts, axes = (shape_rules.unpacked([translate(n)]) for n in (shift, axis or 0))
+    for one, amount in zip(axes if axis != () else (), itertools.cycle(shifts), strict=False):
+        size = y.shape[one]
+        tail = amount % size if size else 0
+        y = Concat(one % y.ndim)(*reversed(Split(one % y.ndim, (size - tail, tail))(y)))
+    return with_shape(y, x.shape)
+
+
+_SOURCES = {
+    "reflect": Pointwise("pad", ANY, lambda i, before, last: last - abs(last - abs(i - before))),
+    "edge": Pointwise(
+        "pad", ANY, lambda i, before, last: f.minimum(f.maximum(i - before, 0), last)
+    ),
+}
+
+
+def pad(
+    x: Variable[DT, S, Dev],
+    pad_width: int | Sequence[int] | Sequence[Sequence[int]],
+    mode: Literal["constant", "reflect", "edge"] = "constant",
+    constant_values: float = 0,
+) -> Variable[DT, S, Dev]:
+    """`x` with `(before, after)` added on each axis, as in NumPy. A negative amount crops."""
+    result = check(rules.pad, x, pad_width, mode, constant_values)
+    shape = sizes_of(result)
+    befores = [int(before) for before, _ in rules.pad_pairs(result, translate(pad_width))]
+    if mode != "constant":
+        y: Variable = x
+        for axis, (size, before) in enumerate(zip(x.shape, befores, strict=True)):
+            if before or size != shape[axis]:
+                positions = Variable(backend_for(x).arange(shape[axis]))
+                y = take(y, _SOURCES[mode].apply(positions, before, size - 1), axis)
+        return y
+    kept, placed = [], []
+    for size, before, total in zip(x.shape, befores, shape, strict=True):
+        start, place = max(-before, 0), max(before, 0)
+        count = min(size - start, total - place)
+        kept.append((start, count, 1))
+        placed.append((place, count, 1))
+    return Embed(placed, shape, translate(constant_values))(Slice(kept)(x))

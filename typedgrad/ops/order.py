@@ -1,0 +1,103 @@
+"""Ops that depend on the order along an axis: positions of extremes, running sums and sorting."""
+
+from typing import Any, Literal, overload
+
+from typedgrad.backends.array import Array
+from typedgrad.core.check import check, sizes_of
+from typedgrad.core.function import Op
+from typedgrad.core.typevars import DT, i64
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops import signatures
+from typedgrad.ops.broadcasting import with_shape
+from typedgrad.ops.conversion import converted
+from typedgrad.ops.indexing import gather, narrow
+from typedgrad.ops.shape import Flip
+from typedgrad.ops.signatures import typed_as
+from typedgrad.rules import reductions as rules
+
+
+def positions_in(array: Array, size: int) -> Variable:
+    """Marks positions as lying on an axis of `size`, so that indexing with them needs no check."""
+    array.storage.bounds = (0, size - 1)
+    return Variable(array)
+
+
+def _along(x: Variable, axis: int | None) -> tuple[Variable, int]:
+    return (with_shape(x, (x.size,)), 0) if axis is None else (x, int(axis) % x.ndim)
+
+
+def _position_of(
+    kind: Literal["max", "min"], x: Variable, axis: int | None, keepdims: bool
+) -> Variable:
+    shape = sizes_of(check(rules.extreme_position, x, axis, keepdims, name=f"arg{kind}"))
+    x, axis = _along(x.detach(), axis)
+    found = backend_for(x).arg_reduce(kind, x._array, axis)
+    return with_shape(positions_in(found, x.shape[axis]), shape)
+
+
+@typed_as(signatures.position_reduction)
+def argmax(x: Variable, axis: int | None = None, *, keepdims: bool = False) -> Variable:
+    """The position of the first maximum along an axis, or in the flattened Variable."""
+    return _position_of("max", x, axis, keepdims)
+
+
+@typed_as(signatures.position_reduction)
+def argmin(x: Variable, axis: int | None = None, *, keepdims: bool = False) -> Variable:
+    """The position of the first minimum along an axis, or in the flattened Variable."""
+    return _position_of("min", x, axis, keepdims)
+
+
+class Scan(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, x: Variable) -> Variable:
+        return Variable(backend_for(x).scan(x._array, self.axis))
+
+    def backward(self, gy: Variable) -> Variable:
+        return Flip([self.axis])(Scan(self.axis)(Flip([self.axis])(gy)))
+
+
+@overload
+def cumsum(x: Variable[F, S, Dev], axis: int) -> Variable[F, S, Dev]: ...
+@overload
+def cumsum(x: Variable[F, Any, Dev], axis: None = None) -> Variable[F, Any, Dev]: ...
+@overload
+def cumsum(x: Variable[Any, Any, Dev], axis: int | None = None) -> Variable[i64, Any, Dev]: ...
+def cumsum(x: Variable, axis: int | None = None) -> Variable:
+    """The running sum along an axis, or the flattened Variable. Integers and bools give i64."""
+    dtype = check(rules.cumsum, x, axis).dtype
+    assert dtype is not None
+    x, axis = _along(converted(x, dtype), axis)
+    return Scan(axis)(x)
+
+
+def _sorting(x: Variable, axis: int, descending: bool) -> Variable:
+    order = backend_for(x).sort(x._array, int(axis) % x.ndim, bool(descending))
+    return positions_in(order, x.shape[axis])
+
+
+def argsort(
+    x: Variable[Any, S, Dev], axis: int = -1, *, descending: bool = False
+) -> Variable[i64, S, Dev]:
+    """The positions that sort an axis. Ties keep their order, and NaN counts as the largest."""
+    check(rules.argsort, x, axis)
+    return _sorting(x, axis, descending)
+
+
+def sort(
+    x: Variable[DT, S, Dev], axis: int = -1, *, descending: bool = False
+) -> Variable[DT, S, Dev]:
+    """The values, sorted along an axis."""
+    check(rules.sort, x, axis)
+    return gather(x, _sorting(x, axis, descending), axis)
+
+
+def topk(
+    x: Variable[DT, S, Dev], k: int, axis: int = -1, largest: bool = True
+) -> tuple[Variable[DT, S, Dev], Variable[i64, S, Dev]]:
+    """The `k` largest or smallest values along an axis, best first, and their positions."""
+    check(rules.topk, x, k, axis)
+    best = narrow(_sorting(x, axis, largest), axis % x.ndim, 0, int(k))
+    return gather(x, best, axis), best

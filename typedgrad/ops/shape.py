@@ -1,0 +1,152 @@
+"""Ops that rearrange one Variable. Most give views, which share its storage."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check, sizes_of, translate
+from typedgrad.core.function import Op
+from typedgrad.core.ranks import D1, D2, D3, D4
+from typedgrad.core.typevars import DT, Axes
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, S
+from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules import shape as rules
+from typedgrad.rules.spec import ANY, find_axes
+
+
+class Permute(Op):
+    def __init__(self, axes: Sequence[int]) -> None:
+        self.axes = axes
+
+    def forward(self, x: Variable) -> Variable:
+        return Variable(x._array.permute(self.axes))
+
+    def backward(self, gy: Variable) -> Variable:
+        return Permute(sorted(range(len(self.axes)), key=self.axes.__getitem__))(gy)
+
+
+class Flip(Op):
+    def __init__(self, axes: Sequence[int]) -> None:
+        self.axes = axes
+
+    def forward(self, x: Variable) -> Variable:
+        array = x._array
+        for axis in self.axes:
+            array = array.narrow(axis, array.shape[axis] - 1, array.shape[axis], -1)
+        return Variable(array)
+
+    def backward(self, gy: Variable) -> Variable:
+        return Flip(self.axes)(gy)
+
+
+@overload
+def reshape(x: Variable[DT, Any, Dev], a: int, /) -> Variable[DT, D1, Dev]: ...
+@overload
+def reshape(x: Variable[DT, Any, Dev], a: int, b: int, /) -> Variable[DT, D2, Dev]: ...
+@overload
+def reshape(x: Variable[DT, Any, Dev], a: int, b: int, c: int, /) -> Variable[DT, D3, Dev]: ...
+@overload
+def reshape(
+    x: Variable[DT, Any, Dev], a: int, b: int, c: int, d: int, /
+) -> Variable[DT, D4, Dev]: ...
+@overload
+def reshape(x: Variable[DT, Any, Dev], *sizes: int | Sequence[int]) -> Variable[DT, Any, Dev]: ...
+def reshape(x: Variable, *sizes: int | Sequence[int]) -> Variable:
+    """The same elements in another shape. One size may be -1, for whatever is left."""
+    return with_shape(x, sizes_of(check(rules.reshape, x, *sizes)))
+
+
+def flatten(
+    x: Variable[DT, Any, Dev], start_axis: int = 0, end_axis: int = -1
+) -> Variable[DT, Any, Dev]:
+    """The axes from `start_axis` to `end_axis`, both included, merged into one."""
+    return with_shape(x, sizes_of(check(rules.flatten, x, start_axis, end_axis)))
+
+
+def squeeze(x: Variable[DT, Any, Dev], axis: int | Sequence[int]) -> Variable[DT, Any, Dev]:
+    """`x` without an axis of size 1."""
+    return with_shape(x, sizes_of(check(rules.squeeze, x, axis)))
+
+
+def unsqueeze(
+    x: Variable[DT, tuple[*Axes], Dev], axis: int
+) -> Variable[DT, tuple[Any, *Axes], Dev]:
+    """`x` with a new axis of size 1."""
+    return with_shape(x, sizes_of(check(rules.unsqueeze, x, axis)))
+
+
+def permute(x: Variable[DT, S, Dev], *axes: int | Sequence[int]) -> Variable[DT, S, Dev]:
+    """`x` with its axes in this order."""
+    check(rules.permute, x, *axes)
+    return Permute([axis % x.ndim for axis in rules.unpacked(axes)])(x)
+
+
+def swapaxes(x: Variable[DT, S, Dev], a: int, b: int) -> Variable[DT, S, Dev]:
+    """`x` with two axes exchanged."""
+    check(rules.swapaxes, x, a, b)
+    return swapped(x, a, b)
+
+
+def swapped(x: Variable, a: int = -1, b: int = -2) -> Variable:
+    axes = list(range(x.ndim))
+    axes[a], axes[b] = axes[b], axes[a]
+    return Permute(axes)(x)
+
+
+def broadcast_to(x: Variable[DT, Any, Dev], shape: int | Sequence[int]) -> Variable[DT, Any, Dev]:
+    """A view of `x` stretched to a shape, as in NumPy."""
+    return stretch(x, sizes_of(check(rules.broadcast_to, x, shape)))
+
+
+def flip(x: Variable[DT, S, Dev], axis: int | Sequence[int] | None = None) -> Variable[DT, S, Dev]:
+    """`x` reversed along some axes, or all."""
+    spec = check(rules.flip, x, axis)
+    return Flip(find_axes(spec, translate(axis)))(x)
+
+
+def tile(x: Variable[DT, Any, Dev], reps: int | Sequence[int]) -> Variable[DT, Any, Dev]:
+    """`x` laid side by side `reps` times along its last axes."""
+    shape = sizes_of(check(rules.tile, x, reps))
+    counts = rules.unpacked([translate(reps)])
+    sizes, counts = ((1,) * (len(shape) - len(own)) + own for own in (x.shape, counts))
+    spread = with_shape(x, tuple(n for size in sizes for n in (1, size)))
+    stretched = tuple(n for pair in zip(counts, sizes, strict=True) for n in pair)
+    return with_shape(stretch(spread, stretched), shape)
+
+
+def repeat(
+    x: Variable[DT, Any, Dev], repeats: int, axis: int | None = None
+) -> Variable[DT, Any, Dev]:
+    """Each element `repeats` times in a row along an axis, or along the flattened Variable."""
+    shape = sizes_of(check(rules.repeat, x, repeats, axis))
+    cut = x.ndim if axis is None else axis % x.ndim + 1
+    front, back = x.shape[:cut], x.shape[cut:]
+    return with_shape(
+        stretch(with_shape(x, (*front, 1, *back)), (*front, int(repeats), *back)), shape
+    )
+
+
+_keep = Pointwise("triangle", ANY, lambda x, kept: f.where(kept, x, 0))
+_at_most = Pointwise("triangle", ANY, lambda a, b, k: a - b <= k)
+
+
+def tril(x: Variable[DT, S, Dev], k: int = 0) -> Variable[DT, S, Dev]:
+    """The last two axes with zeros above diagonal `k`, which counts upward from the main one."""
+    check(rules.triangle, x, k, name="tril")
+    row, column = _grid(x)
+    return _keep.apply(x, _at_most.apply(column, row, int(k)))
+
+
+def triu(x: Variable[DT, S, Dev], k: int = 0) -> Variable[DT, S, Dev]:
+    """The last two axes with zeros below diagonal `k`."""
+    check(rules.triangle, x, k, name="triu")
+    row, column = _grid(x)
+    return _keep.apply(x, _at_most.apply(row, column, -int(k)))
+
+
+def _grid(x: Variable) -> tuple[Variable, Variable]:
+    rows, columns = x.shape[-2:]
+    count = backend_for(x).arange
+    return with_shape(Variable(count(rows)), (rows, 1)), Variable(count(columns))
