@@ -106,7 +106,7 @@ class Backend(FusedKernels, ABC):
 
     @abstractmethod
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        """The adjoint of `gather`: add `values`, shaped as `index`, into a fresh, dense `target`."""
+        """The adjoint of `gather`: add `values`, shaped as `index`, into a new, dense array."""
 
     @abstractmethod
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
