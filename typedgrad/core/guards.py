@@ -1,5 +1,200 @@
-"""Checks of annotations at run time."""
+"""Holds a function's arguments and result to its annotations, with names that agree.
+
+The rule runs once for each combination of layouts. After that, a call costs two look-ups.
+"""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from typedgrad.core import annotated, instances
+from typedgrad.core.expectations import Each, Expectation, expectation, fingerprint, variables_in
+from typedgrad.core.hints import VERDICTS_KEPT, guards_are_on
+from typedgrad.core.instances import NO_NAMES, Names
+from typedgrad.core.variable import Variable
+from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.matching import INPUT, RESULT, Bindings, Place, argument
+
+_Function = Callable[..., Any]
+_ABSENT = object()
+
+
+class Slot(NamedTuple):
+    """A parameter whose annotation is of interest."""
+
+    position: int  # Among the positional arguments; past any, if it is keyword-only.
+    name: str
+    numbers: bool  # Whether a number, a device or a dtype in it binds a name.
+
+
+class _Verdict(NamedTuple):
+    """Arguments that fit: what they bound, and the results that are known to fit them."""
+
+    bindings: Bindings
+    results: set[object]
+
+
+class Guard:
+    """The annotations of one function, which are read at its first call."""
+
+    def __init__(self, function: _Function, owner: type | None = None) -> None:
+        self.function = function
+        self.target = function  # What a call runs.
+        self.owner = owner  # The class that it is a method of.
+        self.local_names = annotated.enclosing_names(function)
+        self.slots: list[Slot] | None = None
+        self.verdicts: dict[tuple[object, ...], _Verdict] = {}
+
+    def prepare(self) -> list[Slot]:
+        self.hints = hints = annotated.evaluated(self.function, self.local_names, self.owner)
+        self.signature = inspect.signature(self.function)
+        own = instances.parameters_of(self.owner) if self.owner else ()
+        self.attribute = instances.attribute_for(self.owner) if self.owner and own else ""
+        found = {name: [*variables_in(hint)] for name, hint in hints.items()}
+        names = {name for some in found.values() for x in some for name in x.pattern.names()}
+        names |= {parameter.__name__ for parameter in own if getattr(parameter, "__bound__", None)}
+        is_async = inspect.iscoroutinefunction(self.function)
+        self.result = None if is_async else expectation(hints.get("return"), names)
+        self.result_numbers = self.result != expectation(hints.get("return"), ())
+        self.expected: dict[str, tuple[Expectation, Place]] = {}
+        alone = sum(bool(found.get(name)) for name in self.signature.parameters) == 1
+        slots, self.variadic = [], False
+        for position, (name, parameter) in enumerate(self.signature.parameters.items()):
+            expected = expectation(hints.get(name), names)
+            if expected is None:
+                continue
+            numbers = expected != expectation(hints[name], ())
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                expected, self.variadic = Each(expected), True
+            is_input = alone and hasattr(expected, "pattern")
+            self.expected[name] = expected, INPUT if is_input else argument(name)
+            keyword_only = parameter.kind is parameter.KEYWORD_ONLY
+            slots.append(Slot(sys.maxsize if keyword_only else position, name, numbers))
+        return slots
+
+    def wrap(self) -> _Function:
+        verdicts = self.verdicts
+
+        @functools.wraps(self.function)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            slots = self.slots
+            if slots is None:
+                slots = self.slots = self.prepare()
+            key: list[object] = [self.names(args[0]) if self.attribute and args else NO_NAMES]
+            count = len(args)
+            for position, name, numbers in slots:
+                value = args[position] if position < count else kwargs.get(name, _ABSENT)
+                is_plain = type(value) is Variable
+                key.append(value._array.layout if is_plain else fingerprint(value, numbers))
+            if self.variadic:
+                key += fingerprint((args, kwargs), True), *kwargs
+            verdict = verdicts.get(tuple(key)) or self.judge(tuple(key), args, kwargs)
+            result = self.target(*args, **kwargs)
+            if self.result is not None:
+                is_plain = type(result) is Variable
+                seen = (
+                    result._array.layout if is_plain else fingerprint(result, self.result_numbers)
+                )
+                if seen not in verdict.results:
+                    self.hold(verdict.bindings.copy(), [(self.result, RESULT, result)], args)
+                    if len(verdict.results) >= VERDICTS_KEPT:
+                        verdict.results.clear()
+                    verdict.results.add(seen)
+            return result
+
+        vars(guarded)["_guard"] = self
+        return guarded
+
+    def names(self, instance: object) -> Names:
+        try:
+            known: Names = instance.__dict__[self.attribute]
+        except (AttributeError, KeyError):
+            assert self.owner is not None
+            known = instances.names_of(instance, self.owner)
+            getattr(instance, "__dict__", {})[self.attribute] = known
+        return known
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Each parameter's value. Nothing, for a call that Python itself will refuse."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError:
+            return {}
+        bound.apply_defaults()
+        return bound.arguments
+
+    def judge(
+        self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Verdict:
+        values = self.arguments(args, kwargs)
+
+        def claims() -> Iterator[tuple[Expectation, Place, object]]:
+            for name, (expected, place) in self.expected.items() if values else ():
+                if not (values[name] is None is self.signature.parameters[name].default):
+                    yield expected, place, values[name]
+
+        verdict = _Verdict(instances.thawed(key[0]), set())
+        self.hold(verdict.bindings, list(claims()), args)
+        if len(self.verdicts) >= VERDICTS_KEPT:
+            self.verdicts.clear()
+        if values:
+            self.verdicts[key] = verdict
+        return verdict
+
+    def hold(
+        self, bindings: Bindings, claims: list[tuple[Expectation, Place, object]], args: Any
+    ) -> None:
+        try:
+            for expected, place, value in claims:
+                expected.check(value, bindings, place)
+            bindings.settle()
+        except MismatchError as error:
+            name = self.function.__name__
+            if self.owner is not None and args and isinstance(args[0], self.owner):
+                cls = type(args[0]).__name__
+                name = cls if name in ("forward", "__call__", "__init__") else f"{cls}.{name}"
+            raise type(error)(error.detail, name) from None
+
+
+def guard_of(function: object) -> Guard | None:
+    guard: Guard | None = getattr(function, "_guard", None)
+    return guard
 
 
 def guard_methods(cls: type, *names: str) -> None:
     """Guard the annotations of these methods, where a user's class defines them."""
+    if cls.__module__.partition(".")[0] == "typedgrad" or not guards_are_on():
+        return
+    for name in names:
+        method = vars(cls).get(name)
+        if guard := guard_of(method):
+            guard.owner = guard.owner or cls
+        elif isinstance(method, types.FunctionType) and annotated.written_on(method):
+            setattr(cls, name, Guard(method, cls).wrap())
+    watch_constructor(cls)
+
+
+def watch_constructor(cls: type) -> None:
+    """Let the arguments of a generic class's constructor bind its names in the instance."""
+    constructor = vars(cls).get("__init__")
+    if not isinstance(constructor, types.FunctionType) or not instances.parameters_of(cls):
+        return
+    if hasattr(constructor, "_binds_names"):
+        return
+    guard, attribute = Guard(constructor, cls), instances.attribute_for(cls)
+
+    @functools.wraps(constructor)
+    def binding(self: object, /, *args: Any, **kwargs: Any) -> None:
+        if guard.slots is None:
+            guard.slots = guard.prepare()
+        bindings = instances.thawed(instances.written_names(self, cls))
+        for name, value in guard.arguments((self, *args), kwargs).items():
+            instances.bind_leniently(bindings, cls, guard.hints.get(name), value)
+        getattr(self, "__dict__", {})[attribute] = instances.frozen(bindings, cls)
+        constructor(self, *args, **kwargs)
+
+    vars(binding)["_binds_names"] = True
+    type.__setattr__(cls, "__init__", binding)

@@ -1,15 +1,70 @@
-"""What happens around a module's `forward`."""
+"""What happens around a module's `forward`: errors learn which layer they came from."""
 
+import threading
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from typedgrad.core.dry_run import shield
+from typedgrad.core.modes import mode
 from typedgrad.rules.errors import MismatchError
+
+
+class _Watching(threading.local):
+    # In a dry run, it is given each module with its call, which it must make.
+    watcher: Callable[[Any, Callable[[], Any]], Any] | None = None
+
+
+watching = _Watching()
 
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
+        if mode.undo is not None:
+            shield(module)
+            if watching.watcher is not None:
+                return watching.watcher(module, lambda: module.forward(*args, **kwargs))
         return module.forward(*args, **kwargs)
     except MismatchError as error:
-        # The user called a built-in layer, not the op inside it.
-        if type(module).forward.__module__.startswith("typedgrad.") and error.subject[:1].islower():
-            error.subject = type(module).__name__
+        if "path" not in vars(error):  # Only the innermost module gets here.
+            error.path = module_path(error)
+            # The user called a built-in layer, not the op inside it.
+            is_built_in = type(module).forward.__module__.startswith("typedgrad.")
+            if is_built_in and not error.subject[:1].isupper() and not _passed_user_code(error):
+                error.subject = type(module).__name__
         raise
+
+
+def module_path(error: BaseException) -> str:
+    """The name, such as "encoder.blocks.2.fc", of the module that was running when `error` arose.
+
+    It is read off the stack, so a call that succeeds pays nothing for it.
+    """
+    running = list(_modules_on_stack(error))
+    for module in reversed(running):
+        for root in running:
+            if root is module:
+                break
+            paths = (path for path, member in root.named_modules() if member is module)
+            if path := next(paths, ""):
+                return str(path)
+    return ""
+
+
+def _modules_on_stack(error: BaseException) -> Iterator[Any]:
+    """The modules that are the first argument of a running function, outermost first."""
+    from typedgrad.nn.module import Module
+
+    below = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    above = [frame for frame, _ in traceback.walk_stack(below[0])][:0:-1] if below else []
+    for frame in above + below:
+        code = frame.f_code
+        first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        if isinstance(first, Module):
+            yield first
+
+
+def _passed_user_code(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return bool(packages - {"typedgrad", "contextlib"})

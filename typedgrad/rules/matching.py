@@ -111,7 +111,8 @@ class Bindings:
             wanted = self.devices[wanted]
             fits = actual == wanted
         elif fits := kind in wanted.kinds or kind not in DEVICE_KINDS:
-            self.devices[wanted] = actual
+            if wanted.isidentifier():  # A union of kinds, such as "CPU | CUDA", is no name.
+                self.devices[wanted] = actual
         else:
             wanted = " or ".join(sorted(wanted.kinds))
         if not fits:

@@ -1,0 +1,42 @@
+"""The `typedgrad` command."""
+
+import argparse
+from collections.abc import Sequence
+
+from typedgrad.cli.check import check_script
+from typedgrad.cli.devices import describe_devices
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="typedgrad")
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "run an unchanged training script as a dry run; exit 1 if something does not fit"
+    check = commands.add_parser("check", help=about, description=about)
+    check.add_argument(
+        "--steps",
+        type=_positive,
+        default=3,
+        help="optimizer steps after which a loop jumps to its last turn (default: %(default)s)",
+    )
+    check.add_argument(
+        "--seconds",
+        type=_positive,
+        default=30,
+        help="stop a script that is still running after so long (default: %(default)s)",
+    )
+    check.add_argument("--traceback", action="store_true", help="show typedgrad's own frames too")
+    check.add_argument(
+        "script", nargs=argparse.PARSER, metavar="script.py", help="and its arguments"
+    )
+    commands.add_parser("devices", help="list the devices, and what to install for more")
+    options = parser.parse_args(arguments)
+    if options.command == "devices":
+        print(describe_devices())
+        return 0
+    return check_script(options.script, options.steps, options.seconds, options.traceback)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

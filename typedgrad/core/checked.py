@@ -1,0 +1,121 @@
+"""`@tg.checked`: a guard for the Variables in a signature, and beartype for the rest."""
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast, get_args, get_origin
+
+from typedgrad.core import hints
+from typedgrad.core.expectations import as_variable, variables_in
+from typedgrad.core.guards import Guard, Slot, guard_of, watch_constructor
+
+_Checked = TypeVar("_Checked", bound=Callable[..., Any])
+
+
+def checked(target: _Checked) -> _Checked:
+    """Check the annotations of a function, or of each method of a class, at every call.
+
+    A name must agree across the arguments, the result and, in a generic class, the instance. A
+    Variable that does not fit raises a `MismatchError`, and any other value beartype's error.
+    With `TYPEDGRAD_GUARDS=0`, this does nothing.
+    """
+    if not hints.guards_are_on():
+        return target
+    if isinstance(target, type):
+        for name, member in list(vars(target).items()):
+            guard = guard_of(member)
+            if type(guard) is Guard:  # It is `forward`, which now gets beartype too.
+                member = guard.function
+            if not name.startswith("__annotate") and not isinstance(member, type):
+                changed = _member(member, target)
+                if changed is not member:
+                    setattr(target, name, changed)
+        watch_constructor(target)
+        return target
+    if not isinstance(target, types.FunctionType | staticmethod | classmethod | property):
+        raise TypeError(f"checked decorates a function or a class, not {type(target).__name__}")
+    guarded = _member(target, None)
+    scope = getattr(target, "__qualname__", "").split(".")[-2:-1]
+    is_method = isinstance(target, types.FunctionType) and scope not in ([], ["<locals>"])
+    return cast(_Checked, _Method(guarded) if is_method else guarded)
+
+
+def _member(member: Any, owner: type | None) -> Any:
+    if isinstance(member, staticmethod | classmethod):
+        return type(member)(_member(member.__func__, None))
+    if type(member) is property:
+        accessors = (_member(one, owner) for one in (member.fget, member.fset, member.fdel))
+        return property(*accessors, member.__doc__)  # type: ignore[call-arg]
+    if isinstance(member, types.FunctionType) and not isinstance(guard_of(member), _WithBeartype):
+        return _WithBeartype(member, owner).wrap()
+    return member
+
+
+class _Method:
+    """Stands in a class body until the class exists, and tells the guard which it is."""
+
+    def __init__(self, guarded: Callable[..., Any]) -> None:
+        self.guarded = guarded
+        functools.update_wrapper(self, guarded)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        guard = guard_of(self.guarded)
+        assert guard is not None
+        guard.owner = owner
+        setattr(owner, name, self.guarded)
+        watch_constructor(owner)
+
+    # Under another decorator, it stays.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.guarded(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else types.MethodType(self.guarded, instance)
+
+
+class _WithBeartype(Guard):
+    def prepare(self) -> list[Slot]:
+        slots = super().prepare()
+        rest = {
+            name: _erased(hint)
+            for name, hint in self.hints.items()
+            if as_variable(hints.unaliased(hint)) is None and not _is_beyond_beartype(hint)
+        }
+        if rest:
+            self.target = _under_beartype(self.function, rest)
+        return slots
+
+
+def _is_beyond_beartype(hint: Any) -> bool:
+    """It knows `Self` only when it decorates a whole class."""
+    return hint is Self or any(map(_is_beyond_beartype, get_args(hint)))
+
+
+def _erased(hint: Any) -> Any:
+    """`hint` with a plain class for each Variable that the guard checks itself."""
+    if not any(variables_in(hint)):
+        return hint
+    hint = hints.unaliased(hint)
+    if variable := as_variable(hint):
+        return variable.base
+    arguments = tuple(map(_erased, get_args(hint)))
+    if hints.is_union(hint):
+        return functools.reduce(operator.or_, arguments)
+    return get_origin(hint)[arguments]
+
+
+def _under_beartype(function: Any, annotations: dict[str, Any]) -> Any:
+    import beartype
+
+    plain = inspect.unwrap(function)
+    parts = plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
+    twin: Any = types.FunctionType(*parts)
+    twin.__kwdefaults__, twin.__qualname__ = plain.__kwdefaults__, plain.__qualname__
+    twin.__annotations__ = annotations
+    if plain is not function:  # beartype reads the signature through `__wrapped__`.
+        twin = functools.wraps(twin)(lambda *args, **kwargs: function(*args, **kwargs))
+    # An int is a float to a type checker, and so it is here.
+    return beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))(twin)

@@ -1,0 +1,87 @@
+"""`tg.dry_run()`: every op runs its rule, and none its kernel."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Iterator
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device, routed_to
+from typedgrad.backends.dry import DryBackend, DryStorage
+from typedgrad.core.graph import saved_in
+from typedgrad.core.modes import mode
+
+
+class _Backends(threading.local):
+    def __init__(self) -> None:
+        self.by_device: dict[Device, DryBackend] = {}
+
+
+_backends = _Backends()
+
+
+def _dry_backend(device: Device) -> DryBackend:
+    known = _backends.by_device
+    return known.get(device) or known.setdefault(device, DryBackend(device))
+
+
+def flops_so_far() -> int:
+    """The arithmetic that this thread's dry runs have left undone."""
+    return sum(backend.flops for backend in _backends.by_device.values())
+
+
+def has_run_dry() -> bool:
+    return bool(_backends.by_device)
+
+
+def placeholders_so_far() -> int:
+    return sum(backend.placeholders_read for backend in _backends.by_device.values())
+
+
+@contextlib.contextmanager
+def dry_run() -> Iterator[None]:
+    """A context, or a decorator, in which this thread checks dtypes, shapes and devices only.
+
+    It needs no data, memory or driver: Variables keep their device, but have no storage.
+    Parameters, buffers, gradients, optimizer state and the random stream come out as they went in.
+    `item()` and `numpy()` give placeholders, and a size that depends on data takes its upper
+    bound. What was made inside keeps its shape outside, but raises if its values are needed.
+    """
+    outer, mode.undo = mode.undo, {}
+    undo = mode.undo
+    try:
+        with routed_to(_dry_backend):
+            yield
+    finally:
+        mode.undo = outer
+        for restore in reversed(undo.values()):
+            restore()
+
+
+def shield(owner: object) -> None:
+    """After the dry run, take back whatever Variables it leaves in the attributes of `owner`.
+
+    A cached mask or a recurrent state would otherwise break the first real call.
+    """
+    if mode.undo is None or (id(owner), "*") in mode.undo:
+        return
+    state = vars(owner)
+    before = dict(state)
+    items = {name: copy.copy(x) for name, x in before.items() if type(x) in (list, dict)}
+
+    def restore() -> None:
+        for name in [name for name, value in state.items() if _holds_dry(value)]:
+            if name not in before:
+                del state[name]
+                continue
+            value = state[name] = before[name]
+            if name in items:
+                value.clear()
+                (value.extend if isinstance(value, list) else value.update)(items[name])
+
+    mode.undo[id(owner), "*"] = restore
+
+
+def _holds_dry(value: object) -> bool:
+    arrays = (x if isinstance(x, Array) else x._array for x in saved_in(value))
+    return any(isinstance(array.storage, DryStorage) for array in arrays)

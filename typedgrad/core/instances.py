@@ -1,0 +1,105 @@
+"""What the type parameters of a generic class stand for in one instance.
+
+`Net(OpenCL())` binds the `Dev` of `Net(Generic[Dev])`, and its methods are then held to that.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, get_args, get_origin
+
+from typedgrad.core import annotated, hints
+from typedgrad.core.expectations import expectation
+from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.matching import Bindings, Place
+from typedgrad.rules.spec import ANY
+
+# Each entry is a table of `Bindings`, a name and its value. It is hashed once, and pickles.
+Names: TypeAlias = frozenset[tuple[str, str, Any]]
+NO_NAMES: Names = frozenset()
+_TABLES = ("sizes", "runs", "dtypes", "devices")
+_CONSTRUCTOR = Place("takes", "the constructor")
+
+
+def parameters_of(cls: type) -> tuple[Any, ...]:
+    """The class's own type parameters, also while `Generic` has yet to list them."""
+    own = vars(cls)
+    found = (getattr(base, "__parameters__", ()) for base in own.get("__orig_bases__", ()))
+    return own.get("__parameters__") or tuple(dict.fromkeys(p for some in found for p in some))
+
+
+def attribute_for(cls: type) -> str:
+    """Where an instance keeps its `Names`. Each class in a hierarchy has names of its own."""
+    return f"_type_arguments_of_{cls.__qualname__}"
+
+
+def frozen(bindings: Bindings, cls: type) -> Names:
+    own = {parameter.__name__ for parameter in parameters_of(cls)}
+    entries = ((table, *entry) for table in _TABLES for entry in getattr(bindings, table).items())
+    return frozenset((table, str(name), value) for table, name, value in entries if name in own)
+
+
+def thawed(names: Names) -> Bindings:
+    bindings = Bindings()
+    for table, name, value in names:
+        getattr(bindings, table)[name] = value
+        bindings.sources[name] = _CONSTRUCTOR.role
+    return bindings
+
+
+def bind_leniently(bindings: Bindings, cls: type, hint: Any, value: object) -> None:
+    """Learn what one argument or field tells of the names of `cls`, and never raise."""
+    origin = get_origin(hint)
+    if isinstance(origin, type) and parameters_of(origin) and isinstance(value, origin):
+        # A generic object, such as `config: Config[V, D]`, hands its own names on.
+        theirs = (parameter.__name__ for parameter in parameters_of(origin))
+        renamed = dict(zip(theirs, get_args(hint), strict=False))
+        for table, name, bound in names_of(value, origin):
+            if isinstance(renamed.get(name), TypeVar):
+                getattr(bindings, table).setdefault(renamed[name].__name__, bound)
+    elif expected := expectation(hint, [parameter.__name__ for parameter in parameters_of(cls)]):
+        with contextlib.suppress(MismatchError):
+            expected.check(value, bindings, _CONSTRUCTOR)
+
+
+def names_of(instance: object, cls: type) -> Names:
+    """What its constructor bound; or else what its fields and its written type arguments say."""
+    state = getattr(instance, "__dict__", {})
+    known: Names | None = state.get(attribute_for(cls))
+    if known is not None:
+        return known
+    bindings = Bindings()
+    for name, hint in _fields(cls).items():
+        bind_leniently(bindings, cls, hint, getattr(instance, name, None))
+    return frozen(bindings, cls) | written_names(instance, cls)
+
+
+@functools.lru_cache(maxsize=256)
+def _fields(cls: type) -> Mapping[str, Any]:
+    return annotated.evaluated(cls, {}) if hasattr(cls, "__dataclass_fields__") else {}
+
+
+def written_names(instance: object, cls: type) -> Names:
+    """What a base such as `MLP[Literal[784], Literal[10], CPU]` fixes."""
+    bases = (base for one in type(instance).__mro__ for base in vars(one).get("__orig_bases__", ()))
+    written = next((base for base in bases if get_origin(base) is cls), None)
+    if written is None or cls in (Generic, Protocol):
+        return NO_NAMES
+    given = hints.assign_arguments(parameters_of(cls), get_args(written))
+    return frozenset(
+        (table, name, value)
+        for name, arguments in given.items()
+        for table, value in _concrete(arguments)
+    )
+
+
+def _concrete(arguments: list[Any]) -> Iterator[tuple[str, Any]]:
+    readers: dict[str, Callable[[Any], Any]] = {
+        "sizes": hints.read_size,
+        "dtypes": hints.read_dtype,
+    }
+    for table, read in readers.items() if len(arguments) == 1 else ():
+        with contextlib.suppress(hints.AnnotationError):
+            value = read(arguments[0])
+            if type(value) is int or (type(value) is str and value in ANY.dtypes):
+                yield table, value

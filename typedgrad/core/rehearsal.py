@@ -1,0 +1,127 @@
+"""What `typedgrad check` adds to a dry run: it cuts training loops short, and keeps what is saved.
+
+Outside that command, nothing here has any effect.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+from typedgrad.core.modes import mode
+
+_Item = TypeVar("_Item")
+
+_PASSES = 64  # Backward passes that count as training, where no optimizer steps.
+_BLIND_TURNS = 100  # Turns of a `while` loop that read placeholders, and so may never end.
+_FEW = 8  # So few items may each be a model of their own, and are all tried.
+_SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have none.
+
+
+class Rehearsal:
+    def __init__(self, steps_per_loop: int) -> None:
+        self.steps_per_loop = steps_per_loop
+        self.steps = 0
+        self.passes = 0
+        self.cut_short = False
+        self.saved: dict[str, Any] = {}
+
+
+class _Current(threading.local):
+    rehearsal: Rehearsal | None = None
+
+
+_current = _Current()
+
+
+@contextlib.contextmanager
+def rehearsing(rehearsal: Rehearsal) -> Iterator[None]:
+    previous, _current.rehearsal = _current.rehearsal, rehearsal
+    try:
+        yield
+    finally:
+        _current.rehearsal = previous
+
+
+def count_step() -> None:
+    """Call at the end of each optimizer step."""
+    if _current.rehearsal is not None:
+        _current.rehearsal.steps += 1
+
+
+def count_backward() -> None:
+    if _current.rehearsal is not None:
+        _current.rehearsal.passes += 1
+
+
+def keep(path: str | os.PathLike[str], state: Any) -> None:
+    """Hold what a dry run would have written to `path`, for `kept` to give back."""
+    if _current.rehearsal is not None:
+        _current.rehearsal.saved[os.path.realpath(path)] = state
+
+
+def kept(path: str | os.PathLike[str]) -> Any:
+    """What `keep` got for this path, or None."""
+    rehearsal = _current.rehearsal
+    return None if rehearsal is None else rehearsal.saved.get(os.path.realpath(path))
+
+
+class Loop:
+    """One run of a loop, which has shown enough once it has trained for a few steps."""
+
+    def __init__(self) -> None:
+        self.rehearsal = rehearsal = _current.rehearsal
+        self.start = (0, 0) if rehearsal is None else (rehearsal.steps, rehearsal.passes)
+        self.reads = mode.host_reads
+        self.blind_turns = 0
+
+    def has_trained(self) -> bool:
+        rehearsal = self.rehearsal
+        if rehearsal is None:
+            return False
+        steps, passes = rehearsal.steps - self.start[0], rehearsal.passes - self.start[1]
+        enough = steps >= rehearsal.steps_per_loop or passes >= _PASSES * rehearsal.steps_per_loop
+        rehearsal.cut_short |= enough
+        return enough
+
+    def goes_on(self) -> bool:
+        """Whether a `while` loop should take another turn."""
+        self.blind_turns += mode.host_reads != self.reads
+        self.reads = mode.host_reads
+        if self.rehearsal is not None and self.blind_turns > _BLIND_TURNS:
+            self.rehearsal.cut_short = True
+            return False
+        return not self.has_trained()
+
+
+def shortened(items: Iterable[_Item]) -> Iterable[_Item]:
+    """`items`, but a loop that trains on them jumps to the last one, which may be a short batch.
+
+    A loop that does not train gets them all, since its results may have to add up.
+    """
+    return items if _current.rehearsal is None else _first_and_last(items)
+
+
+def _first_and_last(items: Iterable[_Item]) -> Iterator[_Item]:
+    loop, remaining = Loop(), iter(items)
+    for count, item in enumerate(remaining, 1):
+        yield item
+        if loop.has_trained():
+            if isinstance(items, range):
+                yield from cast("Iterable[_Item]", items[count:][-1:])
+            else:
+                yield from _last(remaining, count)
+            return
+
+
+def _last(remaining: Iterator[_Item], taken: int) -> Iterable[_Item]:
+    ahead = list(itertools.islice(remaining, max(_FEW - taken, 0) + 1))
+    if taken + len(ahead) <= _FEW:
+        return ahead
+    deadline = time.monotonic() + _SKIP_SECONDS
+    in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, remaining)
+    return collections.deque(itertools.chain(ahead, in_time), maxlen=1)

@@ -1,0 +1,96 @@
+"""`tg.summary`: a table of a model's layers, from a dry run."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
+
+from typedgrad.core.dry_run import dry_run, flops_so_far
+from typedgrad.core.graph import saved_in
+from typedgrad.nn.calls import watching
+from typedgrad.nn.module import Module
+from typedgrad.rules.sizes import show_shape
+
+
+class Row(NamedTuple):
+    """A module that was called. Its numbers include the modules inside it, and all its calls."""
+
+    path: str
+    layer: str
+    shapes: tuple[tuple[int, ...], ...]  # Of the Variables that its last call returned.
+    parameters: int
+    flops: int
+    calls: int
+
+
+class Summary(str):
+    """The table as text, with its numbers as attributes."""
+
+    rows: tuple[Row, ...]
+    parameters: int
+    trainable: int
+    flops: int
+
+    def __new__(cls, whole: Row, rows: Iterable[Row], trainable: int) -> Self:
+        rows = tuple(rows)
+        lines = _table([*rows, whole._replace(path="Total")])
+        self = super().__new__(cls, "\n".join([*lines, f"Trainable parameters: {trainable:,}"]))
+        self.rows, self.trainable = rows, trainable
+        self.parameters, self.flops = whole.parameters, whole.flops
+        return self
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def summary(model: Module, /, *inputs: Any, **options: Any) -> Summary:
+    """Each layer's output shape, parameters and FLOPs for the call `model(*inputs, **options)`.
+
+    Nothing is computed, and the model does not change. FLOPs are two for each multiply-add of the
+    forward pass's matrix products and convolutions. A shared parameter counts once in a total.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"summary takes an nn.Module, not {type(model).__name__}")
+    paths = {id(module): path for path, module in model.named_modules()}
+    rows: dict[int, Row] = {}
+
+    def watch(module: Module, call: Callable[[], Any]) -> Any:
+        key, start = id(module), flops_so_far()
+        if key not in paths:
+            return call()
+        count = sum(parameter.size for parameter in module.parameters())
+        earlier = rows.setdefault(key, Row(paths[key], type(module).__name__, (), count, 0, 0))
+        result = call()
+        rows[key] = earlier._replace(
+            shapes=tuple(x.shape for x in saved_in(result)),
+            flops=earlier.flops + flops_so_far() - start,
+            calls=earlier.calls + 1,
+        )
+        return result
+
+    outer, watching.watcher = watching.watcher, watch
+    try:
+        with dry_run():
+            watch(model, lambda: model(*inputs, **options))  # It may have a __call__ of its own.
+    finally:
+        watching.watcher = outer
+    trainable = sum(parameter.size for parameter in model.parameters() if parameter.requires_grad)
+    return Summary(rows.pop(id(model))._replace(calls=1), rows.values(), trainable)
+
+
+def _table(rows: list[Row]) -> list[str]:
+    cells = [("Layer", "Type", "Output", "Parameters", "FLOPs")]
+    for row in rows:
+        layer = row.layer if row.calls == 1 else f"{row.layer}, {row.calls} calls"
+        shapes = ", ".join(map(show_shape, row.shapes))
+        cells.append((row.path, layer, shapes, f"{row.parameters:,}", f"{row.flops:,}"))
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(line, "<<<>>", widths, strict=True)
+        )
+        for line in cells
+    ]
+    rule = "-" * len(lines[0])
+    return [lines[0], rule, *lines[1:-1], *[rule][: len(lines) - 2], lines[-1]]
