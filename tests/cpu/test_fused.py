@@ -93,7 +93,7 @@ def test_softmax_and_cross_entropy(tuned, rng, shape):
 @pytest.mark.parametrize("sizes", [(1, 1, 3, 2), (20, 7, 30, 72), (53, 3, 9, 37)])
 @pytest.mark.parametrize("biased", [True, False])
 def test_recurrences(tuned, rng, sizes, biased):
-    batch, steps, features, hidden = sizes
+    batch, _, features, hidden = sizes
 
     def parameters(gates, biases):
         weights = [draw(rng, (gates * hidden, size)) * 0.2 for size in (features, hidden)]

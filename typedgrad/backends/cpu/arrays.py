@@ -52,7 +52,7 @@ class ArrayKernels(Launcher):
         return self.library.kernel("reduce", name, prelude)
 
     def bounds(self, x: Array) -> tuple[int, int]:
-        values = storage.borrow(x)
+        values = storage.as_numpy(x)
         if values.ndim == 1 and values.size <= 128:  # As labels are; NumPy is slow to start.
             listed = values.tolist()
             return min(listed), max(listed)

@@ -1,7 +1,7 @@
 """Every required kernel in plain NumPy: the reference, and what serves without a C compiler."""
 
+import contextlib
 import math
-import os
 import platform
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -19,9 +19,7 @@ from typedgrad.backends.program import Plan, Step, computed_as
 
 class ReferenceBackend(Backend):
     def properties(self) -> Properties:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        name = platform.processor() or platform.machine()
-        return Properties(name, memory, frozenset({"f16", "f64"}))
+        return Properties(_processor_name(), storage.MEMORY, frozenset({"f16", "f64"}))
 
     def allocate(self, layout: Layout) -> Array:
         return storage.allocate(layout)
@@ -98,6 +96,14 @@ class ReferenceBackend(Backend):
         return adopt((wide >> 11) * 2.0**-53 if dtype == "f64" else (wide >> 1).astype(np.int64))
 
 
+def _processor_name() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
 def _erf(x: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
@@ -153,7 +159,7 @@ def _selection(index: Array, axis: int, size: int) -> tuple[Any, ...]:
 def _philox(key: int, draw: int, count: int) -> NDArray[np.uint64]:
     """`count` words of 32 bits."""
     low = 0xFFFFFFFF
-    block = np.arange((count + 3) // 4, dtype=np.uint64)
+    block: NDArray[Any] = np.arange((count + 3) // 4, dtype=np.uint64)
     a, b = block & low, block >> 32
     c, d = np.full_like(block, draw & low), np.full_like(block, draw >> 32)
     key0, key1 = key & low, key >> 32

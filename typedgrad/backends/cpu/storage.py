@@ -6,6 +6,7 @@ Large blocks are kept for reuse, since touching fresh pages costs more than most
 import ctypes
 import functools
 import itertools
+import os
 from collections import defaultdict
 from typing import Any, TypeAlias
 
@@ -17,9 +18,11 @@ from typedgrad.backends.devices import CPU
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
 
 _SMALL = 2048  # Up to here Python's allocator is faster.
-_HUGE = 512 << 20  # From here on it is a data set, whose memory should go back at once.
+MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_HUGE = MEMORY // 16  # From here on it goes back to the system at once.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
 _SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
+_TYPE_CODES = {name: np.dtype(scalar).str for name, scalar in NUMPY_TYPES.items()}
 
 _Block: TypeAlias = tuple[int, NDArray[np.uint8]]  # An address, and the bytes that begin there.
 
@@ -35,16 +38,12 @@ class HostStorage(Storage):
         self.version = 0
         self.bounds = None
 
-    def expose(self) -> Any:
-        """The memory, for a view that may outlive this storage."""
-        return self.memory
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _holding, (np.frombuffer(self.memory, np.uint8).copy(),)  # An address cannot move.
 
 
 class _Blocks:
-    """The idle blocks by size. No lock: a finaliser may run at any time, and each step is atomic."""
+    """Idle blocks by size. No lock: a finaliser may run at any time, and each step is atomic."""
 
     def __init__(self) -> None:
         self.idle: defaultdict[int, list[_Block]] = defaultdict(list)
@@ -91,28 +90,29 @@ blocks = _Blocks()
 
 
 class _LentStorage(HostStorage):
-    """Gives its block back when it dies, unless NumPy has seen it."""
+    """Gives its block back when it dies."""
 
-    __slots__ = ("exposed", "size")
-
-    def __init__(self, size: int) -> None:
-        self.buffer, self.memory = blocks.take(size)
-        self.size = size
-        self.exposed = False
-        self.version = 0
-        self.bounds = None
-
-    def expose(self) -> Any:
-        self.exposed = True
-        return self.memory
+    __slots__ = ()
 
     def __del__(self, blocks: _Blocks = blocks) -> None:  # Bound early, to outlive the module.
-        try:
-            blocks.lent -= self.size
-            if not self.exposed:
-                blocks.idle[self.size].append((self.buffer, self.memory))
-        except AttributeError:  # Its block could not be had.
-            pass
+        size = len(self.memory)
+        blocks.lent -= size
+        blocks.idle[size].append((self.buffer, self.memory))
+
+
+class _Window:
+    """What a NumPy view has as its base. It keeps the storage alive."""
+
+    def __init__(self, x: Array) -> None:
+        self.storage, layout = x.storage, x.layout
+        width = ITEM_SIZES[layout.dtype]
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (x.storage.buffer + x.offset * width, False),
+            "typestr": _TYPE_CODES[layout.dtype],
+            "shape": layout.shape,
+            "strides": tuple([stride * width for stride in layout.strides]),
+        }
 
 
 def _fresh(size: int, turn: int) -> _Block:
@@ -141,28 +141,12 @@ def allocate(layout: Layout) -> Array:
     if nbytes >= _HUGE:
         return Array(HostStorage(*_fresh(nbytes, 0)), layout)
     step = (1 << (nbytes.bit_length() - 4)) - 1  # Eight sizes to each doubling.
-    return Array(_LentStorage((nbytes + step) & ~step), layout)
+    return Array(_LentStorage(*blocks.take((nbytes + step) & ~step)), layout)
 
 
 def as_numpy(x: Array) -> NDArray[Any]:
     """A writable view, which keeps the memory alive."""
-    assert isinstance(x.storage, HostStorage)
-    return _view(x, x.storage.expose())
-
-
-def borrow(x: Array) -> NDArray[Any]:
-    """A view that must not outlive `x`, whose memory can therefore be used again."""
-    assert isinstance(x.storage, HostStorage)
-    return _view(x, x.storage.memory)
-
-
-def _view(x: Array, memory: Any) -> NDArray[Any]:
-    layout = x.layout
-    dtype, width = NUMPY_TYPES[layout.dtype], ITEM_SIZES[layout.dtype]
-    if not layout.size:
-        return np.empty(layout.shape, dtype)
-    strides = [stride * width for stride in layout.strides]
-    return np.ndarray(layout.shape, dtype, memory, x.offset * width, strides)
+    return np.asarray(_Window(x)) if x.layout.size else np.empty(x.shape, NUMPY_TYPES[x.dtype])
 
 
 def adopt(values: NDArray[Any]) -> Array:

@@ -20,5 +20,5 @@ class TunedBackend(FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels
 
     def upload(self, values: NDArray[Any]) -> Array:
         x = self.empty(values.shape, dtype_name(values.dtype))
-        np.copyto(storage.borrow(x), values)
+        np.copyto(storage.as_numpy(x), values)
         return x

@@ -36,7 +36,10 @@ typedef struct {
         *(T *)(target + c * to.column) = *(const T *)(source + c * from.column); \
   }
 
+#define MIRRORED(i, s) (LANES - 1 - (i))
+
 static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
+  if (to.row == columns * to.column && from.row == columns * from.column) columns *= rows, rows = 1;
   if (width == 4 && to.column == 4 && from.column == 4) {
     for (i64 r = 0; r < rows; r++)
       copy_floats((f32 *)(to.start + r * to.row), (f32 *)(from.start + r * from.row), columns);
@@ -45,6 +48,13 @@ static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
       const Vector value = (Vector)((Mask){0} + *(i32 *)(from.start + r * from.row));
       EACH_VECTOR(c, left, columns) store_some((f32 *)(to.start + r * to.row) + c, value, left);
     }
+  } else if (width == 4 && to.column == 4 && from.column == -4 && columns >= LANES) {
+    for (i64 r = 0; r < rows; r++)
+      for (i64 c = 0; c < columns; c += LANES) {
+        const i64 at = min(c, columns - LANES);
+        const Vector x = load((f32 *)(from.start + r * from.row) - at - (LANES - 1));
+        store((f32 *)(to.start + r * to.row) + at, SHUFFLE(x, x, MIRRORED, 0));
+      }
   } else if (to.column == width && from.column == width) {
     for (i64 r = 0; r < rows; r++)
       __builtin_memmove(to.start + r * to.row, from.start + r * from.row, columns * width);

@@ -1,0 +1,42 @@
+"""JAX with the whole step under `jax.jit`, and its parameters donated."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks import workloads
+from benchmarks.registry import Step, enter
+
+
+def _loss(layers: Any, x: Any, labels: Any) -> Any:
+    for weight, bias in layers[:-1]:
+        x = jax.nn.relu(x @ weight + bias)
+    logits = jax.nn.log_softmax(x @ layers[-1][0] + layers[-1][1])
+    return -jnp.take_along_axis(logits, labels[:, None], axis=1).mean()
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _step(layers: Any, x: Any, labels: Any) -> Any:
+    loss, grads = jax.value_and_grad(_loss)(layers, x, labels)
+    return jax.tree.map(lambda value, grad: value - 0.01 * grad, layers, grads), loss
+
+
+@enter("JAX", "mlp")
+def mlp() -> Step:
+    layers = [
+        (
+            jnp.array(workloads.weight(f"{key}.weight", shape).T),
+            jnp.array(workloads.weight(f"{key}.bias", shape[:1])),
+        )
+        for key, shape in ((0, (512, 784)), (2, (512, 512)), (4, (10, 512)))
+    ]
+    x, labels = map(jnp.array, workloads.batch("mlp"))
+
+    def run() -> float:
+        nonlocal layers
+        layers, loss = jax.block_until_ready(_step(layers, x, labels))
+        return float(loss)
+
+    return run

@@ -1,0 +1,87 @@
+"""Checks that the contenders of a workload agree, and times them in alternating rounds."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.registry import Entry, Workload
+from benchmarks.worker import Worker, WorkerError
+
+TOLERANCE = 2e-3  # Of the largest result.
+
+
+class Method(NamedTuple):
+    threads: int
+    rounds: int
+    seconds: float  # For each entry in each round.
+
+
+class Result(NamedTuple):
+    entry: Entry
+    seconds: float
+    peak_mb: float
+
+
+class Arena:
+    """Starts a process for each entry. The cases of one family share them."""
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+        self.failures: list[str] = []
+        self._family = ""
+        self._workers: dict[tuple[str, int], Worker] = {}
+
+    def race(self, workload: Workload, entries: Sequence[Entry]) -> list[Result]:
+        """Each contender at its fastest setting. One that fails or disagrees is not timed."""
+        ready = self._prepare(workload, entries)
+        times: list[list[float]] = [[] for _ in ready]
+        for _ in range(self.method.rounds):
+            for own, (_, worker) in zip(times, ready, strict=True):
+                time.sleep(0.1)  # Until the threads of the one before have stopped spinning.
+                own.append(worker.time(self.method.seconds) / workload.repeats)
+        best: dict[str, Result] = {}
+        for own, (entry, worker) in zip(times, ready, strict=True):
+            result = Result(entry, statistics.median(own), worker.memory()[1])
+            rival = best.get(entry.contender, result)
+            # Memory is that of its leanest setting, which need not be the fastest.
+            faster = min(result, rival, key=lambda one: one.seconds)
+            best[entry.contender] = faster._replace(peak_mb=min(result.peak_mb, rival.peak_mb))
+        return list(best.values())
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def _prepare(self, workload: Workload, entries: Sequence[Entry]) -> list[tuple[Entry, Worker]]:
+        family = workload.name.partition("/")[0]
+        if family != self._family:
+            self.close()
+        self._family = family
+        ready: list[tuple[Entry, Worker]] = []
+        wanted: list[float] | None = None
+        for entry in sorted(
+            entries, key=lambda entry: (entry.contender != workload.peer, entry.slow)
+        ):
+            key = entry.contender, sum(other.contender == entry.contender for other, _ in ready)
+            if key not in self._workers:
+                self._workers[key] = Worker(self.method.threads)
+            try:
+                sample = self._workers[key].prepare(entry)
+                wanted = wanted or sample
+                check_agreement(sample, wanted)
+                ready.append((entry, self._workers[key]))
+            except WorkerError as error:
+                self._workers.pop(key).close()
+                self.failures.append(f"{workload.name}: {entry.contender} {entry.options}: {error}")
+        return ready
+
+
+def check_agreement(sample: list[float], wanted: list[float]) -> None:
+    if len(sample) != len(wanted):
+        raise WorkerError(f"it gave {len(sample)} numbers, and its peer {len(wanted)}")
+    gap = np.abs(np.subtract(sample, wanted)).max() / np.abs(wanted).max()
+    if not gap <= TOLERANCE:
+        raise WorkerError(f"its numbers differ from its peer's by {gap:.2g} of the largest")
