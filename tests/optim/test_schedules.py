@@ -1,0 +1,69 @@
+import pytest
+import torch
+
+import typedgrad as tg
+from typedgrad import nn, optim
+
+SCHEDULES = {
+    "step": lambda s, o: [s.StepLR(o, 7, 0.5)],
+    "multi-step": lambda s, o: [s.MultiStepLR(o, [3, 20, 20])],
+    "exponential": lambda s, o: [s.ExponentialLR(o, 0.9)],
+    "warm-up": lambda s, o: [s.LinearLR(o)],
+    "cool-down": lambda s, o: [s.LinearLR(o, 1.0, 0.0, 30)],
+    "cosine": lambda s, o: [s.CosineAnnealingLR(o, 12, 0.001)],
+    "lambda": lambda s, o: [s.LambdaLR(o, [lambda n: 1 / (n + 1), lambda n: 0.9**n])],
+    "two at once": lambda s, o: [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 60)],
+    "warm-up, then cosine": lambda s, o: [
+        s.SequentialLR(o, [s.LinearLR(o, 0.01, total_iters=9), s.CosineAnnealingLR(o, 41)], [9])
+    ],
+    "one cycle": lambda s, o: [s.OneCycleLR(o, [1.0, 0.3], total_steps=50)],
+    "three phases": lambda s, o: [
+        s.OneCycleLR(o, 1, epochs=5, steps_per_epoch=10, anneal_strategy="linear", three_phase=True)
+    ],
+}
+
+
+def build(library, kind, schedule):
+    make = torch.nn.Parameter if library is torch.optim else nn.Parameter
+    ones = torch.ones if library is torch.optim else tg.ones
+    groups = [{"params": [make(ones((1,)))], "lr": lr} for lr in (0.1, 0.02)]
+    optimizer = getattr(library, kind)(groups)
+    return optimizer, SCHEDULES[schedule](library.lr_scheduler, optimizer)
+
+
+def settings(optimizer):
+    groups = optimizer.param_groups
+    return [x for g in groups for x in (g["lr"], g.get("momentum", 0), *g.get("betas", ()))]
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam"])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_follows_its_twin_across_a_reload(kind, name):
+    optimizer, schedules = build(optim, kind, name)
+    twin, twin_schedules = build(torch.optim, kind, name)
+    for step in range(50):
+        assert settings(optimizer) == pytest.approx(settings(twin), rel=1e-9, abs=1e-15)
+        for part in (optimizer, *schedules, twin, *twin_schedules):
+            part.step()
+        if step in (4, 23):
+            states = [schedule.state_dict() for schedule in schedules]
+            optimizer, schedules = build(optim, kind, name)
+            for schedule, state in zip(schedules, states, strict=True):
+                schedule.load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda s, o: s.StepLR(o, 0), "step_size=0"),
+        (lambda s, o: s.CosineAnnealingLR(o, 0), "T_max=0"),
+        (lambda s, o: s.LinearLR(o, 0), "start_factor=0"),
+        (lambda s, o: s.OneCycleLR(o, 1.0), "total_steps=None"),
+        (lambda s, o: s.OneCycleLR(o, [1.0, 2.0], 5), "one max_lr for each of 1 groups"),
+        (lambda s, o: s.SequentialLR(o, [s.StepLR(o, 1)], [3]), r"milestones=\[3\]"),
+        (lambda s, o: s.StepLR(o, 1).load_state_dict({}), "missing: last_epoch"),
+    ],
+)
+def test_bad_input(make, message):
+    with pytest.raises(tg.MismatchError, match=message):
+        make(optim.lr_scheduler, optim.SGD([nn.Parameter(tg.ones((1,)))]))

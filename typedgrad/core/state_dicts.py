@@ -1,0 +1,73 @@
+"""A state is a flat dict of Variables, which is what a checkpoint holds. Dots stand for nesting."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.backends.cpu.storage import HostStorage, adopt, as_numpy
+from typedgrad.backends.devices import CPU, backend_of
+from typedgrad.core.modes import is_dry
+from typedgrad.core.variable import Variable, to_host
+
+
+def from_host(values: NDArray[Any]) -> Variable:
+    """A Variable on the CPU that takes over the memory of `values`."""
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    array = backend_of(CPU()).upload(values) if is_dry() else adopt(values)
+    if values.size and values.dtype.kind in "iu":
+        array.storage.bounds = int(values.min()), int(values.max())
+    return Variable(array)
+
+
+def host_values(value: object) -> NDArray[Any]:
+    """A Variable from any device, an array or a number, to be read on the host."""
+    if not isinstance(value, Variable):
+        return np.asarray(value)
+    if isinstance(value._array.storage, HostStorage):  # Counts and options are real in a dry run.
+        return as_numpy(value._array)
+    return to_host(value)
+
+
+def leaves(nested: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """What lies inside dicts, lists and tuples, each under its dotted path. None is left out."""
+    if isinstance(nested, Mapping | list | tuple):
+        for key, item in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+            yield from leaves(item, f"{prefix}{key}.")
+    elif nested is not None:
+        yield prefix[:-1], nested
+
+
+def flatten(nested: Mapping[str, object]) -> dict[str, Variable]:
+    """The Variables, arrays and numbers in `nested`, as a state."""
+    state = {}
+    for key, value in leaves(nested):
+        if key in state:
+            raise ValueError(f"two entries of this state have the key {key!r}")
+        if not isinstance(value, Variable):
+            values = np.array(value)
+            if values.dtype.kind not in "biuf":
+                raise TypeError(
+                    f"a state holds Variables, arrays and numbers, but {key!r} is a "
+                    f"{type(value).__name__}"
+                )
+            value = from_host(values)
+        state[key] = value
+    return state
+
+
+def section(state: Mapping[str, Variable], name: str) -> dict[str, Variable]:
+    """The part of a state that was saved under `name`, without that prefix."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+
+
+def number(value: object) -> Any:
+    """The Python number in an entry of a state."""
+    return host_values(value).item()
+
+
+def wrap_unsigned(word: int) -> int:
+    """The i64 with the bits of an unsigned word, which `% 2**64` gives back."""
+    return (word + 2**63) % 2**64 - 2**63

@@ -1,0 +1,102 @@
+"""What `batches` and `Loader` share: an order for each epoch, and a place in it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import CPU, Device, backend_of
+from typedgrad.core import random_stream, rehearsal
+from typedgrad.core.check import check
+from typedgrad.core.modes import remember
+from typedgrad.core.state_dicts import flatten, number, wrap_unsigned
+from typedgrad.core.variable import Variable
+from typedgrad.rules import data as rules
+from typedgrad.rules.errors import ShapeError
+
+Batch_co = TypeVar("Batch_co", covariant=True)
+Order = tuple[int, int]  # The place in the random stream from which an epoch is shuffled.
+
+
+class _Place(NamedTuple):
+    order: Order
+    done: int
+
+
+class Batches(ABC, Generic[Batch_co]):
+    """The batches of a data set. Each loop over it is one epoch, and `len` counts its batches."""
+
+    def __init__(self, count: int, batch_size: int, shuffle: bool, drop_last: bool) -> None:
+        check(rules.need_batch_size, batch_size, name="batches")
+        self._count, self._batch_size = count, int(batch_size)
+        self._shuffle, self._drop_last = shuffle, drop_last
+        self._place: _Place | None = None  # In the epoch that is under way.
+        self._resuming = False
+
+    def __len__(self) -> int:
+        whole, rest = divmod(self._count, self._batch_size)
+        return whole + bool(rest and not self._drop_last)
+
+    def __iter__(self) -> Iterator[Batch_co]:
+        remember(self, "_place", "_resuming")
+        if not self._resuming or self._place is None:
+            self._place = _Place(self._new_order(), 0)
+        self._resuming = False
+        return self._epoch(*self._place)
+
+    def state_dict(self) -> dict[str, Variable]:
+        """The place in the epoch that is under way, after the batch that was last given."""
+        state = {"count": self._count, "batch_size": self._batch_size}
+        if self._place is not None:
+            (key, draw), done = self._place
+            state |= {"key": wrap_unsigned(key), "draw": draw, "done": done}
+        return flatten(state)
+
+    def load_state_dict(self, state: Mapping[str, Variable]) -> None:
+        """Make the next loop finish the saved epoch, if one was under way."""
+        saved = {name: number(value) for name, value in state.items()}
+        count, size = saved.get("count"), saved.get("batch_size")
+        if "done" in saved and (count, size) != (self._count, self._batch_size):
+            raise ShapeError(
+                f"cannot resume an epoch of {count} rows in batches of {size} "
+                f"on {self._count} rows in batches of {self._batch_size}",
+                "batches",
+            )
+        remember(self, "_place", "_resuming")
+        self._resuming = "done" in saved
+        if self._resuming:
+            self._place = _Place((saved["key"] % 2**64, saved["draw"]), saved["done"])
+
+    @abstractmethod
+    def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Batch_co]:
+        """A batch for each span of positions in the epoch's order."""
+
+    def _epoch(self, order: Order, done: int) -> Iterator[Batch_co]:
+        spans = map(self._span, rehearsal.shortened(range(done, len(self))))
+        for given, batch in enumerate(self._read(order, spans), done + 1):
+            remember(self, "_place")
+            self._place = _Place(order, given)
+            yield batch
+        self._place = None
+
+    def _span(self, position: int) -> range:
+        start = position * self._batch_size
+        return range(start, min(start + self._batch_size, self._count))
+
+    def _is_random(self) -> bool:
+        return self._shuffle
+
+    def _new_order(self) -> Order:
+        if not self._is_random():
+            return 0, 0
+        order = random_stream.get_state()
+        random_stream.draw(CPU(), 0, "i64")  # No other draw may use this place.
+        return order
+
+    def _permutation(self, order: Order, device: Device) -> Array:
+        backend = backend_of(device)
+        permutation = backend.sort(backend.random(*order, self._count, "i64"), 0, False)
+        permutation.storage.bounds = 0, max(self._count - 1, 0)
+        return permutation

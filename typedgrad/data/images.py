@@ -1,0 +1,118 @@
+"""Picture files, and folders with one folder of them for each class. They need Pillow."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from typedgrad.backends.devices import CPU
+from typedgrad.core.check import check
+from typedgrad.core.ranks import D3
+from typedgrad.core.state_dicts import from_host
+from typedgrad.core.typevars import u8
+from typedgrad.core.variable import Variable
+from typedgrad.data.folders import entries
+from typedgrad.io.extras import need_extra
+from typedgrad.io.files import Malformed, PathLike, reading
+from typedgrad.rules.data import size_pair
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# Pillow knows more formats, but hands some of them to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = {
+    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
+    ".pbm",
+}  # fmt: skip
+
+
+def read_image(
+    path: PathLike, size: int | tuple[int, int] | None = None
+) -> Variable[u8, D3[Literal[3], Any, Any], CPU]:
+    """A picture as upright RGB, (3, height, width). What is transparent becomes white.
+
+    With `size`, a number or (height, width), it is scaled to cover that and its centre is cut out.
+    """
+    need_extra("PIL", "images", "reading a picture")
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    if size is not None:
+        check(size_pair, size, 1, name="read_image")
+    with reading(path) as file:
+        try:
+            with Image.open(file, formats=_FORMATS) as stored:
+                limit = Image.MAX_IMAGE_PIXELS
+                if limit and stored.width * stored.height > limit:
+                    raise Malformed(f"promises {stored.width} x {stored.height} pixels, too many")
+                image = _rgb(ImageOps.exif_transpose(stored))
+        except UnidentifiedImageError:
+            raise Malformed(f"is not a picture in any of {', '.join(_FORMATS)}") from None
+        except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
+            raise Malformed(f"is a damaged or truncated picture: {error}") from error
+    if size is not None:
+        height, width = size if isinstance(size, tuple | list) else (size, size)
+        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+    return from_host(np.asarray(image).transpose(2, 0, 1))
+
+
+def _rgb(image: Image) -> Image:
+    from PIL import Image
+
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+class ImageFolder:
+    """A data set for `loader`, of (picture, label) from `folder/<class>/.../<picture>`.
+
+    `classes` are the folders' names in order. Pictures are read on demand, as by `read_image`.
+    """
+
+    def __init__(self, folder: PathLike, size: int | tuple[int, int] | None = None) -> None:
+        need_extra("PIL", "images", "ImageFolder")
+        self.size = size
+        found = _classes(Path(folder).expanduser())
+        # An archive's own folder is no class.
+        while len(found) == 1 and not any(map(_is_picture, entries(only := next(iter(found))))):
+            found = _classes(only)
+        if not found:
+            raise FileNotFoundError(f"{folder} has no folders of pictures, one for each class")
+        names = {unicodedata.normalize("NFC", path.name): path for path in found}
+        self.classes = tuple(sorted(names))
+        self.samples = [
+            (path, label) for label, name in enumerate(self.classes) for path in found[names[name]]
+        ]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Variable[u8, D3[Literal[3], Any, Any], CPU], int]:
+        path, label = self.samples[index]
+        return read_image(path, self.size), label
+
+
+def _classes(folder: Path) -> dict[Path, list[Path]]:
+    found = {entry: list(_pictures(entry, ())) for entry in entries(folder) if entry.is_dir()}
+    return {entry: pictures for entry, pictures in found.items() if pictures}
+
+
+def _pictures(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    for entry in () if real in above else entries(folder):  # A link may lead back up.
+        if entry.is_dir():
+            yield from _pictures(entry, (*above, real))
+        elif _is_picture(entry):
+            yield entry
+
+
+def _is_picture(path: Path) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in _SUFFIXES

@@ -1,0 +1,173 @@
+"""Batches of users' own data sets, read in the background while the model trains."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+import numpy as np
+
+from typedgrad.backends.devices import CPU, Device
+from typedgrad.core import random_stream
+from typedgrad.core.check import check
+from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.ranks import D1
+from typedgrad.core.state_dicts import host_values
+from typedgrad.core.typevars import DEFAULT_CPU, DT, Axes, OrCPU, i64
+from typedgrad.core.variable import Variable
+from typedgrad.data.epochs import Batches, Order
+from typedgrad.dims import Dev
+from typedgrad.ops.creation import variable
+from typedgrad.ops.indexing import Embed
+from typedgrad.ops.joining import stack
+from typedgrad.rules import data as rules
+from typedgrad.rules.errors import OptionError, ShapeError
+
+_Item = TypeVar("_Item")
+_Item_co = TypeVar("_Item_co", covariant=True)
+_Batch = TypeVar("_Batch")
+
+
+class Dataset(Protocol[_Item_co]):
+    """Anything with a length and items by position, such as a list or an `ImageFolder`."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> _Item_co: ...
+
+
+class _Loader(Batches[Any]):
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        collate: Callable[[list[Any]], Any],
+        workers: int,
+        *options: Any,
+    ) -> None:
+        super().__init__(len(dataset), *options)
+        self._dataset, self._collate, self._workers = dataset, collate, workers
+
+    def _is_random(self) -> bool:
+        return True  # The items may draw numbers.
+
+    def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Any]:
+        rows: Sequence[int] = range(self._count)
+        if self._shuffle and not is_dry():
+            rows = host_values(Variable(self._permutation(order, CPU()))).tolist()
+        read = functools.partial(self._items, order, rows)
+        in_background = self._workers and not is_dry()
+        for items in _ahead(read, spans, self._workers) if in_background else map(read, spans):
+            yield self._collate(items)
+
+    def _items(self, order: Order, rows: Sequence[int], span: range) -> list[Any]:
+        items = []
+        for index in rows[span.start : span.stop]:
+            # An item's draws depend on the epoch and on nothing else: not on threads or ranks.
+            with random_stream.private(hash((*order, index))), no_grad():
+                try:
+                    items.append(self._dataset[index])
+                except Exception as error:
+                    error.add_note(f"while reading item {index} of the data set")
+                    raise
+        return items
+
+
+def _ahead(read: Callable[[range], _Item], spans: Iterable[range], workers: int) -> Iterator[_Item]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(workers, "typedgrad-loader")
+    try:
+        started = (pool.submit(read, span) for span in spans)
+        waiting = collections.deque(itertools.islice(started, workers + 1))
+        while waiting:
+            result = waiting.popleft().result()
+            waiting.extend(itertools.islice(started, 1))
+            yield result
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+# fmt: off
+@overload
+def loader(
+    dataset: Dataset[_Item], *, collate: Callable[[list[_Item]], _Batch],
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+) -> Batches[_Batch]: ...
+@overload
+def loader(
+    dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], int]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[tuple[Variable[DT, tuple[Any, *Axes], OrCPU], Variable[i64, D1, OrCPU]]]: ...
+@overload
+def loader(
+    dataset: Dataset[object], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[tuple[Variable[Any, Any, OrCPU], ...]]: ...
+# fmt: on
+def loader(
+    dataset: Dataset[Any],
+    *,
+    collate: Callable[[list[Any]], Any] | None = None,
+    batch_size: int,
+    shuffle: bool = False,
+    drop_last: bool = False,
+    workers: int = 1,
+    device: Device = DEFAULT_CPU,
+    pad_value: float | None = None,
+) -> Batches[Any]:
+    """Batches of a data set that need not fit in memory. `workers` threads read a few ahead.
+
+    Items are tuples of Variables, arrays and numbers, and each column is stacked on `device`, with
+    `pad_value` after sequences that are short. Or `collate` makes a batch from a list of items.
+    """
+    check(rules.need_workers, workers, name="loader")
+    if collate is None:
+        collate = functools.partial(_stack_columns, device=device, pad_value=pad_value)
+    elif device is not CPU() or pad_value is not None:
+        raise OptionError("takes collate, or device and pad_value, but not both", "loader")
+    return _Loader(dataset, collate, workers, batch_size, shuffle, drop_last)
+
+
+def _stack_columns(
+    items: list[Any], device: Device, pad_value: float | None
+) -> tuple[Variable, ...]:
+    rows = [item if isinstance(item, tuple) else (item,) for item in items]
+    if len(set(map(len, rows))) > 1:
+        raise ShapeError("needs as many values in each item of the data set", "loader")
+    return tuple(_stacked(column, pad_value).to(device) for column in zip(*rows, strict=True))
+
+
+def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
+    if all(isinstance(value, int | float | np.number) for value in column):
+        return variable(np.array(column) if isinstance(column[0], np.number) else column)
+    variables = [value if isinstance(value, Variable) else variable(value) for value in column]
+    shapes = list(dict.fromkeys(x.shape for x in variables))
+    if len(shapes) == 1:
+        return stack(variables)
+    if pad_value is None:
+        raise ShapeError(
+            f"cannot stack items of the shapes {shapes[0]} and {shapes[1]}; "
+            "give sequences a pad_value, and pictures a size",
+            "loader",
+        )
+    return pad_sequences(variables, pad_value)[0]
+
+
+def pad_sequences(
+    sequences: Sequence[Variable[DT, tuple[*Axes], Dev]], value: float = 0
+) -> tuple[Variable[DT, tuple[Any, *Axes], Dev], Variable[i64, D1, Dev]]:
+    """Sequences (time, ...) as (batch, longest, ...) filled up with `value`, and their lengths."""
+    check(rules.need_sequences, sequences, value, name="pad_sequences")
+    lengths = [x.shape[0] for x in sequences]
+    shape = (max(lengths), *sequences[0].shape[1:])
+    padded = [Embed([(0, size, 1) for size in x.shape], shape, value)(x) for x in sequences]
+    batch: Variable = stack(padded)
+    bounds = [x._array.storage.bounds for x in sequences]
+    if all(bounds):
+        ends = [int(value), *(end for pair in bounds for end in pair or ())]
+        batch._array.storage.bounds = min(ends), max(ends)
+    return batch, variable(lengths, device=batch.device)

@@ -1,0 +1,69 @@
+"""`tg.save` and `tg.load`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from typedgrad.core import rehearsal
+from typedgrad.core.modes import is_dry
+from typedgrad.core.state_dicts import flatten
+from typedgrad.core.typevars import DEFAULT_CPU, OrCPU
+from typedgrad.core.variable import Variable
+from typedgrad.io.files import Malformed, PathLike, peek, reading, replacing
+
+
+def save(state: Mapping[str, object], path: PathLike) -> None:
+    """Write Variables from any device, arrays and numbers to a safetensors file, atomically.
+
+    The keys of nested dicts and lists are joined by dots. A dry run writes nothing.
+    """
+    from typedgrad.io import safetensors_format
+
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"save takes a dict and then a path, but got {type(state).__name__} first; "
+            "write tg.save(model.state_dict(), path)"
+        )
+    flat = flatten(state)
+    if safetensors_format.METADATA in flat:
+        raise ValueError(f"the key {safetensors_format.METADATA} is reserved by safetensors")
+    if is_dry():
+        rehearsal.keep(path, flat)
+        return
+    with replacing(path) as file:
+        safetensors_format.write(file, flat)
+
+
+def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any, Any, OrCPU]]:
+    """The Variables in a safetensors, PyTorch or `.npz` file, whatever its suffix.
+
+    No code from the file runs. The keys of nested dicts are joined by dots, numbers have rank 0,
+    and text is left out. bfloat16 widens to f32, and narrow integers to i32.
+    """
+    kept = rehearsal.kept(path)
+    if kept is not None:
+        return {key: x.to(device) for key, x in kept.items()}
+    with reading(path) as file:
+        return {key: x.to(device) for key, x in _contents(file)}
+
+
+def _contents(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
+    from typedgrad.io import archives, npz_format, safetensors_format, torch_format
+
+    head = peek(file, 9)
+    if head[8:] == b"{":
+        return safetensors_format.read(file)
+    if head.startswith(archives.SIGNATURES):
+        archive = archives.Archive(file)
+        for name in archive.members:
+            if name.rpartition("/")[2] == "data.pkl":
+                return torch_format.read_zip(archive, name.removesuffix("data.pkl"))
+        if all(name.endswith(".npy") for name in archive.members):
+            return npz_format.read(archive)
+        raise Malformed("is a zip archive, but not PyTorch's or NumPy's; unpack it first")
+    if len(head) < 9:
+        raise EOFError
+    if head[0] == 0x80 or head.rstrip(b"\n")[:1] in b"c(]}":
+        return torch_format.read_legacy(file)
+    raise Malformed(f"is not a safetensors, PyTorch or .npz file: it starts with {head!r}")

@@ -1,0 +1,139 @@
+"""Reading files as people have them, and writing files that a crash cannot tear."""
+
+import contextlib
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TypeAlias, cast
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+CHUNK = 1 << 18
+_GZIP = b"\x1f\x8b\x08"
+_IMPOSTORS = {
+    (b"version https://git-lfs",): "is a Git LFS pointer, not the data; run `git lfs pull`",
+    (b"<!doctype html", b"<html", b"<?xml"): (
+        "is an HTML or XML page, not the data; the download probably failed, so fetch it again"
+    ),
+}
+
+
+class FileFormatError(ValueError):
+    """A file is damaged, or is not what its reader takes. The message names it and the cause."""
+
+
+class Malformed(Exception):
+    """What is wrong with a file, worded as a predicate. `reading` adds the file's name."""
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[IO[bytes]]:
+    """Open a file, gzipped or not whatever its name, and report its faults with its name."""
+    import gzip
+
+    with blaming(path), contextlib.ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
+        for _ in range(2):  # A browser may have compressed a .gz file again.
+            if peek(file, 3) == _GZIP:
+                file = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=file)))
+        refuse_impostor(peek(file, 256))
+        yield file
+
+
+@contextlib.contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    import gzip
+    import zipfile
+
+    try:
+        yield
+    except Malformed as fault:
+        raise FileFormatError(f"{os.fspath(path)} {fault}") from None
+    except (EOFError, struct.error) as error:
+        raise FileFormatError(f"{os.fspath(path)} is truncated; fetch it again") from error
+    except (zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise FileFormatError(f"{os.fspath(path)} is damaged or truncated: {error}") from error
+
+
+def refuse_impostor(head: bytes) -> None:
+    """Recognise what takes a file's place when a download or a checkout goes wrong."""
+    if not head:
+        raise Malformed("is empty")
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for starts, fault in _IMPOSTORS.items():
+        if text.startswith(starts):
+            raise Malformed(fault)
+
+
+def peek(file: IO[bytes], count: int) -> bytes:
+    start = file.tell()
+    head = file.read(count)
+    file.seek(start)
+    return head
+
+
+def bytes_left(file: IO[bytes]) -> int:
+    """How much is still to be read. A compressed file is counted without being kept."""
+    start = file.tell()
+    end = file.seek(0, os.SEEK_END)
+    file.seek(start)
+    return end - start
+
+
+def need_bytes(promised: int, held: int) -> None:
+    if promised > held:
+        raise Malformed(
+            f"is truncated: its header promises {promised:,} bytes, but it holds only {held:,}"
+        )
+
+
+def fill(file: IO[bytes], buffer: memoryview) -> None:
+    """Read until `buffer` is full, in pieces, so that nothing large is held twice."""
+    done = 0
+    while done < len(buffer):
+        piece = file.read(min(CHUNK, len(buffer) - done))
+        if not piece:
+            raise EOFError
+        buffer[done : done + len(piece)] = piece
+        done += len(piece)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all, even after a power cut."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{_draft_prefix(target)}{os.urandom(6).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        if error.errno and (error.filename is None or error.filename == str(draft)):
+            raise OSError(error.errno, error.strerror, str(target)) from None
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Not every system can sync a folder.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove_drafts(path: Path) -> None:
+    """Delete what killed writers of `path` have left. No other process may be writing it."""
+    for entry in path.parent.glob("*.part"):
+        if entry.name.startswith(_draft_prefix(path)):
+            entry.unlink(missing_ok=True)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{target.name[:50]}."

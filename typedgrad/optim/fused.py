@@ -1,0 +1,134 @@
+"""Optimizers whose update of a parameter and its state is one elementwise kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import backend_of
+from typedgrad.backends.formula import Formula, Term, equal, where
+from typedgrad.core import rehearsal
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.optim.optimizer import Optimizer, Table, state_for
+from typedgrad.rules.errors import OptionError
+
+Terms: TypeAlias = dict[str, Term]
+Group: TypeAlias = Mapping[str, Any]
+_Write: TypeAlias = Callable[[Term, Term, Terms, Terms], Term]
+
+_MASTER = "master"
+_KEEP_IF_CURRENT = Formula(
+    "refresh", lambda master, rounded, value: where(equal(rounded, value), master, value)
+)
+
+
+class _Update(NamedTuple):
+    formula: Formula
+    slots: Mapping[str, float]
+    scalars: tuple[float, ...]
+
+
+class FusedOptimizer(Optimizer):
+    """A subclass says what state and scalars a step has, and writes its formula on those.
+
+    Scalars reach the kernel at run time, so a schedule compiles nothing. An option that is off is
+    left out of them, and costs nothing.
+    """
+
+    _state_names: ClassVar[tuple[str, ...]]
+
+    def _slots(self, group: Group) -> dict[str, float]:
+        """The arrays that each parameter of a group keeps, with their first values."""
+        return dict.fromkeys(self._state_names, 0)
+
+    def _scalars(self, group: Group, step: int) -> dict[str, float]:
+        """The numbers that the formula needs at a step, which counts from 1."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _write(param: Term, grad: Term, state: Terms, given: Terms) -> Term:
+        """The new parameter. It replaces the entries of `state` with their new values."""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        for group in self.param_groups:
+            update, planned_for = None, 0
+            for parameter in group["params"]:
+                gradient = parameter._grad
+                if gradient is None or not parameter._requires_grad:
+                    continue
+                state = self.state[parameter]
+                # PyTorch's SGD saves a momentum, but no count.
+                step = state.get("step", 1 if state else 0) + 1
+                if update is None or step != planned_for:
+                    update, planned_for = self._plan(group, step), step
+                if not update.slots.keys() <= state.keys():
+                    _start(parameter, state, update.slots)
+                array = parameter._array
+                layout = array.layout
+                backend = backend_of(layout.device)
+                wide = _master(parameter, state) if layout.dtype == "f16" else array
+                written = [wide, *[state[name]._array for name in update.slots]]
+                operands = (gradient._array, *written, *update.scalars)
+                backend.elementwise(update.formula, operands, wide.layout.dtype, written)
+                if wide is not array:
+                    backend.write(array, wide)
+                state["step"] = step
+        rehearsal.count_step()
+
+    def _plan(self, group: Group, step: int) -> _Update:
+        slots, scalars = self._slots(group), self._scalars(group, step)
+        if group["weight_decay"] and "shrink" not in scalars:
+            scalars["weight_decay"] = group["weight_decay"]
+        formula = _formula(self._write, tuple(slots), tuple(scalars), bool(group["maximize"]))
+        return _Update(formula, slots, tuple(map(float, scalars.values())))
+
+    def _check_options(self, group: Group) -> None:
+        for name, default in self.defaults.items():
+            if isinstance(default, bool):
+                continue
+            below_one = name == "betas"
+            at_most_one = name in ("rho", "alpha")
+            for value in group[name] if below_one else (group[name],):
+                if not value >= 0 or (below_one and value >= 1) or (at_most_one and value > 1):
+                    limit = " and below 1" * below_one + " and at most 1" * at_most_one
+                    raise OptionError(
+                        f"needs {name} of at least 0{limit}, but got {name}={group[name]}",
+                        type(self).__name__,
+                    )
+
+    def _keeps(self, name: str) -> bool:
+        return name in ("step", _MASTER, *self._state_names)
+
+
+@functools.cache
+def _formula(
+    write: _Write, slots: Sequence[str], scalars: Sequence[str], maximize: bool
+) -> Formula:
+    def update(grad: Term, param: Term, *rest: Term) -> tuple[Term, ...]:
+        state = dict(zip(slots, rest[: len(slots)], strict=True))
+        given = dict(zip(scalars, rest[len(slots) :], strict=True))
+        if maximize:
+            grad = -grad
+        if "weight_decay" in given:
+            grad = grad + given["weight_decay"] * param
+        return write(param, grad, state, given), *state.values()
+
+    name = write.__qualname__.split(".")[0].lower()
+    return Formula(name, update, 2 + len(slots) + len(scalars))
+
+
+def _start(parameter: Variable, state: Table, slots: Mapping[str, float]) -> None:
+    for name, value in slots.items():
+        if name not in state:
+            state[name] = Variable(backend_for(parameter).write(state_for(parameter), value))
+
+
+def _master(parameter: Variable, state: Table) -> Array:
+    """An f16 parameter in f32, where small updates add up. It follows `assign` and loading."""
+    _start(parameter, state, {_MASTER: 0})
+    backend, master = backend_for(parameter), state[_MASTER]._array
+    operands = (master, backend.copy(master, "f16"), parameter._array)
+    return backend.elementwise(_KEEP_IF_CURRENT, operands, "f32", (master,))[0]

@@ -1,0 +1,279 @@
+"""Learning-rate schedules. Call `step()` after the optimizer's, each step or each epoch.
+
+Most of them change the rate that they find, so several on one optimizer multiply.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from typedgrad.core.modes import is_dry, remember
+from typedgrad.core.state_dicts import flatten, number
+from typedgrad.core.variable import Variable
+from typedgrad.optim.optimizer import Optimizer
+from typedgrad.rules.errors import OptionError, ShapeError
+
+__all__ = [
+    "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
+    "OneCycleLR", "SequentialLR", "StepLR",
+]  # fmt: skip
+
+
+class LRScheduler:
+    """The base of schedules. To write one, define `get_lr`."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
+        for group in optimizer.param_groups:
+            group["initial_lr"] = group.get("initial_lr", group["lr"])
+        self.last_epoch = -1  # How often `step` has been called since then.
+        self.step()
+
+    @property
+    def base_lrs(self) -> list[float]:
+        """Each group's rate before any schedule."""
+        return [group.get("initial_lr", group["lr"]) for group in self.optimizer.param_groups]
+
+    def get_lr(self) -> list[float]:
+        """Each group's rate for `self.last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} has no get_lr method")
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's rate now."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def step(self) -> None:
+        remember(self, "last_epoch")
+        self.last_epoch += 1
+        self._set_rates(self.get_lr())
+
+    def state_dict(self) -> dict[str, Variable]:
+        return flatten({"last_epoch": self.last_epoch, "_last_lr": self.get_last_lr()})
+
+    def load_state_dict(self, state: Mapping[str, Variable]) -> None:
+        """Go to the saved step of the schedule, and give the optimizer its rates."""
+        rates = [f"_last_lr.{position}" for position in range(len(self.optimizer.param_groups))]
+        missing = [key for key in ("last_epoch", *rates) if key not in state]
+        if missing:
+            lines = ["cannot load this state, and is unchanged:", *missing]
+            raise ShapeError("\n  missing: ".join(lines), type(self).__name__)
+        remember(self, "last_epoch")
+        self.last_epoch = int(number(state["last_epoch"]))
+        self._set_rates([number(state[key]) for key in rates])
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    def _scaled(self, factor: float) -> list[float]:
+        return [rate * factor for rate in self.get_last_lr()]
+
+    def _need(self, holds: bool, what: str, **got: object) -> None:
+        if not holds:
+            shown = " and ".join(f"{name}={value!r}" for name, value in got.items())
+            raise OptionError(f"needs {what}, but got {shown}", type(self).__name__)
+
+    def _each_group(self, name: str, value: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(value) if isinstance(value, Sequence) else [value] * count
+        self._need(len(values) == count, f"one {name} for each of {count} groups", **{name: value})
+        return values
+
+
+class StepLR(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        self._need(step_size >= 1, "step_size of at least 1", step_size=step_size)
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+        return self._scaled(self.gamma if due else 1)
+
+
+class MultiStepLR(LRScheduler):
+    """Multiplies the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(self, optimizer: Optimizer, milestones: Sequence[int], gamma: float = 0.1) -> None:
+        self.milestones, self.gamma = list(milestones), gamma
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        return self._scaled(self.gamma ** self.milestones.count(self.last_epoch))
+
+
+class ExponentialLR(StepLR):
+    """Multiplies the rate by `gamma` at every step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        super().__init__(optimizer, 1, gamma)
+
+
+class LinearLR(LRScheduler):
+    """A warm-up: a factor that goes from `start_factor` to `end_factor` in `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+    ) -> None:
+        self._need(0 < start_factor <= 1, "start_factor in (0, 1]", start_factor=start_factor)
+        self._need(0 <= end_factor <= 1, "end_factor in [0, 1]", end_factor=end_factor)
+        self._need(total_iters >= 1, "total_iters of at least 1", total_iters=total_iters)
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        if not 0 < self.last_epoch <= self.total_iters:
+            return self._scaled(1 if self.last_epoch else self.start_factor)
+        slope = (self.end_factor - self.start_factor) / self.total_iters
+        return self._scaled(1 + slope / (self.start_factor + slope * (self.last_epoch - 1)))
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Half a cosine wave from the rate down to `eta_min` in `T_max` steps, then up again."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+        self._need(T_max >= 1, "T_max of at least 1", T_max=T_max)
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        if not self.last_epoch:
+            return self.get_last_lr()
+        before, now = (_cosine(1, 0, (self.last_epoch - back) / self.T_max) for back in (1, 0))
+        floor = self.eta_min
+        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # Nothing is left to scale.
+            return [floor + (base - floor) * now for base in self.base_lrs]
+        return [floor + (rate - floor) * now / before for rate in self.get_last_lr()]
+
+
+class LambdaLR(LRScheduler):
+    """The first rate times `lr_lambda(step)`. A list gives each group a function of its own."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+    ) -> None:
+        self.optimizer = optimizer
+        self.lr_lambdas = self._each_group("lr_lambda", lr_lambda)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+
+class SequentialLR(LRScheduler):
+    """One schedule after another, each from the first rate. The next starts at each milestone."""
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+    ) -> None:
+        fits = len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones)
+        self._need(fits, f"{len(schedulers) - 1} ascending milestones", milestones=milestones)
+        if any(one.optimizer.param_groups is not optimizer.param_groups for one in schedulers):
+            raise OptionError("needs schedules that were made for its optimizer", "SequentialLR")
+        self.schedulers, self.starts = list(schedulers), [0, *milestones]
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float]:
+        position = bisect.bisect_right(self.starts, self.last_epoch) - 1
+        active = self.schedulers[position]
+        remember(active, "last_epoch")
+        active.last_epoch = self.last_epoch - self.starts[position] - 1
+        if active.last_epoch < 0:
+            self._set_rates(self.base_lrs)
+        active.step()
+        return self.get_last_lr()
+
+
+class OneCycleLR(LRScheduler):
+    """Up from `max_lr / div_factor` to `max_lr`, then far down; the momentum does the reverse.
+
+    Give `total_steps`, or `epochs` and `steps_per_epoch`, and step it after every batch.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: Literal["cos", "linear"] = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+    ) -> None:
+        self.optimizer = optimizer
+        total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        counts = {"total_steps": total_steps, "epochs": epochs, "steps_per_epoch": steps_per_epoch}
+        self._need(total >= 1, "total_steps, or epochs and steps_per_epoch, above 0", **counts)
+        self._need(0 <= pct_start <= 1, "pct_start between 0 and 1", pct_start=pct_start)
+        self._need(anneal_strategy in _CURVES, '"cos" or "linear"', anneal_strategy=anneal_strategy)
+        can_cycle = not cycle_momentum or bool({"momentum", "betas"} & optimizer.defaults.keys())
+        self._need(can_cycle, "an optimizer with momentum or betas", cycle_momentum=True)
+        self.total_steps, self.cycle_momentum = total, cycle_momentum
+        self._curve = _CURVES[anneal_strategy]
+        rise = pct_start * total - 1
+        self._turns = [0, rise, *[2 * rise] * three_phase, total - 1]
+        self._rates, self._momenta = [], []
+        for peak, low, high in zip(
+            self._each_group("max_lr", max_lr),
+            self._each_group("base_momentum", base_momentum),
+            self._each_group("max_momentum", max_momentum),
+            strict=True,
+        ):
+            first = peak / div_factor
+            self._rates.append([first, peak, *[first] * three_phase, first / final_div_factor])
+            self._momenta.append([high, low, *[high] * three_phase, high])
+        for group, rates in zip(optimizer.param_groups, self._rates, strict=True):
+            group["initial_lr"] = rates[0]
+        super().__init__(optimizer)
+
+    def step(self) -> None:
+        if self.last_epoch >= self.total_steps and not is_dry():
+            raise OptionError(f"was stepped more than total_steps={self.total_steps}", "OneCycleLR")
+        super().step()
+
+    def get_lr(self) -> list[float]:
+        return [self._between(rates) for rates in self._rates]
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        super()._set_rates(rates)
+        if self.cycle_momentum:
+            for group, momenta in zip(self.optimizer.param_groups, self._momenta, strict=True):
+                if "betas" in group:
+                    group["betas"] = (self._between(momenta), group["betas"][1])
+                else:
+                    group["momentum"] = self._between(momenta)
+
+    def _between(self, values: Sequence[float]) -> float:
+        """The value now, on the curve that passes through `values` at the turning points."""
+        last = len(self._turns) - 2
+        phase = next((n for n in range(last) if self.last_epoch <= self._turns[n + 1]), last)
+        start, end = self._turns[phase : phase + 2]
+        done = (self.last_epoch - start) / (end - start) if end != start else 1
+        return self._curve(values[phase], values[phase + 1], done)
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
+
+
+def _line(start: float, end: float, done: float) -> float:
+    return start + (end - start) * done
+
+
+_CURVES = {"cos": _cosine, "linear": _line}

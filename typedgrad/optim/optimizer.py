@@ -1,0 +1,198 @@
+"""The base of optimizers: parameter groups, state, and saving both."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.program import computed_as
+from typedgrad.core.check import check
+from typedgrad.core.modes import remember
+from typedgrad.core.state_dicts import flatten, host_values, leaves, number
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.values import need_differentiable
+
+Params: TypeAlias = Iterable[Variable] | Iterable[Mapping[str, Any]]
+
+
+class Table(dict[str, Any]):
+    """A dict whose changes a dry run takes back."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        remember(self, "_contents")
+        super().__setitem__(key, value)
+
+    @property
+    def _contents(self) -> dict[str, Any]:
+        return dict(self)
+
+    @_contents.setter
+    def _contents(self, contents: dict[str, Any]) -> None:
+        self.clear()
+        self.update(contents)
+
+
+class _States(defaultdict[Variable, Table]):
+    def __missing__(self, parameter: Variable) -> Table:
+        remember(self, "_contents")
+        return super().__missing__(parameter)
+
+    _contents = vars(Table)["_contents"]
+
+
+class Optimizer:
+    """Updates parameters from their gradients. To write one, define `step`.
+
+    `params` holds Variables, or groups: dicts with "params" and any options that differ from
+    `defaults`. A parameter that is listed twice belongs to the first group that lists it.
+    """
+
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+        self.defaults = dict(defaults)
+        self.param_groups: list[dict[str, Any]] = []
+        self.state: defaultdict[Variable, Table] = _States(Table)
+        listed: list[Any] = [params] if isinstance(params, Variable) else list(params)
+        if not listed:
+            raise ValueError(
+                f"{type(self).__name__} got no parameters; wrap a model's weights in nn.Parameter, "
+                "and call model.parameters() anew for each use"
+            )
+        for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        name = type(self).__name__
+        given = param_group["params"]
+        if isinstance(given, set | frozenset):
+            raise TypeError(f"{name} needs parameters in a fixed order, but got a set; use a list")
+        known = set(map(id, self._parameters()))
+        fresh = []
+        for parameter in [given] if isinstance(given, Variable) else given:
+            if not isinstance(parameter, Variable):
+                raise TypeError(f"{name} optimizes Variables, but got {type(parameter).__name__}")
+            if parameter._node is not None:
+                raise ValueError(f"{name} cannot optimize the result of an op; use nn.Parameter")
+            check(need_differentiable, parameter, name=name)
+            if id(parameter) not in known:
+                known.add(id(parameter))
+                fresh.append(parameter)
+        group = Table({**self.defaults, **param_group, "params": fresh})
+        self._check_options(group)
+        remember(self, "param_groups")
+        self.param_groups.append(group)
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient and is not frozen."""
+        raise NotImplementedError(f"{type(self).__name__} has no step method")
+
+    def zero_grad(self) -> None:
+        """Set the gradient of every parameter to None."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def state_dict(self) -> dict[str, Variable]:
+        """A copy of the state and the options, under PyTorch's keys joined by dots."""
+        positions = {id(x): position for position, x in enumerate(self._parameters())}
+        groups = [
+            {**group, "params": [positions[id(x)] for x in group["params"]]}
+            for group in self.param_groups
+        ]
+        states = {positions[id(x)]: self.state[x] for x in self._parameters() if x in self.state}
+        return flatten({
+            key: Variable(backend_for(x).copy(x._array)) if isinstance(x, Variable) else x
+            for key, x in leaves({"state": states, "param_groups": groups})
+            if isinstance(x, Variable | int | float | np.number)
+        })  # fmt: skip
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take over a `state_dict` from any device, or PyTorch's, whole or not at all."""
+        saved = dict(leaves(state))
+        parameters = self._parameters()
+        owners = [key.split(".")[1] for key in saved if _lists_a_parameter(key)]
+        wanted = [str(n) for n, group in enumerate(self.param_groups) for _ in group["params"]]
+        faults = []
+        if sorted(owners) != sorted(wanted):
+            faults.append(
+                f"it has {len(owners)} parameters in {len(set(owners))} groups, which are not "
+                f"these {len(wanted)} in {len(set(wanted))}"
+            )
+        groups = [
+            _loaded_options(group, saved, f"param_groups.{position}.")
+            for position, group in enumerate(self.param_groups)
+        ]
+        states = _States(Table)
+        for key, value in saved.items():
+            kind, _, rest = key.partition(".")
+            position, _, name = rest.partition(".")
+            if kind == "param_groups":
+                continue
+            if kind != "state" or not position.isdecimal() or int(position) >= len(parameters):
+                faults.append(f"extra: {key}")
+                continue
+            parameter, values = parameters[int(position)], host_values(value)
+            if not self._keeps(name):
+                faults.append(f"extra: {key}")
+            elif name == "step" and not values.shape:
+                states[parameter][name] = int(values)
+            elif values.shape == parameter.shape:
+                backend = backend_for(parameter)
+                array = backend.write(state_for(parameter), backend.upload(values))
+                states[parameter][name] = Variable(array)
+            elif not values.shape:
+                states[parameter][name] = values.item()
+            else:
+                faults.append(f"wrong shape: {key} is {values.shape}, not {parameter.shape}")
+        if faults:
+            lines = ["cannot load this state, and is unchanged:", *faults]
+            raise ShapeError("\n  ".join(lines), type(self).__name__)
+        for options in groups:
+            self._check_options(options)
+        for group, options in zip(self.param_groups, groups, strict=True):
+            for name, value in options.items():
+                group[name] = value
+        remember(self, "state")
+        self.state.clear()
+        self.state.update(states)
+
+    def _parameters(self) -> list[Variable]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _check_options(self, group: Mapping[str, Any]) -> None:
+        """Raise if a group's options make no sense."""
+
+    def _keeps(self, name: str) -> bool:
+        """Whether a parameter's state may have this entry."""
+        return True
+
+
+def state_for(parameter: Variable) -> Array:
+    """An uninitialised array laid out as the parameter is, and f32 where that is f16."""
+    layout = parameter._array.layout
+    order = () if layout.contiguous else layout.axis_order()
+    return backend_for(parameter).empty(layout.shape, computed_as(layout.dtype), order)
+
+
+def _lists_a_parameter(key: str) -> bool:
+    return key.startswith("param_groups.") and key.split(".")[2:3] == ["params"]
+
+
+def _loaded_options(
+    group: Mapping[str, Any], saved: Mapping[str, Any], prefix: str
+) -> dict[str, Any]:
+    options = dict(group)
+    for key, value in saved.items():
+        if not key.startswith(prefix) or _lists_a_parameter(key) or isinstance(value, str):
+            continue
+        name, _, position = key.removeprefix(prefix).partition(".")
+        if not position:
+            options[name] = number(value)
+        elif isinstance(options.get(name), tuple | list):
+            items = enumerate(options[name])
+            options[name] = tuple(number(value) if str(n) == position else x for n, x in items)
+    return options

@@ -1,0 +1,138 @@
+"""Data parallelism: every rank holds the model, and all take the same step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from typedgrad.backends.devices import CPU
+from typedgrad.backends.formula import Formula
+from typedgrad.backends.program import computed_as
+from typedgrad.core.variable import Variable, backend_for, to_host
+from typedgrad.nn.module import Module
+from typedgrad.optim.optimizer import Optimizer
+from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.spec import FLOAT
+from typedgrad.train import processes
+from typedgrad.train.sharding import current_share
+
+_BUCKET_BYTES = 8 << 20
+_SCALE = Formula("scale", lambda x, factor: x * factor)
+
+
+class _DataParallel(Optimizer):
+    def __init__(self, inner: Optimizer) -> None:
+        self.inner = inner
+        self.defaults, self.state = inner.defaults, inner.state
+        self.param_groups = inner.param_groups
+        copy_from_rank_0(self._parameters())
+
+    def step(self) -> None:
+        average_gradients(self._parameters())
+        self.inner.step()
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        self.inner.add_param_group(param_group)
+        copy_from_rank_0(self.param_groups[-1]["params"])
+
+    def state_dict(self) -> dict[str, Variable]:
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.inner.load_state_dict(state)
+
+
+def data_parallel(optimizer: Optimizer) -> Optimizer:
+    """An optimizer that starts from rank 0's parameters, and averages gradients before each step.
+
+    It shares its groups and state with `optimizer`, which it returns as it is without MPI.
+    """
+    return optimizer if processes.world_size() == 1 else _DataParallel(unwrapped(optimizer))
+
+
+def unwrapped(optimizer: Optimizer) -> Optimizer:
+    return optimizer.inner if isinstance(optimizer, _DataParallel) else optimizer
+
+
+def average_gradients(parameters: Iterable[Variable]) -> None:
+    """Give every rank the gradients of the whole batch. Call it first if you clip them."""
+    if processes.is_alone():
+        return
+    listed = list({id(x): x for x in parameters}.values())
+    reached = [x._grad is not None and x._requires_grad for x in listed]
+    met = processes.exchange(f"a step of {len(listed)} parameters", reached)
+    # A parameter that only some ranks used has a gradient of zero on the others.
+    used = [x for x, *anywhere in zip(listed, *met, strict=True) if any(anywhere)]
+    for x in used:
+        if x._grad is None or not x._grad._array.layout.dense:
+            own = 0 if x._grad is None else x._grad._array
+            backend = backend_for(x)
+            x.grad = Variable(backend.write(backend.empty(x.shape, x._array.dtype), own))
+    _weighted_sum([x._grad for x in used if x._grad is not None], current_share().fraction)
+
+
+def average_buffers(model: Module) -> None:
+    """Give every rank the mean of the float buffers, such as BatchNorm's running statistics."""
+    if processes.is_alone():
+        return
+    floats = [x for x in model.buffers() if x._array.dtype in FLOAT.dtypes]
+    _need_alike("the averaging of buffers", floats)
+    _weighted_sum(floats, 1 / processes.world_size())
+
+
+def copy_from_rank_0(variables: Sequence[Variable]) -> None:
+    if processes.is_alone():
+        return
+    _need_alike("the copying of rank 0's parameters", variables)
+    for x in variables:
+        values = np.array(to_host(x), order="C")
+        processes.broadcast(values)
+        if processes.rank():
+            backend_for(x).write(x._array, backend_for(x).upload(values))
+
+
+def _need_alike(occasion: str, variables: Sequence[Variable]) -> None:
+    own = [f"{x._array.dtype} {x.shape}" for x in variables]
+    for other, theirs in enumerate(processes.exchange(occasion, own)):
+        if theirs != own:
+            pairs = zip([*own, "nothing"], [*theirs, "nothing"], strict=False)
+            mine, differing = next(pair for pair in pairs if pair[0] != pair[1])
+            raise ShapeError(
+                f"needs the same model on every rank, but rank {processes.rank()} has {mine} "
+                f"where rank {other} has {differing}",
+                "data_parallel",
+            )
+
+
+def _weighted_sum(variables: Sequence[Variable], weight: float) -> None:
+    """In place, and with one message and one trip to the host for each bucket."""
+    for bucket in _buckets(variables):
+        backend, dtype = backend_for(bucket[0]), computed_as(bucket[0]._array.dtype)
+        flat = backend.empty((sum(x.size for x in bucket),), dtype)
+        parts, start = [], 0
+        for x in bucket:
+            parts.append(backend.reshape(flat.narrow(0, start, x.size), x.shape))
+            backend.elementwise(_SCALE, (x._array, weight), dtype, parts[-1:])
+            start += x.size
+        values = backend.download(flat)
+        processes.add_up(values)
+        if backend.device is not CPU():
+            backend.write(flat, backend.upload(values))
+        for x, part in zip(bucket, parts, strict=True):
+            backend.write(x._array, part)
+
+
+def _buckets(variables: Sequence[Variable]) -> Iterator[list[Variable]]:
+    bucket: list[Variable] = []
+    filled = 0
+    for x in variables:
+        fits = bucket and (x.dtype, x.device) == (bucket[0].dtype, bucket[0].device)
+        if bucket and (not fits or filled >= _BUCKET_BYTES):
+            yield bucket
+            bucket, filled = [], 0
+        bucket.append(x)
+        filled += x._array.layout.nbytes
+    if bucket:
+        yield bucket

@@ -1,0 +1,89 @@
+"""All that a run needs to go on after a crash, in one file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from typedgrad.core import random_stream
+from typedgrad.core.modes import is_dry
+from typedgrad.core.state_dicts import from_host, host_values, number, section, wrap_unsigned
+from typedgrad.core.variable import Variable
+from typedgrad.io.checkpoints import load, save
+from typedgrad.io.files import FileFormatError, PathLike, remove_drafts
+from typedgrad.nn.module import Module
+from typedgrad.train import processes
+from typedgrad.train.parallel import average_buffers
+
+_OWN = ("counters", "random", "parts")
+
+
+class Stateful(Protocol):
+    """A model, an optimizer, a schedule, batches, or anything else that can be saved."""
+
+    def state_dict(self) -> Mapping[str, Variable]: ...
+    def load_state_dict(self, state: Mapping[str, Variable], /) -> object: ...
+
+
+class Snapshot:
+    """Saves and restores `parts` together with the random stream. Every rank makes each call."""
+
+    def __init__(self, path: PathLike, /, **parts: Stateful) -> None:
+        for name in parts:
+            if name in _OWN or "." in name:
+                raise ValueError(f"a part of a Snapshot cannot be named {name!r}")
+        self.path, self.parts = Path(path).expanduser(), parts
+
+    def save(self, **counters: int) -> None:
+        """Replace the file, atomically. `counters`, such as the epoch, come back from `restore`."""
+        for part in self.parts.values():
+            if isinstance(part, Module):
+                average_buffers(part)
+        key, draws = random_stream.get_state()
+        state = {
+            "parts": dict.fromkeys(self.parts, True),
+            "counters": counters,
+            "random": processes.exchange("a snapshot", (wrap_unsigned(key), draws)),
+            **{name: part.state_dict() for name, part in self.parts.items()},
+        }
+        if processes.rank() == 0:
+            save(state, self.path)
+
+    def restore(self) -> dict[str, int]:
+        """Load the file, and give its counters. With no file, nothing changes and they are {}."""
+        state = self._read()
+        if state is None:
+            return {}
+        saved = list(section(state, "parts"))
+        if set(saved) != set(self.parts) or "random.0.0" not in state:
+            raise FileFormatError(
+                f"{self.path} is not a snapshot of this run: it has the parts {saved}, not "
+                f"{list(self.parts)}; choose another place, or delete it to start afresh"
+            )
+        for name, part in self.parts.items():
+            try:
+                part.load_state_dict(section(state, name))
+            except Exception as error:
+                error.add_note(f"while restoring {name} from {self.path}")
+                raise
+        # A job may have grown since: a new rank gets a stream of its own.
+        rank = processes.rank()
+        known = rank if f"random.{rank}.0" in state else 0
+        key, draws = (number(state[f"random.{known}.{field}"]) for field in (0, 1))
+        random_stream.set_state(((key + rank - known) % 2**64, draws))
+        return {name: number(x) for name, x in section(state, "counters").items()}
+
+    def _read(self) -> Mapping[str, Variable] | None:
+        """Rank 0 reads for all, since machines may share no folder."""
+        if is_dry():
+            return None
+        state = None
+        if processes.rank() == 0:
+            remove_drafts(self.path)
+            state = load(self.path) if self.path.exists() else None
+        if processes.is_alone():
+            return state
+        arrays = None if state is None else {key: host_values(x) for key, x in state.items()}
+        arrays = processes.exchange("the restoring of a snapshot", arrays)[0]
+        return None if arrays is None else {key: from_host(x) for key, x in arrays.items()}

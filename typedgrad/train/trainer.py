@@ -1,0 +1,244 @@
+"""The usual training loop, which tries every kind of step dry before it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeAlias, TypeVarTuple
+
+from typedgrad.core import random_stream, rehearsal
+from typedgrad.core.check import check
+from typedgrad.core.dry_run import dry_run
+from typedgrad.core.graph import saved_in
+from typedgrad.core.modes import no_grad
+from typedgrad.core.ranks import D0
+from typedgrad.core.variable import Variable
+from typedgrad.data.epochs import Batches
+from typedgrad.io.checkpoints import save
+from typedgrad.io.files import PathLike, remove_drafts
+from typedgrad.nn.module import Module
+from typedgrad.optim.clipping import clip_grad_norm_
+from typedgrad.optim.lr_scheduler import LRScheduler
+from typedgrad.optim.optimizer import Optimizer
+from typedgrad.rules.spec import need_whole
+from typedgrad.train import parallel, processes
+from typedgrad.train.metrics import EarlyStopping, Metrics
+from typedgrad.train.reports import Log, plot, progress
+from typedgrad.train.sharding import shard
+from typedgrad.train.snapshots import Snapshot, Stateful
+
+_Columns = TypeVarTuple("_Columns")
+Outcome: TypeAlias = "Variable[Any, D0, Any] | Mapping[str, Variable[Any, D0, Any] | float]"
+
+
+class Trainer(Generic[*_Columns]):
+    """Trains `model` on `batches`, and evaluates it on `validation` after each epoch.
+
+    `step(*batch)` gives the batch's mean loss, or a dict of "loss" and other means. It serves for
+    validation too, unless there is an `evaluate`. With a `folder`, the run keeps a log, a plot and
+    a snapshot there, and goes on from that snapshot. Under `mpiexec` it is data-parallel.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        optimizer: Optimizer,
+        step: Callable[[*_Columns], Outcome],
+        batches: Batches[tuple[*_Columns]],
+        validation: Batches[tuple[*_Columns]] | None = None,
+        *,
+        evaluate: Callable[[*_Columns], Outcome] | None = None,
+        step_schedule: LRScheduler | None = None,
+        epoch_schedule: LRScheduler | None = None,
+        max_grad_norm: float | None = None,
+        early_stopping: EarlyStopping | None = None,
+        folder: PathLike | None = None,
+        snapshot_every: int | None = None,
+        also_save: Mapping[str, Stateful] | None = None,
+        after_epoch: Callable[[Mapping[str, float]], object] | None = None,
+        quiet: bool = False,
+    ) -> None:
+        self.model, self.optimizer = model, parallel.unwrapped(optimizer)
+        self.batches = _sharded("batches", batches)
+        self.validation = None if validation is None else _sharded("validation", validation)
+        self.folder = None if folder is None else Path(folder).expanduser()
+        if snapshot_every is not None:
+            check(need_whole, "snapshot_every", snapshot_every, 1, name="Trainer")
+            if folder is None:
+                raise ValueError("Trainer needs a folder for its snapshots")
+        self.log = Log(self.folder and self.folder / "log.jsonl", echo=not quiet)
+        self.epoch = self.steps = 0  # How many are done.
+        self._step, self._evaluate = step, evaluate or step
+        self._step_schedule, self._epoch_schedule = step_schedule, epoch_schedule
+        self._max_grad_norm, self._stopping = max_grad_norm, early_stopping
+        self._snapshot_every, self._after_epoch, self._quiet = snapshot_every, after_epoch, quiet
+        self._metrics = Metrics()
+        self._started = False
+        parts: dict[str, Stateful | None] = {
+            "model": model, "optimizer": self.optimizer, "batches": self.batches, "log": self.log,
+            "metrics": self._metrics, "early_stopping": early_stopping,
+            "step_schedule": step_schedule, "epoch_schedule": epoch_schedule,
+            **{f"also_{name}": part for name, part in (also_save or {}).items()},
+        }  # fmt: skip
+        kept = {name: part for name, part in parts.items() if part is not None}
+        self._snapshot = self.folder and Snapshot(self.folder / "snapshot.safetensors", **kept)
+
+    def check(self) -> None:
+        """Dry-run a training step, the short last batch and evaluation steps. Nothing changes."""
+        with dry_run():
+            self.model.train()
+            for name, batch in _ends(self.batches):
+                with _noting(f"training step on the {name} batch"):
+                    self._train_on(batch)
+            self.model.eval()
+            results = Metrics()
+            for name, batch in () if self.validation is None else _ends(self.validation):
+                with _noting(f"evaluation step on the {name} batch"):
+                    self._evaluate_on(batch, results)
+            if self._stopping is not None:
+                self._stopping.update(_named(self._metrics.means(), results.means()))
+
+    def run(self, epochs: int) -> list[dict[str, float]]:
+        """Train until `epochs` are done in all, and give the record of each."""
+        check(need_whole, "epochs", epochs, name="Trainer.run")
+        self.check()
+        self._start()
+        for _ in rehearsal.shortened(range(self.epoch, epochs)):
+            if self._stopping is not None and self._stopping.should_stop:
+                break
+            self._run_epoch(epochs)
+        self.model.eval()
+        return self.log.records
+
+    def _start(self) -> None:
+        if self.folder is not None and processes.writes():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for name in ("best.safetensors", "curves.png", "log.jsonl"):
+                remove_drafts(self.folder / name)
+        counters = self._snapshot.restore() if self._snapshot else {}
+        if counters:
+            self.epoch, self.steps = counters["epoch"], counters["steps"]
+            self._say(f"resuming after {self.steps} steps, from {self.folder}")
+            self._plot()
+        elif not self._started and not processes.is_alone():
+            parallel.copy_from_rank_0(
+                [*self.model._state().values(), *self.optimizer._parameters()]
+            )
+            key, draws = random_stream.get_state()  # Each rank drops out other units.
+            random_stream.set_state(((key + processes.rank()) % 2**64, draws))
+        self._started = True
+
+    def _run_epoch(self, epochs: int) -> None:
+        started = time.perf_counter()
+        self.model.train()
+        for batch in self._shown(self.batches, f"epoch {self.epoch + 1}/{epochs}"):
+            self._train_on(batch)
+            self.steps += 1
+            if self._snapshot_every and self.steps % self._snapshot_every == 0:
+                self._save()
+        means = _named(self._metrics.means(), self._validate())
+        if self._epoch_schedule is not None:
+            self._epoch_schedule.step()
+        self.epoch += 1
+        seconds = round(time.perf_counter() - started, 3)
+        record = self.log._keep(
+            {"epoch": self.epoch, "step": self.steps, **means, "seconds": seconds}
+        )
+        improved = self._stopping is not None and self._stopping.update(record)
+        if improved and self.folder is not None and processes.rank() == 0:
+            save(self.model.state_dict(), self.folder / "best.safetensors")
+        if self._after_epoch is not None:
+            self._after_epoch(record)
+        self._save()
+        self.log._publish(record)  # Only now is it sure that this epoch will not be run again.
+        self._plot()
+
+    def _train_on(self, batch: tuple[*_Columns]) -> None:
+        self.optimizer.zero_grad()
+        values = _values(self._step(*batch))
+        loss = values.get("loss")
+        if not isinstance(loss, Variable):
+            raise TypeError(f'the step must give a Variable as "loss", but gives {list(values)}')
+        loss.backward()
+        parameters = self.optimizer._parameters()
+        parallel.average_gradients(parameters)
+        if all(x.grad is None for x in parameters):
+            raise ValueError("the loss depends on none of the optimizer's parameters")
+        if self._max_grad_norm is not None:
+            clip_grad_norm_(parameters, self._max_grad_norm)
+        self.optimizer.step()
+        if self._step_schedule is not None:
+            self._step_schedule.step()
+        self._metrics.add(_rows(batch), **values)
+
+    def _evaluate_on(self, batch: tuple[*_Columns], results: Metrics) -> None:
+        with no_grad():
+            results.add(_rows(batch), **_values(self._evaluate(*batch)))
+
+    def _validate(self) -> dict[str, float]:
+        parallel.average_buffers(self.model)
+        self.model.eval()
+        results = Metrics()
+        for batch in () if self.validation is None else self._shown(self.validation, "validation"):
+            self._evaluate_on(batch, results)
+        return results.means()
+
+    def _shown(self, batches: Batches[tuple[*_Columns]], title: str) -> Iterable[tuple[*_Columns]]:
+        return batches if self._quiet else progress(batches, title)
+
+    def _say(self, text: str) -> None:
+        if not self._quiet and processes.writes():
+            print(text, flush=True)
+
+    def _save(self) -> None:
+        if self._snapshot:
+            self._snapshot.save(epoch=self.epoch, steps=self.steps)
+
+    def _plot(self) -> None:
+        if self.folder is not None and importlib.util.find_spec("matplotlib") is not None:
+            plot(self.log.records, self.folder / "curves.png")
+
+
+def _sharded(name: str, batches: Batches[tuple[*_Columns]]) -> Batches[tuple[*_Columns]]:
+    if not isinstance(batches, Batches):
+        raise TypeError(
+            f"Trainer takes {name} from tg.data.batches or tg.data.loader, "
+            f"but got {type(batches).__name__}"
+        )
+    if not len(batches):
+        raise ValueError(f"Trainer got {name} without a single batch")
+    return shard(batches)
+
+
+def _ends(batches: Batches[tuple[*_Columns]]) -> Iterator[tuple[str, tuple[*_Columns]]]:
+    spans = map(batches._span, sorted({0, len(batches) - 1}))
+    for name, batch in zip(("first", "last"), batches._read((0, 0), spans), strict=False):
+        if not isinstance(batch, tuple):
+            raise TypeError(f"Trainer needs each batch as a tuple, but got {type(batch).__name__}")
+        yield name, batch
+
+
+@contextlib.contextmanager
+def _noting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"Trainer found this before training, in a dry run of the {what}.")
+        raise
+
+
+def _values(outcome: Outcome) -> Mapping[str, Variable | float]:
+    if not isinstance(outcome, Variable | Mapping):
+        raise TypeError(f"the step must give a loss or a dict, but gives {type(outcome).__name__}")
+    return {"loss": outcome} if isinstance(outcome, Variable) else outcome
+
+
+def _rows(batch: object) -> int:
+    return next((x.shape[0] for x in saved_in(batch) if x.shape), 1)
+
+
+def _named(training: Mapping[str, float], validation: Mapping[str, float]) -> dict[str, float]:
+    return {**training, **{f"val_{name}": value for name, value in validation.items()}}
