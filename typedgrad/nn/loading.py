@@ -1,7 +1,7 @@
 """Copies a state dict into a module's Variables, whole or not at all."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,30 @@ from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT
 
 
+class Unmatched(NamedTuple):
+    """The keys that `load_state_dict(state, strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 def load_values(
     owner: str, targets: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
-) -> None:
+) -> Unmatched:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict takes a dict of Variables, not {type(state).__name__}")
+    unmatched = Unmatched(
+        # Many published checkpoints are older than this counter, and PyTorch loads them too.
+        [key for key in targets if key not in state and not key.endswith("num_batches_tracked")],
+        [key for key in state if key not in targets],
+    )
     sources = {
         key: value if isinstance(value, Variable) else np.asarray(value)
         for key, value in state.items()
         if key in targets
     }
-    faults = [f"missing: {key}" for key in targets if strict and key not in state]
-    faults += [f"extra: {key}" for key in state if strict and key not in targets]
+    faults = [f"missing: {key}" for key in unmatched.missing_keys if strict]
+    faults += [f"extra: {key}" for key in unmatched.unexpected_keys if strict]
     faults += [
         f"wrong shape: {key} is {value.shape}, not {targets[key].shape}"
         for key, value in sources.items()
@@ -48,3 +62,4 @@ def load_values(
             arrays[key] = backend.upload(np.asarray(values, target.dtype))
     for key, array in arrays.items():
         backend_for(targets[key]).write(targets[key]._array, array)
+    return unmatched

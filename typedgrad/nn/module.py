@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from typedgrad.core.function import Forward_co, HasForward
@@ -10,7 +11,7 @@ from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import remember
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.nn.calls import call_module
-from typedgrad.nn.loading import load_values
+from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
 
 
@@ -51,9 +52,41 @@ class Module:
                     value = Buffer(value)
             super().__setattr__(name, value)
 
-    def _members(self) -> Mapping[str, object]:
-        """What may hold parameters, buffers and modules, under its name in `state_dict`."""
-        return vars(self)
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        for name, child in _walk(self, deep=False):
+            if isinstance(child, Module):
+                lines.append(f"({name}): {child!r}")
+        if len(lines) < 2 and next(self.children(), None) is None:
+            return f"{type(self).__name__}({''.join(lines)})"
+        body = "\n".join(lines).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+    def extra_repr(self) -> str:
+        """The options to show when the module is printed."""
+        return ""
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each module that this one holds itself, once."""
+        return _once(item for item in _walk(self, deep=False) if isinstance(item[1], Module))
+
+    def children(self) -> Iterator[Module]:
+        return (module for _, module in self.named_children())
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` once on each module inside, children first, and then on this one."""
+        seen = {id(self)}
+
+        def visit(module: Module) -> None:
+            for child in module.children():
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    visit(child)
+            function(module)
+
+        visit(self)
+        return self
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and each one inside it, once."""
@@ -82,6 +115,12 @@ class Module:
             if isinstance(member, Parameter):
                 member.grad = None
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze every parameter, or let it be trained again."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it in training mode, or take them out of it."""
         for module in self.modules():
@@ -99,28 +138,28 @@ class Module:
         copies = {key: backend_for(x).copy(x._array) for key, x in unique.items()}
         return {name: Variable(copies[id(x)]) for name, x in state.items()}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Copy in Variables from any device, or arrays. Floats are converted to the module's dtype.
 
         If a key is missing, extra or of the wrong shape, the error lists them all and nothing is
-        loaded. With `strict=False`, missing and extra keys are passed over.
+        loaded. With `strict=False`, missing and extra keys are passed over, and returned.
         """
-        load_values(type(self).__name__, self._state(), state, strict)
+        return load_values(type(self).__name__, self._state(), state, strict)
 
     def _state(self) -> dict[str, Variable]:
         return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
 
 
-def _walk(module: Module) -> list[tuple[str, Any]]:
+def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
     """Every Parameter, Buffer and module below `module`, by each of its paths, in PyTorch's order."""
     found: list[tuple[str, Any]] = []
     above: set[int] = set()  # A reference back to an owner is not followed.
 
     def visit(owner: Any, prefix: str) -> None:
         above.add(id(owner))
-        members = owner._members() if isinstance(owner, Module) else owner
+        members = vars(owner) if isinstance(owner, Module) else owner
         nested = []
-        for key, member in members.items() if isinstance(members, Mapping) else enumerate(members):
+        for key, member in members.items() if isinstance(members, dict) else enumerate(members):
             if isinstance(member, _OWNED):
                 found.append((f"{prefix}{key}", member))
             elif isinstance(member, _OWNERS) and id(member) not in above:
@@ -128,7 +167,8 @@ def _walk(module: Module) -> list[tuple[str, Any]]:
         for path, member in nested:
             if isinstance(member, Module):
                 found.append((path, member))
-            visit(member, f"{path}.")
+            if deep or not isinstance(member, Module):
+                visit(member, f"{path}.")
         above.remove(id(owner))
 
     visit(module, "")

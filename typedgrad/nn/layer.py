@@ -1,0 +1,71 @@
+"""What the built-in layers share.
+
+A layer's constructor first runs the rule class of its name, the same that mypy runs.
+"""
+
+import inspect
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from typedgrad.backends.devices import Device
+from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.variable import Variable
+from typedgrad.nn import init
+from typedgrad.nn.module import Module
+from typedgrad.nn.parameter import Parameter
+from typedgrad.ops.creation import zeros
+
+# The layers' type parameters. One that is left out is unknown, so a bare `nn.Linear` takes any.
+In = TypeVar("In", bound=int, default=Any)
+Out = TypeVar("Out", bound=int, default=Any)
+Hidden = TypeVar("Hidden", bound=int, default=Any)
+C = TypeVar("C", bound=int, default=Any)
+D = TypeVar("D", bound=int, default=Any)
+V = TypeVar("V", bound=int, default=Any)
+Dev = TypeVar("Dev", bound=Device, default=Any)
+F = TypeVar("F", bound=np.floating[Any], default=Any)
+Config = TypeVar("Config", default=Any)  # Where the mypy plugin keeps the constructor's arguments.
+
+# `X | OrNone` is None under some options. As with typeshed's MaybeNone, code that knows the options
+# need not test for that, and code that does test is not called unreachable.
+OrNone: TypeAlias = Any
+
+
+class Layer(Module):
+    """A built-in module. It keeps its options as attributes of the same names."""
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments, without those that have their default."""
+        built_in = next(
+            cls for cls in type(self).__mro__ if cls.__module__.startswith("typedgrad.")
+        )
+        shown, own = [], vars(self)
+        weights = list(self._state().values())
+        for name, parameter in inspect.signature(built_in).parameters.items():
+            value = own.get(name, parameter.default)
+            if name == "bias" and not isinstance(value, bool):
+                value = value is not None
+            if name in ("device", "dtype") and weights:
+                value = getattr(weights[0], name)
+            if isinstance(value, tuple) and len(set(value)) == 1 and name != "normalized_shape":
+                value = value[0]
+            if isinstance(value, Variable | Module) or value == parameter.default:
+                continue
+            text = dtype_name(value) if name == "dtype" else repr(value)
+            shown.append(text if parameter.default is parameter.empty else f"{name}={text}")
+        return ", ".join(shown)
+
+
+def blank(shape: tuple[int, ...], device: Device, dtype: type[np.floating[Any]]) -> Parameter:
+    return Parameter(zeros(shape, dtype, device=device))
+
+
+def fill_uniformly(fan_in: int, *parameters: Variable | None) -> None:
+    """PyTorch's usual start: uniform within `1 / sqrt(fan_in)` of zero."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    for parameter in parameters:
+        if parameter is not None:
+            init.uniform_(parameter, -bound, bound)

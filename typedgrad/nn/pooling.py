@@ -1,0 +1,167 @@
+"""Pools and resizing as layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic
+
+from typedgrad.core.check import check
+from typedgrad.core.ranks import D3, D4
+from typedgrad.core.variable import Variable
+from typedgrad.dims import B, C, Dev, F
+from typedgrad.nn.layer import Config, Layer
+from typedgrad.ops import pooling as ops
+from typedgrad.ops.convolution import IntOrInts
+from typedgrad.ops.pooling import OutputSize
+from typedgrad.ops.resizing import interpolate
+from typedgrad.rules import pooling as rules
+
+
+class _MaxPool(Layer):
+    _rule: ClassVar[type]
+
+    def __init__(
+        self,
+        kernel_size: IntOrInts,
+        stride: IntOrInts | None = None,
+        padding: IntOrInts = 0,
+        dilation: IntOrInts = 1,
+        *,
+        ceil_mode: bool = False,
+    ) -> None:
+        check(self._rule, kernel_size, stride, padding, dilation, ceil_mode)
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
+
+
+class MaxPool1d(_MaxPool, Generic[Config]):
+    """`tg.max_pool1d`, from (N, C, L) to (N, C, L')."""
+
+    _rule = rules.MaxPool1d
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        options = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        return ops.max_pool1d(x, *options)
+
+
+class MaxPool2d(_MaxPool, Generic[Config]):
+    """`tg.max_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
+
+    _rule = rules.MaxPool2d
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        options = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        return ops.max_pool2d(x, *options)
+
+
+class AvgPool1d(Layer, Generic[Config]):
+    """`tg.avg_pool1d`, from (N, C, L) to (N, C, L')."""
+
+    def __init__(
+        self,
+        kernel_size: IntOrInts,
+        stride: IntOrInts | None = None,
+        padding: IntOrInts = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        check(rules.AvgPool1d, kernel_size, stride, padding, ceil_mode)
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.ceil_mode, self.count_include_pad = padding, ceil_mode, count_include_pad
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        options = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+        return ops.avg_pool1d(x, *options, self.count_include_pad)
+
+
+class AvgPool2d(Layer, Generic[Config]):
+    """`tg.avg_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
+
+    def __init__(
+        self,
+        kernel_size: IntOrInts,
+        stride: IntOrInts | None = None,
+        padding: IntOrInts = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        counting = (count_include_pad, divisor_override)
+        check(rules.AvgPool2d, kernel_size, stride, padding, ceil_mode, *counting)
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.ceil_mode = padding, ceil_mode
+        self.count_include_pad, self.divisor_override = counting
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        options = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
+        return ops.avg_pool2d(x, *options, self.count_include_pad, self.divisor_override)
+
+
+class _AdaptivePool(Layer):
+    _rule: ClassVar[type]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        check(self._rule, output_size)
+        self.output_size = output_size
+
+
+class AdaptiveAvgPool1d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_avg_pool1d`, from (N, C, L) to (N, C, output_size)."""
+
+    _rule = rules.AdaptiveAvgPool1d
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        return ops.adaptive_avg_pool1d(x, self.output_size)
+
+
+class AdaptiveAvgPool2d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_avg_pool2d`, from (N, C, H, W) to (N, C, *output_size)."""
+
+    _rule = rules.AdaptiveAvgPool2d
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        return ops.adaptive_avg_pool2d(x, self.output_size)
+
+
+class AdaptiveMaxPool1d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_max_pool1d`, from (N, C, L) to (N, C, output_size)."""
+
+    _rule = rules.AdaptiveMaxPool1d
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        return ops.adaptive_max_pool1d(x, self.output_size)
+
+
+class AdaptiveMaxPool2d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_max_pool2d`, from (N, C, H, W) to (N, C, *output_size)."""
+
+    _rule = rules.AdaptiveMaxPool2d
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        return ops.adaptive_max_pool2d(x, self.output_size)
+
+
+class Upsample(Layer, Generic[Config]):
+    """`tg.interpolate`, from (N, C, ...) to (N, C, ...) with other sizes."""
+
+    def __init__(
+        self,
+        size: IntOrInts | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        check(rules.Upsample, size, scale_factor, mode, align_corners)
+        self.size, self.scale_factor = size, scale_factor
+        self.mode, self.align_corners = mode, align_corners
+
+    def forward(self, x: Variable[F, Any, Dev]) -> Variable[F, Any, Dev]:
+        return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)

@@ -1,0 +1,133 @@
+"""Scaled dot-product attention."""
+
+import math
+from typing import Any
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check, sizes_of
+from typedgrad.core.graph import edge_to
+from typedgrad.core.modes import mode
+from typedgrad.core.typevars import bool_
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.dropout import dropout
+from typedgrad.ops.fused import fuse
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.softmax import softmax
+from typedgrad.rules import attention as rules
+from typedgrad.rules.spec import FLOAT
+
+_CHOOSE = Pointwise("attention", FLOAT, lambda mask, yes, no: f.where(mask, yes, no))
+_SCORE = Pointwise(
+    "attention",
+    FLOAT,
+    lambda product, scale, mask, row, column: f.where(
+        (column > row) | f.equal(mask, -math.inf), -math.inf, product * scale + mask
+    ),
+)
+_ZERO_IF_BLIND = Pointwise(
+    "attention", FLOAT, lambda x, peak: f.where(f.equal(peak, -math.inf), 0, x)
+)
+
+
+def scaled_dot_product_attention(
+    query: Variable[F, S, Dev],
+    key: Variable[F, Any, Dev],
+    value: Variable[F, Any, Dev],
+    attn_mask: Variable[bool_, Any, Dev] | Variable[F, Any, Dev] | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Variable[F, S, Dev]:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`.
+
+    Queries (..., L, E), keys (..., S, E) and values (..., S, V) give (..., L, V). The scale is by
+    default `1 / sqrt(E)`. A bool_ mask is true where a query may look. With `is_causal`, query i
+    sees only the keys up to i. A query that sees no key gives zeros. With `enable_gqa`, several
+    heads (axis -3) of the query share each head of the key and the value.
+    """
+    operands = (query, key, value, attn_mask, dropout_p, bool(enable_gqa))
+    shape = sizes_of(check(rules.scaled_dot_product_attention, *operands))
+    lead = shape[:-2]
+    mask = None if attn_mask is None else additive(attn_mask, query, hides=False)
+    if mask is not None:
+        mask = _by_head(stretch(mask, (*shape[:-1], key.shape[-2])), lead)
+    q, k, v = (_by_head(x, lead) for x in (query, key, value))
+    return with_shape(attend(q, k, v, mask, bool(is_causal), dropout_p, scale), shape)
+
+
+def additive(mask: Variable, query: Variable, hides: bool) -> Variable:
+    """A mask as numbers to add to the scores. `hides` says what True means in a bool_ one."""
+    if mask.dtype is not bool_:
+        return mask
+    choices = (-math.inf, 0.0) if hides else (0.0, -math.inf)
+    return _CHOOSE.run(query.device, query._array.dtype, (mask, *choices))
+
+
+def attend(
+    query: Variable,
+    key: Variable,
+    value: Variable,
+    mask: Variable | None,
+    causal: bool,
+    dropout_p: float,
+    scale: float | None = None,
+) -> Variable:
+    """Unchecked attention of (batch, heads, time, features), with an additive mask."""
+    factor = _scale(query, scale)
+
+    def composed(q: Variable, k: Variable, v: Variable, mask: Variable | None) -> tuple[Variable]:
+        return (attention_weights(q, k, mask, causal, dropout_p, factor) @ v,)
+
+    learned_mask = mode.recording and edge_to(mask) is not None
+    if dropout_p or learned_mask or not (query.size and value.size):
+        return composed(query, key, value, mask)[0]
+    if mask is not None:
+        mask = stretch(mask, (*query.shape[:3], key.shape[2]))
+    return fuse(
+        "scaled_dot_product_attention",
+        (query, key, value, mask),
+        lambda backend, *arrays: backend.attention(*arrays, causal, factor),
+        composed,
+    )[0]
+
+
+def attention_weights(
+    query: Variable,
+    key: Variable,
+    mask: Variable | None,
+    causal: bool,
+    dropout_p: float,
+    scale: float | None = None,
+) -> Variable:
+    """How much each query takes of each value, after dropout."""
+    backend, products = backend_for(query), widened(query) @ widened(key).mT
+    queries, keys = products.shape[-2:]
+    places: tuple[Variable | float, ...] = (0.0, 0.0)
+    if causal:
+        rows: Variable = Variable(backend.arange(queries))
+        places = (with_shape(rows, (queries, 1)), Variable(backend.arange(keys)))
+    scores = _SCORE.apply(products, _scale(query, scale), 0.0 if mask is None else mask, *places)
+    if mask is None or keys == 0:
+        return narrowed(dropout(softmax(scores), dropout_p), query)
+    peak: Variable = Variable(backend.reduce("max", scores._array, (3,)))
+    weights = _ZERO_IF_BLIND.apply(softmax(_ZERO_IF_BLIND.apply(scores, peak)), peak)
+    return narrowed(dropout(weights, dropout_p), query)
+
+
+def _scale(query: Variable, scale: float | None) -> float:
+    return 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+
+
+def _by_head(x: Variable, lead: tuple[int, ...]) -> Variable:
+    """`x` with the leading axes `lead`, as exactly two: the batch and the heads."""
+    batch, heads, matrix = lead[:-1], math.prod(lead[-1:]), x.shape[-2:]
+    if x.shape[:-2] != lead:
+        own = x.shape[-3]
+        spaced = with_shape(x, (*x.shape[:-2], 1, *matrix))
+        x = stretch(spaced, (*batch, own, heads // own if own else 1, *matrix))
+    return with_shape(x, (math.prod(batch), heads, *matrix))

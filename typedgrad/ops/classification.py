@@ -1,0 +1,157 @@
+"""Losses over classes, and accuracy. Classes lie along the last axis, or along `axis`."""
+
+from typing import Any
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check
+from typedgrad.core.ranks import D0, D1
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, F, I
+from typedgrad.ops.broadcasting import Sum, with_shape
+from typedgrad.ops.conversion import converted
+from typedgrad.ops.fused import fuse
+from typedgrad.ops.indexing import gather, need_in_range, take
+from typedgrad.ops.losses import WEIGHED, reduced
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.softmax import log_softmax
+from typedgrad.rules import losses as rules
+from typedgrad.rules.spec import ANY, FLOAT
+
+_UNLESS_IGNORED = Pointwise(
+    "a loss", ANY, lambda x, label, ignored: f.where(f.equal(label, ignored), 0, x)
+)
+_QUOTIENT = Pointwise("a loss", FLOAT, lambda total, count: total / count)
+
+
+def cross_entropy(
+    x: Variable[F, Any, Dev],
+    target: Variable[I, Any, Dev] | Variable[F, Any, Dev],
+    weight: Variable[F, D1, Dev] | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
+) -> Variable[F, Any, Dev]:
+    """`-log_softmax(x)` of the target's class, for logits (..., classes).
+
+    The target holds class indices (...), or probabilities of the shape of `x`. `weight` has a
+    factor for each class. For indices, "mean" divides by the weight of those that are not ignored.
+    From rank 4 up, `axis` must say where the classes are.
+    """
+    check(rules.cross_entropy, x, target, weight, ignore_index, reduction, label_smoothing, axis)
+    x, ignore_index, smoothing = _classes_last(x, axis), int(ignore_index), float(label_smoothing)
+    if target._array.dtype in FLOAT.dtypes:
+        shares = widened(_classes_last(target, axis))
+        if smoothing:
+            shares = shares * (1 - smoothing) + smoothing / x.shape[-1]
+        losses = WEIGHED.apply(-log_softmax(widened(x)), _weighed(shares, weight)).sum(axis=-1)
+        return reduced(losses, reduction, x)
+
+    rows, labels = _rows_and_labels(x, target, ignore_index, "cross_entropy")
+    if smoothing:
+        costs = -log_softmax(rows)
+        spread = _UNLESS_IGNORED.apply(_weighed(costs, weight).mean(axis=1), labels, ignore_index)
+        losses = _weighed_by_label(_picked(costs, labels, ignore_index), labels, weight)
+        losses = WEIGHED.apply(losses, 1 - smoothing) + spread * smoothing
+    else:
+        (losses,) = fuse(
+            "cross_entropy",
+            (rows, labels),
+            lambda backend, *arrays: backend.cross_entropy(*arrays, ignore_index),
+            lambda rows, labels: (-_picked(log_softmax(rows), labels, ignore_index),),
+        )
+        losses = _weighed_by_label(losses, labels, weight)
+    return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, x)
+
+
+def nll_loss(
+    x: Variable[F, Any, Dev],
+    target: Variable[I, Any, Dev],
+    weight: Variable[F, D1, Dev] | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    axis: int | None = None,
+) -> Variable[F, Any, Dev]:
+    """As `cross_entropy`, for log-probabilities and class indices."""
+    check(rules.nll_loss, x, target, weight, ignore_index, reduction, axis)
+    x, ignore_index = _classes_last(x, axis), int(ignore_index)
+    rows, labels = _rows_and_labels(x, target, ignore_index, "nll_loss")
+    losses = _weighed_by_label(-_picked(rows, labels, ignore_index), labels, weight)
+    return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, x)
+
+
+def accuracy(
+    x: Variable[F, Any, Dev],
+    target: Variable[I, Any, Dev],
+    *,
+    k: int = 1,
+    ignore_index: int = -100,
+    axis: int | None = None,
+) -> Variable[F, D0, Dev]:
+    """The share of labels, of those not ignored, that are among the `k` highest scores."""
+    check(rules.accuracy, x, target, k, ignore_index, axis)
+    x, ignore_index = _classes_last(x.detach(), axis), int(ignore_index)
+    rows, labels = _rows_and_labels(x, target, ignore_index, "accuracy")
+    backend = backend_for(x)
+    if k == 1:
+        best = backend.arg_reduce("max", rows._array, 1)
+    else:
+        best = backend.sort(rows._array, 1, True).narrow(1, 0, int(k))
+    found = narrowed(with_shape(labels, (labels.size, 1)) == Variable(best), rows).sum(axis=1)
+    hits = _UNLESS_IGNORED.apply(found, labels, ignore_index)
+    return _reduced_over_labels(hits, labels, None, ignore_index, "mean", x)
+
+
+def _classes_last(x: Variable, axis: int | None) -> Variable:
+    if axis is None or axis % x.ndim == x.ndim - 1:
+        return x
+    return x.permute(*(other for other in range(x.ndim) if other != axis % x.ndim), axis)
+
+
+def _rows_and_labels(
+    x: Variable, target: Variable, ignore_index: int, name: str
+) -> tuple[Variable, Variable]:
+    """Scores (M, classes), in f32 at least, and checked i64 labels (M,)."""
+    count, classes = target.size, x.shape[-1]
+    need_in_range(target, classes, "a label", name, ignore=ignore_index, negative=False)
+    return with_shape(widened(x), (count, classes)), with_shape(converted(target, "i64"), (count,))
+
+
+def _picked(rows: Variable, labels: Variable, ignore_index: int) -> Variable:
+    """Each row's entry for its label, or 0 if that is ignored."""
+    index = with_shape(_UNLESS_IGNORED.apply(labels, labels, ignore_index), (labels.size, 1))
+    entries = with_shape(gather(rows, index, 1), labels.shape)
+    return _UNLESS_IGNORED.apply(entries, labels, ignore_index)
+
+
+def _weighed(x: Variable, weight: Variable | None) -> Variable:
+    return x if weight is None else WEIGHED.apply(x, weight)
+
+
+def _label_weights(labels: Variable, weight: Variable) -> Variable:
+    """An ignored label gets the weight of some class, so what it multiplies must be 0."""
+    return take(weight, labels.clip(0, weight.size - 1), 0)
+
+
+def _weighed_by_label(losses: Variable, labels: Variable, weight: Variable | None) -> Variable:
+    return losses if weight is None else _weighed(losses, _label_weights(labels, weight))
+
+
+def _reduced_over_labels(
+    losses: Variable,
+    labels: Variable,
+    weight: Variable | None,
+    ignore_index: int,
+    reduction: str,
+    x: Variable,
+) -> Variable:
+    if reduction != "mean":
+        return reduced(with_shape(losses, x.shape[:-1]), reduction, x)
+    # Counted on the device, which then need not be waited for.
+    weights = 1.0 if weight is None else _label_weights(labels, weight)
+    layout = losses._array.layout
+    counted = _UNLESS_IGNORED.run(layout.device, layout.dtype, (weights, labels, ignore_index))
+    return narrowed(with_shape(_QUOTIENT.apply(Sum((0,))(losses), Sum((0,))(counted)), ()), x)

@@ -1,0 +1,175 @@
+"""Batch, layer, group and RMS norm."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from typedgrad.backends import formula as f
+from typedgrad.backends.formula import Formula
+from typedgrad.core.check import check
+from typedgrad.core.ranks import D1
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops.broadcasting import with_shape
+from typedgrad.ops.convolution import IntOrInts
+from typedgrad.ops.fused import fuse
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.precision import narrowed, widened
+from typedgrad.rules import normalization as rules
+from typedgrad.rules.spec import FLOAT
+
+_SQUARED_GAP = Pointwise("norm", FLOAT, lambda x, mean: (x - mean) * (x - mean))
+_GAIN = Pointwise("norm", FLOAT, lambda variance, eps, weight: weight / f.sqrt(variance + eps))
+_AFFINE = Pointwise("norm", FLOAT, lambda x, mean, gain, bias: (x - mean) * gain + bias)
+_SCALE = Pointwise("rms_norm", FLOAT, lambda x, gain, weight: x * gain * weight)
+_TRACK = Formula(
+    "track_statistics",
+    lambda old_mean, old_variance, mean, variance, momentum, correction: (
+        (1 - momentum) * old_mean + momentum * mean,
+        (1 - momentum) * old_variance + momentum * (variance * correction),
+    ),
+)
+
+
+def batch_norm(
+    x: Variable[F, S, Dev],
+    running_mean: Variable[F, D1, Dev] | None,
+    running_var: Variable[F, D1, Dev] | None,
+    weight: Variable[F, D1, Dev] | None = None,
+    bias: Variable[F, D1, Dev] | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Variable[F, S, Dev]:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, for each channel of (N, C, ...).
+
+    In training the statistics are the batch's, and the running ones move towards them in place.
+    """
+    vectors = (running_mean, running_var, weight, bias)
+    check(rules.batch_norm, x, *vectors, bool(training), momentum, eps)
+    if training:
+        return normalise_batch(x, *vectors, float(momentum), float(eps))
+    assert running_mean is not None and running_var is not None
+    gain = _GAIN.apply(widened(running_var), float(eps), 1.0 if weight is None else weight)
+    return _AFFINE.apply(x, *(_by_channel(vector, x) for vector in (running_mean, gain, bias)))
+
+
+def normalise_batch(
+    x: Variable,
+    running_mean: Variable | None,
+    running_var: Variable | None,
+    weight: Variable | None,
+    bias: Variable | None,
+    momentum: Variable | float,
+    eps: float,
+) -> Variable:
+    """`batch_norm` in training, unchecked. The momentum may be on the device."""
+
+    def composed(
+        x: Variable, weight: Variable | None, bias: Variable | None
+    ) -> tuple[Variable, ...]:
+        wide = widened(x)
+        mean, variance = _moments(wide, (0, *range(2, x.ndim)))
+        gain = _GAIN.apply(variance, eps, _by_channel(weight, x, 1.0))
+        y = narrowed(_AFFINE.apply(wide, mean, gain, _by_channel(bias, x)), x)
+        return y, *(with_shape(moment.detach(), x.shape[1:2]) for moment in (mean, variance))
+
+    if x.size == 0:  # An empty batch has no statistics to track.
+        return _AFFINE.apply(x, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
+    y, mean, variance = fuse(
+        "batch_norm",
+        (x, weight, bias),
+        lambda backend, *arrays: backend.batch_norm(*arrays, eps),
+        composed,
+    )
+    if running_mean is not None and running_var is not None:
+        count = x.size // x.shape[1]
+        running = (running_mean._array, running_var._array)
+        share = momentum._array if isinstance(momentum, Variable) else momentum
+        operands = (*running, mean._array, variance._array, share, count / (count - 1))
+        backend_for(x).elementwise(_TRACK, operands, variance._array.dtype, running)
+    return y
+
+
+def layer_norm(
+    x: Variable[F, S, Dev],
+    normalized_shape: IntOrInts,
+    weight: Variable[F, Any, Dev] | None = None,
+    bias: Variable[F, Any, Dev] | None = None,
+    eps: float = 1e-5,
+) -> Variable[F, S, Dev]:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axes of this shape."""
+    check(rules.layer_norm, x, normalized_shape, weight, bias, eps)
+    rows = _as_rows(x, normalized_shape)
+    flat = [None if v is None else with_shape(v, rows.shape[1:]) for v in (weight, bias)]
+    return with_shape(_normalise_rows(rows, flat[0], flat[1], float(eps)), x.shape)
+
+
+def group_norm(
+    x: Variable[F, S, Dev],
+    num_groups: int,
+    weight: Variable[F, D1, Dev] | None = None,
+    bias: Variable[F, D1, Dev] | None = None,
+    eps: float = 1e-5,
+) -> Variable[F, S, Dev]:
+    """Normalise each group of channels of each item of (N, C, ...), then scale each channel."""
+    check(rules.group_norm, x, num_groups, weight, bias, eps)
+    rows = with_shape(x, (x.shape[0] * num_groups, math.prod(x.shape[1:]) // num_groups))
+    y = with_shape(_normalise_rows(rows, None, None, float(eps)), x.shape)
+    if weight is None and bias is None:
+        return y
+    return _AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
+
+
+def rms_norm(
+    x: Variable[F, S, Dev],
+    normalized_shape: IntOrInts,
+    weight: Variable[F, Any, Dev] | None = None,
+    eps: float | None = None,
+) -> Variable[F, S, Dev]:
+    """`x / sqrt(mean(x**2) + eps) * weight`, over the last axes of this shape.
+
+    `eps` is by default the machine epsilon of f32, or of f64 for f64.
+    """
+    check(rules.rms_norm, x, normalized_shape, weight, eps)
+    rows = widened(_as_rows(x, normalized_shape))
+    power = _SQUARED_GAP.apply(rows, 0.0).mean(axis=1, keepdims=True)
+    gain = _GAIN.apply(power, float(np.finfo(rows.dtype).eps if eps is None else eps), 1.0)
+    scale = 1.0 if weight is None else with_shape(weight, rows.shape[1:])
+    return with_shape(narrowed(_SCALE.apply(rows, gain, scale), x), x.shape)
+
+
+def _normalise_rows(
+    x: Variable, weight: Variable | None, bias: Variable | None, eps: float
+) -> Variable:
+    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> tuple[Variable]:
+        wide = widened(x)
+        mean, variance = _moments(wide, (1,))
+        y = _AFFINE.apply(wide, mean, _GAIN.apply(variance, eps, 1.0), 0.0)
+        if weight is not None or bias is not None:
+            y = _AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
+        return (narrowed(y, x),)
+
+    return fuse(
+        "layer_norm",
+        (x, weight, bias),
+        lambda backend, *arrays: backend.layer_norm(*arrays, eps) if x.size else None,
+        composed,
+    )[0]
+
+
+def _moments(x: Variable, axes: tuple[int, ...]) -> tuple[Variable, Variable]:
+    mean = x.mean(axis=axes, keepdims=True)
+    return mean, _SQUARED_GAP.apply(x, mean).mean(axis=axes, keepdims=True)
+
+
+def _by_channel(vector: Variable | None, x: Variable, absent: float = 0.0) -> Variable | float:
+    """(C,) as it broadcasts to (N, C, ...)."""
+    return absent if vector is None else with_shape(vector, (vector.size, *[1] * (x.ndim - 2)))
+
+
+def _as_rows(x: Variable, normalized_shape: IntOrInts) -> Variable:
+    axes = len(normalized_shape) if isinstance(normalized_shape, Sequence) else 1
+    return with_shape(x, (math.prod(x.shape[:-axes]), math.prod(x.shape[-axes:])))

@@ -1,0 +1,50 @@
+"""Softmax and its logarithm."""
+
+from typedgrad.backends import formula as f
+from typedgrad.core.check import check
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.dims import Dev, F, S
+from typedgrad.ops.broadcasting import Sum
+from typedgrad.ops.fused import fuse
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.precision import narrowed, widened
+from typedgrad.rules import layers as rules
+from typedgrad.rules.spec import FLOAT
+
+_SHIFTED_EXP = Pointwise("softmax", FLOAT, lambda x, peak: f.exp(x - peak))
+_LOG_SHARE = Pointwise("log_softmax", FLOAT, lambda x, peak, log_total: x - peak - log_total)
+_LOG = Pointwise("log_softmax", FLOAT, lambda x: f.log(x))
+
+
+def softmax(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
+    """`exp(x) / sum(exp(x))` along an axis."""
+    check(rules.softmax, x, axis)
+    return _along(x, axis % x.ndim, log=False)
+
+
+def log_softmax(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
+    """`x - log(sum(exp(x)))` along an axis."""
+    check(rules.softmax, x, axis, name="log_softmax")
+    return _along(x, axis % x.ndim, log=True)
+
+
+def _along(x: Variable, axis: int, log: bool) -> Variable:
+    if axis != x.ndim - 1:
+        return _along(x.swapaxes(axis, -1), x.ndim - 1, log).swapaxes(axis, -1)
+    return fuse(
+        "log_softmax" if log else "softmax",
+        (x,),
+        lambda backend, x: backend.softmax(x, log) if x.size else None,
+        lambda x: (_composed(x, log),),
+    )[0]
+
+
+def _composed(x: Variable, log: bool) -> Variable:
+    if x.size == 0:
+        return x * 1
+    wide, last = widened(x), (x.ndim - 1,)
+    # The result does not depend on the shift, so no gradient needs to follow it.
+    peak: Variable = Variable(backend_for(x).reduce("max", wide._array, last))
+    powers = _SHIFTED_EXP.apply(wide, peak)
+    total = Sum(last)(powers)
+    return narrowed(_LOG_SHARE.apply(wide, peak, _LOG.apply(total)) if log else powers / total, x)

@@ -1,0 +1,79 @@
+"""The arithmetic of sliding windows, which convolutions, pools and resizing share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from typedgrad.rules.errors import OptionError, ShapeError
+from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Symbolic, less, show_shape, smaller
+from typedgrad.rules.spec import Spec, need_whole
+
+Sizes: TypeAlias = Size | Sequence[Size]
+Flag: TypeAlias = bool | Symbolic
+
+_AXES = {1: "(batch, channels, length)", 2: "(batch, channels, height, width)"}
+
+
+class Sliding(NamedTuple):
+    """The result of a sliding window, with its options spelled out for each spatial axis."""
+
+    result: Spec
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+
+def per_axis(name: str, value: Sizes, axes: int, minimum: int = 1) -> Shape:
+    """An option that is one number for all spatial axes, or one for each."""
+    sizes = tuple(value) if isinstance(value, tuple) else (value,) * axes
+    if len(sizes) != axes:
+        raise OptionError(
+            f"takes {name} as one number or a tuple of {axes}, but got {name}={value}"
+        )
+    for size in sizes:
+        need_whole(name, size, minimum)
+    return sizes
+
+
+def need_batch_of_signals(x: Spec, axes: int) -> None:
+    if x.rank != axes + 2:
+        fix = ""
+        if x.rank == axes + 1:
+            fix = "; add a batch axis with [None], or a channel axis with [:, None]"
+        raise ShapeError(
+            f"takes its input with rank {axes + 2}, {_AXES[axes]}, but {x} has rank {x.rank}{fix}"
+        )
+
+
+def channels_hint(x: Spec, channels: Size) -> str:
+    """The likely fix, if the wanted channels are the last axis."""
+    if x.rank < 3 or x.shape[-1] != channels:
+        return ""
+    order = (0, x.rank - 1, *range(1, x.rank - 1))
+    return f"; if its channels are last, use .permute{order}"
+
+
+def extents(kernel: Shape, dilation: Shape) -> Shape:
+    return tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True))
+
+
+def slide(
+    x: Spec, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: Flag = False
+) -> Sliding:
+    counts = []
+    for size, extent, step, pad in zip(
+        x.shape[2:], extents(kernel, dilation), stride, padding, strict=True
+    ):
+        slack = 2 * pad - extent + step
+        if isinstance(ceil_mode, Symbolic):
+            slack = UNKNOWN
+        elif ceil_mode:  # The last window may hang over the end, but must start inside.
+            slack = smaller(slack, pad) + step - 1
+        counts.append((size + slack) // step)
+    if any(less(count, 1) for count in counts):
+        dilated = f" with dilation={show_shape(dilation)}" if set(dilation) != {1} else ""
+        raise ShapeError(
+            f"has kernel_size={show_shape(kernel)}{dilated}, which does not fit in the input {x} "
+            f"with padding={show_shape(padding)}; use more padding or a larger input"
+        )
+    return Sliding(x.with_shape((*x.shape[:2], *counts)), kernel, stride, padding, dilation)
