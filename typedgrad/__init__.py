@@ -24,6 +24,9 @@ from typedgrad.ops.random import bernoulli as bernoulli, multinomial as multinom
 from typedgrad.ops.reductions import all as all, any as any, logsumexp as logsumexp, max as max, mean as mean, min as min, norm as norm, prod as prod, std as std, sum as sum, var as var
 from typedgrad.ops.shape import broadcast_to as broadcast_to, flatten as flatten, flip as flip, permute as permute, repeat as repeat, reshape as reshape, squeeze as squeeze, swapaxes as swapaxes, tile as tile, tril as tril, triu as triu, unsqueeze as unsqueeze
 from typedgrad.rules.errors import DeviceError as DeviceError, DTypeError as DTypeError, MismatchError as MismatchError, ShapeError as ShapeError
+from typedgrad.backends.cpu.threads import get_num_threads as get_num_threads, set_num_threads as set_num_threads
+from typedgrad.backends.profile import profile as profile
+from typedgrad import distributions as distributions
 import typedgrad.ops.methods
 from typedgrad._exports_nn import *
 from typedgrad._exports_guards import *

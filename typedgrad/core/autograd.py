@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, overload
 
 from typedgrad.backends.formula import ADD
+from typedgrad.core import rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.function import Op, zeros_for
 from typedgrad.core.graph import Edge, edge_to, propagate
@@ -136,6 +137,7 @@ def _run(
             "this Variable has no graph to differentiate: it was made under no_grad(), or from "
             "nothing with requires_grad=True"
         )
+    rehearsal.count_backward()
     if seed is None:
         seed = Variable(backend_for(y).full((), 1, y._array.dtype))
     previous, mode.recording = mode.recording, create_graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 import numpy as np
@@ -70,7 +71,10 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
 
     @property
     def dtype(self) -> type[_DT]:
-        return cast("type[_DT]", NUMPY_TYPES[self._array.layout.dtype])
+        scalar_type = NUMPY_TYPES[self._array.layout.dtype]
+        # jaxtyping's checks can read a `numpy.dtype` but not a scalar type, and offer no hook.
+        for_jaxtyping = sys._getframe(1).f_globals.get("__package__") == "jaxtyping"
+        return cast("type[_DT]", np.dtype(scalar_type) if for_jaxtyping else scalar_type)
 
     @property
     def device(self) -> _Dev:

@@ -14,14 +14,14 @@ from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, NUMBER
 
 
-def _decay(x: Term) -> Term:
+def decay(x: Term) -> Term:
     """exp(-|x|), written so that its derivative is right at 0 too."""
     return f.exp(f.where(x >= 0, -x, x))
 
 
 def logistic(x: Term) -> Term:
-    decay = _decay(x)
-    return f.where(x >= 0, 1, decay) / (1 + decay)
+    small = decay(x)
+    return f.where(x >= 0, 1, small) / (1 + small)
 
 
 _relu = Pointwise(
@@ -86,7 +86,7 @@ def silu(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
 
 def _softplus_formula(x: Term, beta: Term, threshold: Term) -> Term:
     z = x * beta
-    return f.where(z > threshold, x, (f.maximum(z, 0) + f.log1p(_decay(z))) / beta)
+    return f.where(z > threshold, x, (f.maximum(z, 0) + f.log1p(decay(z))) / beta)
 
 
 _softplus = Pointwise(

@@ -1,5 +1,8 @@
 """Making Variables. The defaults are f32 for floats, i64 for integers, and `CPU()`."""
 
+# A bool is an int, and an int passes for a float, yet each has its own default dtype.
+# mypy: disable-error-code="overload-overlap"
+
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload
 

@@ -3,6 +3,9 @@
 Checkers see `Methods` as a base of Variable. At run time its members are copied onto Variable.
 """
 
+# Each `self` here is a Variable, which mypy would not allow in one of its bases.
+# mypy: disable-error-code="misc"
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
@@ -26,6 +29,7 @@ from typedgrad.ops import (
     reductions,
     shape,
     signatures,
+    softmax,
 )
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import shape as shape_rules
@@ -172,6 +176,8 @@ class Methods:
     tanh = elementwise.tanh
     relu = activations.relu
     sigmoid = activations.sigmoid
+    log_softmax = softmax.log_softmax
+    softmax = softmax.softmax
     clip = arithmetic.clip
     masked_fill = arithmetic.masked_fill
     pow = arithmetic.pow

@@ -129,7 +129,7 @@ class _Call:
         return self.op.name
 
     def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
-        values = {0: gradients[0], **self.saved}
+        values: dict[int, Any] = {0: gradients[0], **self.saved}
         if 1 in values:
             values[1] = node.attach(values[1])
         output = node.outputs[0]

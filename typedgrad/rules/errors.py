@@ -7,6 +7,7 @@ class MismatchError(ValueError):
     """A dtype, rank, size or device is not what an op, a layer or an annotation needs."""
 
     code: ClassVar[str] = "shape"
+    path = ""  # Of the module in which it was raised, such as "encoder.blocks.2.fc".
 
     def __init__(self, detail: str, subject: str = "") -> None:
         # A rule words only the predicate ("takes 3 channels, but ..."). Whoever ran it knows
@@ -16,7 +17,8 @@ class MismatchError(ValueError):
         self.subject = subject
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.detail}" if self.subject else self.detail
+        message = f"{self.subject} {self.detail}" if self.subject else self.detail
+        return f"{message} (in {self.path})" if self.path else message
 
 
 class ShapeError(MismatchError):

@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv. Choose the Python with `make PYTHON=python3.12 ...`.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
+
+.PHONY: demo test lint slow-test bench
+
+demo: .venv/has-demo
+	@echo "mypy reads examples/mistakes/quickstart.py, and finds two faults without running it:"
+	@$(BIN)/mypy --pretty examples/mistakes/quickstart.py; test $$? -eq 1
+	@echo; echo "examples/quickstart.py mends both, and trains:"
+	@$(BIN)/mypy examples/quickstart.py
+	@$(BIN)/python examples/quickstart.py
+
+test: lint
+	$(PYTEST)
+
+lint: .venv/has-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+slow-test: .venv/has-slow-test
+	$(PYTEST) -m slow
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
