@@ -11,6 +11,7 @@ import numpy as np
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers
+from typedgrad.backends.cpu.library import Kernel
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES
 from typedgrad.backends.program import Plan, Program
 from typedgrad.backends.render import primitives, render
@@ -30,19 +31,24 @@ class FormulaKernels(Launcher):
             return super().elementwise_kernel(plan)
         walk = self.library.kernel("elementwise", "walk")
         numbers = _describe_walk(plan, 0 if copies else self.library.loop(_source(program)))
-        launch = self.launch
-        arrays = [i for i, layout in enumerate(plan.operands) if layout is not None]
-        scalars = [i for i, layout in enumerate(plan.operands) if layout is None]
-        pack = _scalar_packer(program.scalar_dtype, len(scalars))
+        return Walk(self, walk, numbers, plan)
 
-        def run(operands: Sequence[Any], results: Sequence[Array]) -> None:
-            launch(walk, numbers, *operands, *results)
 
-        def run_with_scalars(operands: Sequence[Any], results: Sequence[Array]) -> None:
-            packed = numbers + pack(*[operands[i] for i in scalars])
-            launch(walk, packed, *[operands[i] for i in arrays], *results)
+class Walk:
+    """The launch of a planned formula."""
 
-        return run_with_scalars if scalars else run
+    def __init__(self, launcher: Launcher, kernel: Kernel, numbers: bytes, plan: Plan) -> None:
+        self.launcher, self.kernel, self.numbers = launcher, kernel, numbers
+        self.arrays = [i for i, layout in enumerate(plan.operands) if layout is not None]
+        self.scalars = [i for i, layout in enumerate(plan.operands) if layout is None]
+        self.pack = _scalar_packer(plan.program.scalar_dtype, len(self.scalars))
+
+    def __call__(self, operands: Sequence[Any], results: Sequence[Array]) -> None:
+        numbers = self.numbers
+        if self.scalars:
+            numbers += self.pack(*[operands[i] for i in self.scalars])
+            operands = [operands[i] for i in self.arrays]
+        self.launcher.launch(self.kernel, numbers, *operands, *results)
 
 
 def _is_copy(program: Program) -> bool:

@@ -9,6 +9,9 @@ from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import ITEM_SIZES
 
+_address = struct.Struct("q").pack
+_NULL = _address(0)
+
 
 class Launcher(ReferenceBackend):
     """The base of each family of tuned kernels. What a family cannot do, it leaves to `super()`."""
@@ -22,13 +25,14 @@ class Launcher(ReferenceBackend):
 
         The block holds all that a kernel uses, so a launch can be recorded and replayed.
         """
-        addresses = [
-            0
-            if x is None
-            else x.storage.buffer + (x.offset and x.offset * ITEM_SIZES[x.layout.dtype])
-            for x in arrays
-        ]
-        kernel(numbers + words(len(addresses)).pack(*addresses))
+        for x in arrays:
+            if x is None:
+                numbers += _NULL
+            elif x.offset:
+                numbers += _address(x.storage.buffer + x.offset * ITEM_SIZES[x.layout.dtype])
+            else:
+                numbers += _address(x.storage.buffer)
+        kernel(numbers)
 
     def run(self, file: str, name: str, numbers: bytes, *arrays: Array | None) -> None:
         """Launch a function of kernels/`file`.c."""
@@ -52,13 +56,8 @@ class Launcher(ReferenceBackend):
 _has_order = functools.lru_cache(maxsize=4096)(Layout.has_order)
 
 
-@functools.cache
-def words(count: int) -> struct.Struct:
-    return struct.Struct(f"{count}q")
-
-
 def integers(*values: int) -> bytes:
-    return words(len(values)).pack(*values)
+    return struct.pack(f"{len(values)}q", *values)
 
 
 def real(value: float) -> bytes:

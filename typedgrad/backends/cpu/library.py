@@ -5,9 +5,10 @@ import ctypes
 import hashlib
 import os
 import struct
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from typedgrad.backends import cache
 from typedgrad.backends.cpu import threads
@@ -27,6 +28,7 @@ _PROVIDERS = {
 # Most files spell their vectors out. These leave it to the compiler, which takes longer.
 _OPTIONS = {
     "pool": ("-O2", "-pthread"),
+    "shortcut": ("-O2", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ())),
     "reduce": ("-O3",),
     "index": ("-O3",),
     "random": ("-O3",),
@@ -60,7 +62,7 @@ class Library:
 
     def loop(self, source: str) -> int:
         """The address of the function `loop` in a formula's source."""
-        return _address(self._load("formula", source), "loop")
+        return address_of(self._load("formula", source).loop)
 
     def _file(self, file: str, prelude: str = "") -> ctypes.CDLL:
         return self._load(file, prelude + (KERNELS / f"{file}.c").read_text(encoding="utf-8"))
@@ -73,7 +75,7 @@ class Library:
             for name, provider in _PROVIDERS.items():
                 if provider != kind and hasattr(loaded, name):
                     pointer = ctypes.c_void_p.in_dll(loaded, name)
-                    pointer.value = _address(self._file(provider), name)
+                    pointer.value = address_of(self._file(provider)[name])
             loaded = self._loaded.setdefault((kind, source), loaded)
         return loaded
 
@@ -109,8 +111,8 @@ def open_library() -> Library:
     raise CompileError(str(failure or missing))
 
 
-def _address(library: ctypes.CDLL, name: str) -> int:
-    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+def address_of(kernel: Any) -> int:
+    return ctypes.cast(kernel, ctypes.c_void_p).value or 0
 
 
 def _checksum(path: Path) -> bytes:

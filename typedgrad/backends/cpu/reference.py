@@ -30,6 +30,14 @@ class ReferenceBackend(Backend):
     def download(self, x: Array) -> NDArray[Any]:
         return as_numpy(x)
 
+    def to_dlpack(self, x: Array) -> Any:
+        return as_numpy(x)
+
+    def from_dlpack(self, data: Any) -> Array:
+        values = np.from_dlpack(data)
+        order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])
+        return adopt(values.transpose(order)).permute(np.argsort(order).tolist())
+
     def synchronize(self) -> None:
         pass
 

@@ -4,7 +4,6 @@ Large blocks are kept for reuse, since touching fresh pages costs more than most
 """
 
 import ctypes
-import functools
 import itertools
 import os
 from collections import defaultdict
@@ -17,11 +16,12 @@ from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.devices import CPU
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
 
-_SMALL = 2048  # Up to here Python's allocator is faster.
+SMALL = 4096  # Up to here Python's allocator is faster.
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _HUGE = MEMORY // 16  # From here on it goes back to the system at once.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
 _SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
+_SMALL_TYPES = [ctypes.c_int64 * (8 * lines + 8) for lines in range(SMALL // 64 + 1)]
 _TYPE_CODES = {name: np.dtype(scalar).str for name, scalar in NUMPY_TYPES.items()}
 
 _Block: TypeAlias = tuple[int, NDArray[np.uint8]]  # An address, and the bytes that begin there.
@@ -53,21 +53,25 @@ class _Blocks:
 
     def take(self, size: int) -> _Block:
         now = self.asked[size] = self.clock()
-        self.lent += size
         if now % _SWEEP == 0:
             self._sweep(now)
         try:
-            return self.idle[size].pop()
+            block = self.idle[size].pop()
         except IndexError:
-            pass
+            block = self._grow(size, now)
+        self.lent += size
+        return block
+
+    def _grow(self, size: int, now: int) -> _Block:
+        """Idle and lent blocks together stay within 1.5 times the most that was in use."""
+        needed = self.lent + size
+        self._trim(max(self.most_lent, needed) * 3 // 2 + _SLACK - needed)
         try:
-            self._trim(max(self.most_lent, self.lent) * 3 // 2 + _SLACK - self.lent)
             block = _fresh(size, now)
         except MemoryError:
-            self.lent -= size
-            self._trim(0)
-            raise
-        self.most_lent = max(self.most_lent, self.lent)
+            self.idle.clear()
+            block = _fresh(size, now)
+        self.most_lent = max(self.most_lent, needed)
         return block
 
     def idle_bytes(self) -> int:
@@ -128,15 +132,10 @@ def _holding(memory: NDArray[np.uint8]) -> HostStorage:
     return HostStorage(memory.ctypes.data, memory)
 
 
-@functools.cache
-def _small_type(nbytes: int) -> type[ctypes.Array[ctypes.c_int64]]:
-    return ctypes.c_int64 * (nbytes // 8 + 1)
-
-
 def allocate(layout: Layout) -> Array:
     nbytes = layout.nbytes
-    if nbytes <= _SMALL:
-        memory = _small_type(nbytes)()
+    if nbytes <= SMALL:
+        memory = _SMALL_TYPES[nbytes >> 6]()
         return Array(HostStorage(ctypes.addressof(memory), memory), layout)
     if nbytes >= _HUGE:
         return Array(HostStorage(*_fresh(nbytes, 0)), layout)

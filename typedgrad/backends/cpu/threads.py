@@ -15,14 +15,10 @@ _listeners: list[Callable[[int], object]] = []
 def get_num_threads() -> int:
     """The number of threads that a CPU kernel may use.
 
-    It starts as $OMP_NUM_THREADS, or else as the number of processors that this process may use.
+    It starts as $OMP_NUM_THREADS, or else as this process's share of the processors.
     """
     global _count
-    if not _count:
-        asked = os.environ.get("OMP_NUM_THREADS", "").strip()
-        _count = min(
-            int(asked) if asked.isdecimal() and int(asked) else _processors(), MOST_THREADS
-        )
+    _count = _count or min(_number_in("OMP_NUM_THREADS") or _own_share(), MOST_THREADS)
     return _count
 
 
@@ -40,6 +36,17 @@ def follow(listener: Callable[[int], object]) -> None:
     """Tell a thread pool the number, now and whenever it changes."""
     _listeners.append(listener)
     listener(get_num_threads())
+
+
+def _number_in(variable: str) -> int:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else 0
+
+
+def _own_share() -> int:
+    """Ranks that MPI started on one machine divide it among them."""
+    ranks = _number_in("MPI_LOCALNRANKS") or _number_in("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
+    return max(1, min(_processors(), (os.cpu_count() or 1) // ranks))
 
 
 def _processors() -> int:

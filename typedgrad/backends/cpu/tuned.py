@@ -1,5 +1,6 @@
 """The CPU backend with C kernels. docs/speed.md lists what it leaves to NumPy."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,22 @@ from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.arrays import ArrayKernels
 from typedgrad.backends.cpu.convolutions import ConvolutionKernels
 from typedgrad.backends.cpu.formulas import FormulaKernels
+from typedgrad.backends.cpu.library import Library
 from typedgrad.backends.cpu.norms import NormKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
+from typedgrad.backends.cpu.shortcut import shortcut
+from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
 
 
 class TunedBackend(FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels, SequenceKernels):
     allocate = staticmethod(storage.allocate)
+
+    def __init__(self, device: Device, library: Library) -> None:
+        super().__init__(device, library)
+        # A subclass may watch launches, which the shortcut would hide from it.
+        if type(self) is TunedBackend and sys.implementation.name == "cpython":
+            vars(self)["elementwise"] = shortcut(self)
 
     def upload(self, values: NDArray[Any]) -> Array:
         x = self.empty(values.shape, dtype_name(values.dtype))

@@ -1,0 +1,164 @@
+/* `Backend.elementwise` for calls that Python has planned before, at a fifth of its cost.
+ *
+ * It needs no Python.h, which many machines lack: it declares the few functions of CPython that it
+ * calls, and reads no field of any object.
+ */
+#include "base.h"
+
+typedef struct Object Object;
+typedef __INTPTR_TYPE__ Size;
+
+Object *PyObject_GetAttr(Object *, Object *), *PyObject_CallOneArg(Object *, Object *);
+Object *PyObject_Vectorcall(Object *, Object *const *, __SIZE_TYPE__, Object *);
+Object *PyObject_Type(Object *), *PyType_GenericAlloc(Object *, Size), *PyErr_Occurred(void);
+Object *PySequence_Tuple(Object *), *PyTuple_New(Size), *PyTuple_GetItem(Object *, Size);
+Object *PyDict_GetItem(Object *, Object *), *PyLong_FromVoidPtr(void *);
+Object *PyByteArray_FromStringAndSize(const char *, Size);
+Object *PyCFunction_NewEx(void *, Object *, Object *);
+int PyObject_SetAttr(Object *, Object *, Object *), PyTuple_SetItem(Object *, Size, Object *);
+Size PyTuple_Size(Object *), PyBytes_Size(Object *), PyLong_AsSsize_t(Object *);
+char *PyBytes_AsString(Object *), *PyByteArray_AsString(Object *);
+double PyFloat_AsDouble(Object *);
+void Py_IncRef(Object *), Py_DecRef(Object *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+
+/* The items of the two tuples that shortcut.py makes. */
+enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO,
+       LAYOUT, STORAGE, OFFSET, BUFFER, MEMORY, VERSION, BOUNDS };
+enum { KERNEL, NUMBERS, WIDTHS, RESULTS, SMALL_BYTES };
+
+#define GIVEN(name) PyTuple_GetItem(given, name)
+
+static Object *held(Object *x) { return Py_IncRef(x), x; }
+
+static int is_array(Object *given, Object *x) {
+  Object *type = PyObject_Type(x);
+  Py_DecRef(type);
+  return type == GIVEN(ARRAY_TYPE);
+}
+
+/* The formula, the dtype, and the layout of each operand and target. A scalar has None. */
+static Object *key_of(Object *given, Object *const *arguments, Object *const *values, Size count) {
+  Object *key = PyTuple_New(2 + count);
+  for (Size i = -2; key && i < count; i++) {
+    Object *item = i < 0                       ? held(arguments[2 * i + 4])
+                   : is_array(given, values[i]) ? PyObject_GetAttr(values[i], GIVEN(LAYOUT))
+                                                : held(GIVEN(NONE));
+    if (!item) return Py_DecRef(key), NULL;
+    PyTuple_SetItem(key, 2 + i, item);
+  }
+  return key;
+}
+
+/* As `storage.allocate` makes a small array. */
+static Object *small_array(Object *given, Object *layout, Size bytes) {
+  Object *memory = PyByteArray_FromStringAndSize(NULL, bytes);
+  Object *address = memory ? PyLong_FromVoidPtr(PyByteArray_AsString(memory)) : NULL;
+  Object *storage = address ? PyType_GenericAlloc(GIVEN(STORAGE_TYPE), 0) : NULL;
+  Object *x = storage ? PyType_GenericAlloc(GIVEN(ARRAY_TYPE), 0) : NULL;
+  if (x) { /* Setting a slot cannot fail. */
+    PyObject_SetAttr(storage, GIVEN(MEMORY), memory), PyObject_SetAttr(x, GIVEN(STORAGE), storage);
+    PyObject_SetAttr(storage, GIVEN(BUFFER), address), PyObject_SetAttr(x, GIVEN(LAYOUT), layout);
+    PyObject_SetAttr(storage, GIVEN(VERSION), GIVEN(ZERO));
+    PyObject_SetAttr(storage, GIVEN(BOUNDS), GIVEN(NONE));
+    PyObject_SetAttr(x, GIVEN(OFFSET), GIVEN(ZERO));
+  }
+  Py_DecRef(memory), Py_DecRef(address), Py_DecRef(storage);
+  return x;
+}
+
+static Object *allocate_results(Object *given, Object *plan) {
+  Object *layouts = PyTuple_GetItem(plan, RESULTS), *results = PyTuple_New(PyTuple_Size(layouts));
+  const Size bytes = PyLong_AsSsize_t(PyTuple_GetItem(plan, SMALL_BYTES));
+  for (Size i = 0; results && i < PyTuple_Size(layouts); i++) {
+    Object *layout = PyTuple_GetItem(layouts, i);
+    Object *y = bytes ? small_array(given, layout, bytes)
+                      : PyObject_CallOneArg(GIVEN(ALLOCATE), layout);
+    if (!y) return Py_DecRef(results), NULL;
+    PyTuple_SetItem(results, i, y);
+  }
+  return results;
+}
+
+/* Gives 0 on an error, such as that of a storage from a dry run. */
+static i64 address_of(Object *given, Object *x, i64 width) {
+  Object *storage = PyObject_GetAttr(x, GIVEN(STORAGE));
+  Object *buffer = storage ? PyObject_GetAttr(storage, GIVEN(BUFFER)) : NULL;
+  Object *offset = buffer ? PyObject_GetAttr(x, GIVEN(OFFSET)) : NULL;
+  const i64 address = offset ? PyLong_AsSsize_t(buffer) + PyLong_AsSsize_t(offset) * width : 0;
+  Py_DecRef(storage), Py_DecRef(buffer), Py_DecRef(offset);
+  return PyErr_Occurred() ? 0 : address;
+}
+
+/* Packs the block as `Launcher.launch` does. A width of 0 marks a scalar. */
+static int launch(Object *given, Object *plan, Object *const *operands, Size count, Object *results) {
+  Object *numbers = PyTuple_GetItem(plan, NUMBERS);
+  const char *widths = PyBytes_AsString(PyTuple_GetItem(plan, WIDTHS));
+  const Size total = count + PyTuple_Size(results);
+  Size used = PyBytes_Size(numbers) / 8;
+  Word block[used + total];
+  memcpy(block, PyBytes_AsString(numbers), 8 * used);
+  for (Size i = 0; i < count; i++)
+    if (!widths[i] && (block[used++].real = PyFloat_AsDouble(operands[i]), PyErr_Occurred()))
+      return 0;
+  for (Size i = 0; i < total; i++) {
+    Object *x = i < count ? operands[i] : PyTuple_GetItem(results, i - count);
+    if (widths[i] && !(block[used++].integer = address_of(given, x, widths[i]))) return 0;
+  }
+  void (*kernel)(const Word *) = (void *)PyLong_AsSsize_t(PyTuple_GetItem(plan, KERNEL));
+  const int brief = PyTuple_GetItem(plan, SMALL_BYTES) != GIVEN(ZERO);
+  void *thread = brief ? NULL : PyEval_SaveThread();
+  kernel(block);
+  if (thread) PyEval_RestoreThread(thread);
+  return 1;
+}
+
+static int mark_written(Object *given, Object *targets) {
+  for (Size i = 0; i < PyTuple_Size(targets); i++) {
+    Object *storage = PyObject_GetAttr(PyTuple_GetItem(targets, i), GIVEN(STORAGE));
+    Object *done = storage ? PyObject_CallOneArg(GIVEN(MARK_WRITTEN), storage) : NULL;
+    Py_DecRef(storage), Py_DecRef(done);
+    if (!done) return 0;
+  }
+  return 1;
+}
+
+static Object *run(Object *given, Object *const *arguments, Object *operands, Object *targets) {
+  const Size count = PyTuple_Size(operands), written = PyTuple_Size(targets);
+  Object *values[count + written + 1];
+  for (Size i = 0; i < count + written; i++)
+    values[i] = i < count ? PyTuple_GetItem(operands, i) : PyTuple_GetItem(targets, i - count);
+  Object *key = key_of(given, arguments, values, count + written);
+  if (!key) return NULL;
+  Object *plan = held(PyDict_GetItem(GIVEN(PLANS), key));
+  Py_DecRef(key);
+  if (!plan) {
+    Object *const all[] = {arguments[0], operands, arguments[2], targets};
+    return PyObject_Vectorcall(GIVEN(PLAN_ANEW), all, 4, NULL);
+  }
+  Object *results = written ? held(targets) : allocate_results(given, plan);
+  if (results && !(launch(given, plan, values, count, results) && mark_written(given, targets)))
+    Py_DecRef(results), results = NULL;
+  Py_DecRef(plan);
+  return results;
+}
+
+static Object *elementwise(Object *given, Object *const *arguments, Size count, Object *keywords) {
+  if (keywords || count < 3 || count > 4)
+    return PyObject_Vectorcall(GIVEN(PLAN_ANEW), arguments, count, keywords);
+  Object *operands = PySequence_Tuple(arguments[1]);
+  Object *targets = !operands ? NULL : count == 4 ? PySequence_Tuple(arguments[3]) : PyTuple_New(0);
+  Object *results = targets ? run(given, arguments, operands, targets) : NULL;
+  Py_DecRef(operands), Py_DecRef(targets);
+  return results;
+}
+
+EXPORT Object *make_elementwise(Object *given) {
+  enum { METH_KEYWORDS = 0x2, METH_FASTCALL = 0x80 };
+  static struct {
+    const char *name;
+    void *function;
+    int flags;
+    const char *doc;
+  } method = {"elementwise", (void *)elementwise, METH_FASTCALL | METH_KEYWORDS, NULL};
+  return PyCFunction_NewEx(&method, given, NULL);
+}

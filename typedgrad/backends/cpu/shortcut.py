@@ -1,0 +1,48 @@
+"""Serves repeated elementwise calls from C: on small arrays, Python is nearly all their cost."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+
+from typedgrad.backends.array import Array
+from typedgrad.backends.contract import Backend, Operand
+from typedgrad.backends.cpu import storage
+from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
+from typedgrad.backends.cpu.library import address_of
+from typedgrad.backends.dtypes import ITEM_SIZES
+from typedgrad.backends.formula import Formula
+
+_PLANS_KEPT = 8192
+_SLOTS = ("layout", "storage", "offset", "buffer", "memory", "version", "bounds")
+
+
+def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
+    """A stand-in for `backend.elementwise`, which does not go through `backend.launch`."""
+    plans: dict[object, tuple[object, ...]] = {}
+
+    def plan_anew(
+        formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array] = ()
+    ) -> Sequence[Array]:
+        results = Backend.elementwise(backend, formula, operands, dtype, out)
+        layouts = [x.layout if isinstance(x, Array) else None for x in (*operands, *out)]
+        key = (formula, dtype, *layouts)
+        _, walk = backend._elementwise.get(key, (None, None))
+        if isinstance(walk, Walk) and (dtype in ("f32", "f64") or all(layouts)):
+            if len(plans) >= _PLANS_KEPT:
+                plans.clear()
+            made = tuple(y.layout for y in results)
+            widths = bytes(
+                ITEM_SIZES[x.dtype] if x else 0 for x in (*layouts[: len(operands)], *made)
+            )
+            nbytes = max(layout.nbytes for layout in made)
+            small_bytes = nbytes if nbytes <= storage.SMALL else 0
+            plans[key] = address_of(walk.kernel), walk.numbers, widths, made, small_bytes
+        return results
+
+    # The items of both tuples are named in shortcut.c.
+    given = (plans, plan_anew, backend.allocate, backend.mark_written, Array, storage.HostStorage)
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+        address_of(backend.library.kernel("shortcut", "make_elementwise"))
+    )
+    function: Callable[..., Sequence[Array]] = make((*given, None, 0, *map(sys.intern, _SLOTS)))
+    return function
