@@ -1,6 +1,6 @@
 """Layers, with PyTorch's names, arguments, initialisation and `state_dict` keys."""
 
-from typedgrad.nn import init
+from typedgrad.nn import init, utils
 from typedgrad.nn.activations import (
     ELU,
     GELU,
@@ -127,4 +127,5 @@ __all__ = [
     "Unflatten",
     "Upsample",
     "init",
+    "utils",
 ]

@@ -132,7 +132,7 @@ class Module:
         return self.train(False)
 
     def state_dict(self) -> dict[str, Variable]:
-        """A copy of each Parameter and Buffer, under PyTorch's keys. Training does not change it."""
+        """A copy of each Parameter and Buffer, under PyTorch's keys. Training leaves it alone."""
         state = self._state()
         unique = {id(x): x for x in state.values()}
         copies = {key: backend_for(x).copy(x._array) for key, x in unique.items()}
@@ -151,7 +151,7 @@ class Module:
 
 
 def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
-    """Every Parameter, Buffer and module below `module`, by each of its paths, in PyTorch's order."""
+    """Each Parameter, Buffer and module below `module`, by all its paths, in PyTorch's order."""
     found: list[tuple[str, Any]] = []
     above: set[int] = set()  # A reference back to an owner is not followed.
 

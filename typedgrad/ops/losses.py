@@ -120,7 +120,7 @@ def binary_cross_entropy(
     *,
     reduction: str = "mean",
 ) -> Variable[F, Any, Dev]:
-    """`-target * log(x) - (1 - target) * log(1 - x)` for probabilities, with logs of -100 at least."""
+    """`-target * log(x) - (1 - target) * log(1 - x)` for probabilities. Logs stop at -100."""
     check(rules.binary_loss, x, target, weight, reduction, name="binary_cross_entropy")
     need_between(x, 0, 1, "probabilities as its input", "binary_cross_entropy")
     losses = _BINARY.apply(widened(x), target)

@@ -89,7 +89,7 @@ def normalise_batch(
         running = (running_mean._array, running_var._array)
         share = momentum._array if isinstance(momentum, Variable) else momentum
         operands = (*running, mean._array, variance._array, share, count / (count - 1))
-        backend_for(x).elementwise(_TRACK, operands, variance._array.dtype, running)
+        backend_for(x).elementwise(_TRACK, operands, x._array.dtype, running)
     return y
 
 

@@ -301,9 +301,7 @@ def _need_resize_options(
 ) -> None:
     either_unknown = UNKNOWN in (size, scale_factor)
     if (size is None) == (scale_factor is None) and not either_unknown:
-        raise OptionError(
-            f"takes either size or scale_factor, but got size={size} and scale_factor={scale_factor}"
-        )
+        raise OptionError(f"takes either size or scale_factor, but got {size=} and {scale_factor=}")
     if size is not None:
         per_axis("size", size, len(size) if isinstance(size, Sequence) else 1)
     for factor in scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,):

@@ -172,5 +172,6 @@ def _need_state(x: Spec, state: Spec, shape: Shape, axes: str) -> None:
     beside(x, state, "state", same_dtype=True)
     if not same_shape(state.shape, shape):
         raise ShapeError(
-            f"takes a state of shape {show_shape(shape)}, {axes}, for the input {x}, but got {state}"
+            f"takes a state of shape {show_shape(shape)}, {axes}, for the input {x}, "
+            f"but got {state}"
         )
