@@ -35,9 +35,10 @@ def check_script(command: Sequence[str], steps: int, seconds: int, every_frame: 
         source = Path(script).read_bytes()
     except OSError as error:
         return _report(f"typedgrad check: cannot read {script}: {error.strerror}", 1)
-    rehearsal, placeholders = Rehearsal(steps), placeholders_so_far()
+    placeholders = placeholders_so_far()
     try:
-        with _as_main(command) as namespace, shortening_imports(), diverting_writes():
+        with _as_main(command) as namespace, shortening_imports(), diverting_writes() as divert:
+            rehearsal = Rehearsal(steps, divert)
             code = compile_shortened(source, namespace["__file__"])
             with rehearsing(rehearsal), dry_run(), _time_limit(seconds):
                 exec(code, namespace)

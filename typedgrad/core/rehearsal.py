@@ -9,26 +9,28 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar, cast
 
 from typedgrad.core.modes import mode
 
 _Item = TypeVar("_Item")
+_Path: TypeAlias = str | os.PathLike[str]
 
-_PASSES = 64  # Backward passes that count as training, where no optimizer steps.
+_PASSES = 64  # Backward passes that count as one step, for scripts with no optimizer.
 _BLIND_TURNS = 100  # Turns of a `while` loop that read placeholders, and so may never end.
 _FEW = 8  # So few items may each be a model of their own, and are all tried.
+_TICKET_BYTES = 16
 _SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have none.
 
 
 class Rehearsal:
-    def __init__(self, steps_per_loop: int) -> None:
+    def __init__(self, steps_per_loop: int, divert: Callable[[str], str]) -> None:
         self.steps_per_loop = steps_per_loop
+        self.divert = divert  # Gives the temporary file that from then on stands for a path.
         self.steps = 0
         self.passes = 0
-        self.cut_short = False
-        self.saved: dict[str, Any] = {}
+        self.saved: dict[bytes, Any] = {}
 
 
 class _Current(threading.local):
@@ -58,16 +60,23 @@ def count_backward() -> None:
         _current.rehearsal.passes += 1
 
 
-def keep(path: str | os.PathLike[str], state: Any) -> None:
+def keep(path: _Path, state: Any) -> None:
     """Hold what a dry run would have written to `path`, for `kept` to give back."""
-    if _current.rehearsal is not None:
-        _current.rehearsal.saved[os.path.realpath(path)] = state
-
-
-def kept(path: str | os.PathLike[str]) -> Any:
-    """What `keep` got for this path, or None."""
     rehearsal = _current.rehearsal
-    return None if rehearsal is None else rehearsal.saved.get(os.path.realpath(path))
+    if rehearsal is not None:
+        # The file holds a ticket, so that the script can move, copy and remove it.
+        ticket = os.urandom(_TICKET_BYTES)
+        rehearsal.saved[ticket] = state
+        with open(rehearsal.divert(os.path.expanduser(path)), "wb") as file:
+            file.write(ticket)
+
+
+def kept(path: _Path) -> Any:
+    """What `keep` got for this path, or None."""
+    if _current.rehearsal is None or not os.path.isfile(os.path.expanduser(path)):
+        return None
+    with open(os.path.expanduser(path), "rb") as file:
+        return _current.rehearsal.saved.get(file.read(_TICKET_BYTES))
 
 
 class Loop:
@@ -84,18 +93,13 @@ class Loop:
         if rehearsal is None:
             return False
         steps, passes = rehearsal.steps - self.start[0], rehearsal.passes - self.start[1]
-        enough = steps >= rehearsal.steps_per_loop or passes >= _PASSES * rehearsal.steps_per_loop
-        rehearsal.cut_short |= enough
-        return enough
+        return max(steps, passes // _PASSES) >= rehearsal.steps_per_loop
 
     def goes_on(self) -> bool:
         """Whether a `while` loop should take another turn."""
         self.blind_turns += mode.host_reads != self.reads
         self.reads = mode.host_reads
-        if self.rehearsal is not None and self.blind_turns > _BLIND_TURNS:
-            self.rehearsal.cut_short = True
-            return False
-        return not self.has_trained()
+        return self.rehearsal is None or not (self.blind_turns > _BLIND_TURNS or self.has_trained())
 
 
 def shortened(items: Iterable[_Item]) -> Iterable[_Item]:

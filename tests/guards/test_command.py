@@ -1,0 +1,240 @@
+"""`typedgrad check` and `typedgrad devices`."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import typedgrad as tg
+from typedgrad.cli import devices, main
+
+SETUP = """\
+import sys
+import numpy as np
+import typedgrad as tg
+from typedgrad import nn, optim
+device = tg.CUDA()
+model = nn.Sequential(nn.Linear(4, 8, device=device), nn.Sequential(nn.Linear(8, 3, device=device)))
+optimizer = optim.SGD(model.parameters(), lr=0.1)
+xs, ys = tg.randn((1005, 4), device=device), tg.randint(0, 3, (1005,), device=device)
+def step(x=xs, y=ys):
+    loss = tg.cross_entropy(model(x), y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss
+"""
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    """Checks a script that follows SETUP. Its errors must be on the line marked "# here"."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(body, *arguments, options=()):
+        source = SETUP + inspect.cleandoc(body) + "\n"
+        Path("train.py").write_text(source)
+        status = main(["check", *options, "train.py", *arguments])
+        output = "".join(capsys.readouterr())
+        if "# here" in source:
+            line = source.count("\n", 0, source.index("# here")) + 1
+            assert f"train.py:{line}: " in output, output
+        return status, output
+
+    return run
+
+
+def test_a_cuda_script_passes_with_its_arguments(check):
+    status, output = check(
+        """
+        if __name__ == "__main__":
+            print(sys.argv, sys.modules["__main__"].step is step)
+            for epoch in range(10**9):
+                for x, y in tg.data.batches(xs, ys, batch_size=10, shuffle=True):
+                    print(f"{epoch} {len(x)} {step(x, y).item():.1f}")
+            print("done")
+        """,
+        "--steps",
+        "-h",
+    )
+    assert status == 0
+    batches = [f"{epoch} {size} 1.0" for epoch in (0, 10**9 - 1) for size in (10, 10, 10, 5)]
+    assert output.splitlines() == [
+        "['train.py', '--steps', '-h'] True",
+        *batches,
+        "done",
+        "typedgrad check: no mismatch in train.py (8 optimizer steps)",
+    ]
+    assert tg.ones((2,)).sum().item() == 2
+
+
+def test_a_mismatch_gives_the_line_and_the_module(check):
+    status, output = check("""
+        class Net(nn.Module):
+            def __init__(self):
+                self.blocks = [model, nn.Linear(4, 2, device=device)]
+            def forward(self, x):
+                return self.blocks[1](self.blocks[0](x))  # here
+        Net()(xs)
+    """)
+    assert status == 1
+    assert re.search(
+        r"ShapeError: Linear takes 4 features.* \(in blocks\.1\)  \[shape\]\n$", output
+    )
+    assert "Net()(xs)" in output
+    assert "typedgrad/" not in output
+
+
+LOOPS = [
+    "for _ in range(10**12): step()",
+    "for _ in enumerate(range(10**4)): step()",
+    "import itertools\nfor _ in itertools.count(): step()",
+    "while True: step()",
+    "while step().item() > 1e-3: pass",
+    "while model(xs).argmax().item() != 0: pass",
+    "losses = [step() for _ in range(10**9)]",
+    "def steps():\n    while True: yield step()\nfor loss in steps(): pass",
+    "w = nn.Parameter(xs)\nfor _ in range(10**9): w.sum().backward(); w.assign(w - w.grad)",
+]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_it_gets_past_any_training_loop_to_the_evaluation(check, loop):
+    status, output = check(f"\n{loop}\nmodel.eval()(xs.to(tg.CPU()))  # here")
+    assert status == 1
+    assert "DeviceError" in output
+
+
+def test_it_reaches_a_short_last_batch_that_is_sliced_by_hand(check):
+    status, output = check("""
+        for start in range(0, len(xs), 10):
+            step(xs[start : start + 10].reshape(10, 4), ys[start : start + 10])  # here
+    """)
+    assert status == 1
+    assert "(5, 4)" in output
+
+
+def test_it_tries_each_of_a_few_models(check):
+    status, _ = check("""
+        for number, width in enumerate([4, 4, 5, 4]):
+            for _ in range(100):
+                step(tg.zeros((1005, width), device=device))
+    """)
+    assert status == 1
+
+
+def test_loops_that_do_not_train_are_whole(check):
+    status, output = check("""
+        for _ in range(100): step()
+        logits = tg.concat([model(x) for x, _ in tg.data.batches(xs, ys, batch_size=10)])
+        accuracy = (logits.argmax(axis=1) == ys).astype(tg.f32).mean().item()
+        count = 0
+        while count < 1000: count += 1
+        else: print(count)
+    """)
+    assert status == 0
+    assert output.startswith("1000\n")
+
+
+def test_the_users_own_modules_are_shortened_and_blamed(check):
+    Path("users_loop.py").write_text(
+        "def fit(step, model):\n    while True: step()\n    return model(None)\n"
+    )
+    try:
+        status, output = check("import users_loop\nusers_loop.fit(step, model)")
+    finally:
+        sys.modules.pop("users_loop", None)
+    assert status == 1
+    assert "users_loop.py:3: " in output
+    assert not Path("__pycache__").exists()
+
+
+def test_files_are_left_as_they_were(check):
+    Path("runs").mkdir()
+    before = {name: name.encode() for name in ("best.st", "w.npy", "log", "old", "runs/a", "last")}
+    for name, content in before.items():
+        Path(name).write_bytes(content)
+    status, output = check("""
+        import os, pathlib, pickle, shutil, tempfile
+        shutil.rmtree("runs"); os.makedirs("runs")
+        np.save("made.npy", np.arange(3))
+        with open("log", "a") as log: print(step().item(), file=log, end="")
+        assert pathlib.Path("log").read_text() == "log1.0"
+        tg.save(model.state_dict(), "best.st")
+        model.load_state_dict(tg.load("best.st"))
+        tg.save(model.state_dict(), "new.st")
+        assert os.path.exists("new.st")
+        shutil.copy2("new.st", "copy.st"); os.replace("copy.st", "best.st"); os.remove("new.st")
+        model.load_state_dict(tg.load("best.st"))
+        np.save("w.npy", model(xs).to(tg.CPU()).numpy())
+        assert np.load("w.npy").shape == (1005, 3)
+        pathlib.Path("draft").write_bytes(pickle.dumps(model))
+        os.replace("draft", "last")
+        pickle.loads(pathlib.Path("last").read_bytes())(xs)
+        os.remove("old")
+        assert not os.path.exists("old")
+        with tempfile.TemporaryDirectory() as folder:
+            pathlib.Path(folder, "x").write_text("x")
+            assert os.listdir(folder) == ["x"]
+            tg.save({"x": xs}, f"{folder}/new/x.st")
+            assert tg.load(f"{folder}/new/x.st")["x"].shape == xs.shape
+    """)
+    assert status == 0, output
+    after = {str(x): x.read_bytes() for x in Path().rglob("*") if x.is_file()}
+    assert after.pop("train.py") and after.pop("made.npy")
+    assert after == before
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("model(xs)", 0, "(0 optimizer steps)"),
+        ("sys.exit()", 0, "no mismatch"),
+        ("sys.exit('no data')  # here", 1, "SystemExit: no data"),
+        ("step(); undefined  # here", 1, "NameError"),
+        ("def broken(:  # here", 1, "SyntaxError"),
+        ("assert step().item() < 0.1  # here", 0, "stopped at a test of values"),
+        ("if step().item() > 0.1:\n    sys.exit(1)  # here", 0, "stopped at a test of values"),
+        ("step().item(); assert model(xs).shape == (1005, 4)  # here", 1, "AssertionError"),
+        ("assert 1 > 2  # here", 1, "AssertionError"),
+        ("{0: 'cat'}[model(xs).argmax().item()]  # here", 1, "placeholders"),
+    ],
+)
+def test_how_a_script_can_end(check, body, status, words):
+    result = check(f"\n{body}")
+    assert result[0] == status
+    assert words in result[1]
+
+
+def test_a_script_that_never_ends(check):
+    status, output = check("\nwhile True: model(xs)  # here", options=["--seconds", "1"])
+    assert status == 0
+    assert "the rest is unchecked" in output
+
+
+def test_a_missing_script(capsys):
+    assert main(["check", "absent.py"]) == 1
+    assert "cannot read absent.py" in capsys.readouterr().err
+
+
+def test_the_example_as_a_command():
+    command = [sys.executable, "-m", "typedgrad", "check", "examples/mnist.py", "--device", "cuda"]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert re.search(r"no mismatch in examples/mnist.py \([1-9]\d? optimizer steps\)", run.stdout)
+
+
+def test_devices(capsys, monkeypatch):
+    assert main(["devices"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(rf"cpu +{re.escape(tg.CPU().name)}, [\d.]+ GiB, f16 f32 f64", lines[0])
+    assert lines[1].startswith(f"opencl:0  {tg.OpenCL().name}, ")
+    found = {"opencl": tg.DeviceError("install a driver"), "cuda": [tg.CUDA(1)]}
+    monkeypatch.setattr(devices, "survey", lambda: found)
+    with tg.dry_run():
+        missing, present = devices.describe_devices().splitlines()
+    assert missing == "opencl    none: install a driver"
+    assert re.fullmatch(r"cuda:1 .* capability \d+\.\d", present)
