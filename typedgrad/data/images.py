@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,7 +46,8 @@ def read_image(
         check(size_pair, size, 1, name="read_image")
     with reading(path) as file:
         try:
-            with Image.open(file, formats=_FORMATS) as stored:
+            # From memory, a damaged length cannot make a read reserve more than there is.
+            with Image.open(io.BytesIO(file.read()), formats=_FORMATS) as stored:
                 limit = Image.MAX_IMAGE_PIXELS
                 if limit and stored.width * stored.height > limit:
                     raise Malformed(f"promises {stored.width} x {stored.height} pixels, too many")

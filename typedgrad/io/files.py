@@ -37,7 +37,9 @@ def reading(path: PathLike) -> Iterator[IO[bytes]]:
         file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
         for _ in range(2):  # A browser may have compressed a .gz file again.
             if peek(file, 3) == _GZIP:
-                file = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=file)))
+                file = cast(
+                    "IO[bytes]", stack.enter_context(gzip.GzipFile(None, "rb", fileobj=file))
+                )
         refuse_impostor(peek(file, 256))
         yield file
 

@@ -1,0 +1,194 @@
+import gzip
+import io
+import struct
+import unicodedata
+import wave
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import typedgrad as tg
+from tests.data.files import write_all
+from tests.io.fuzzing import fuzz
+from typedgrad.io import FileFormatError
+
+
+def zipped(text):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("_about.txt", "notes")
+        archive.writestr("fra.txt", text)
+    return buffer.getvalue()
+
+
+SPELLINGS = {
+    "clean": str.encode,
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zip": zipped,
+}
+
+
+@pytest.fixture(params=SPELLINGS)
+def saved(request, tmp_path):
+    return lambda text: write_all(tmp_path, {"été.txt": SPELLINGS[request.param](text)}) / "été.txt"
+
+
+def test_words(saved):
+    ids, vocabulary = tg.data.read_words(saved(" the café <unk> \n\n \nthe\tend"))
+    assert vocabulary.tokens == ("the", "café", "<unk>", "<eos>", "end")
+    assert ids.tolist() == [0, 1, 2, 3, 0, 4, 3]
+    other = tg.data.read_words(saved("the tea\n"), vocabulary)
+    assert vocabulary.decode(other.ids) == ["the", "<unk>", "<eos>"]
+
+
+def test_characters(saved):
+    ids, vocabulary = tg.data.read_characters(saved("bé\n\na"))
+    assert vocabulary.tokens == ("\n", "a", "b", "é")
+    assert "".join(vocabulary.decode(ids)) == "bé\n\na"
+    with pytest.raises(FileFormatError, match=r"été.txt .*'z' is not in the vocabulary"):
+        tg.data.read_characters(saved("z"), vocabulary)
+
+
+def test_pairs(saved):
+    text = '"Go."\tVa\u202f!\tCC-BY 2.0\n\n\t\nHi.\tÀ toi\u2028là \n"A ""b"""\tc\n'
+    expected = [('"Go."', "Va\u202f!"), ("Hi.", "À toi\u2028là"), ('A "b"', "c")]
+    assert tg.data.read_pairs(saved(text)) == expected
+    assert tg.data.read_pairs(saved("1\ta\t2\tb\n"), columns=(3, 1)) == [("b", "a")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a\tb\n\nc,d\n", "line 3 is 'c,d'"),
+        (b"a\tb\ncaf\xe9\tc\n", "line 2 has the byte 0xe9"),
+        ("a\tb".encode("utf-16-le"), "is not text"),
+        (b" \n", "is empty"),
+        (b"<!DOCTYPE html>\t<html>", "HTML"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+)
+def test_bad_text(tmp_path, content, message):
+    with pytest.raises(FileFormatError, match=f"a.txt .*{message}"):
+        tg.data.read_pairs(write_all(tmp_path, {"a.txt": content}) / "a.txt")
+
+
+def test_real_texts(data_folder):
+    assert len(tg.data.read_words(data_folder / "ptb/ptb.train.txt").vocabulary) == 10_000
+    ids, vocabulary = tg.data.read_characters(data_folder / "tinyshakespeare/input.txt")
+    assert (ids.size, len(vocabulary)) == (1_115_394, 65)
+    assert len(tg.data.read_pairs(data_folder / "tatoeba/fra-eng.zip")) == 142_787
+
+
+SAMPLES = np.array([[0, 0.5, -1], [0.25, -0.5, 0.75]], np.float32)
+
+
+def pcm(width):
+    numbers = (SAMPLES.T.ravel() * 2.0 ** (8 * width - 1)).astype(int) + 128 * (width == 1)
+    with wave.open(buffer := io.BytesIO(), "wb") as file:
+        file.setparams((2, width, 8000, 0, "NONE", ""))
+        file.writeframes(
+            b"".join(int(n).to_bytes(width, "little", signed=width > 1) for n in numbers)
+        )
+    return buffer.getvalue()
+
+
+def riff(encoding=3, bits=32, extension=b"", length=24):
+    form = struct.pack("<HHIIHH", encoding, 2, 8000, 0, 8, bits) + extension
+    chunks = b"LIST\3\0\0\0odd\0fmt " + struct.pack("<I", len(form)) + form
+    return b"RIFF\0\0\0\0WAVE" + chunks + b"data" + struct.pack("<I", length) + SAMPLES.T.tobytes()
+
+
+WAVS = {
+    **{f"{8 * width} bits": pcm(width) for width in (1, 2, 3, 4)},
+    "float": riff(),
+    "extensible": riff(0xFFFE, extension=struct.pack("<HHIH14x", 22, 32, 3, 3)),
+    "streamed": riff(length=0xFFFFFFFF),
+    "gzipped": gzip.compress(pcm(2), mtime=0),
+}
+
+
+@pytest.mark.parametrize("kind", WAVS)
+def test_wav(tmp_path, kind):
+    samples, rate = tg.data.read_wav(write_all(tmp_path, {"a": WAVS[kind]}) / "a")
+    np.testing.assert_array_equal(samples.numpy(), SAMPLES, strict=True)
+    assert rate == 8000
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (pcm(2)[:-1], "truncated"),
+        (riff(length=2**30), "promises 1,073,741,824"),
+        (riff(7, 8), "convert it to PCM"),
+        (b"ID3\4 an MP3 file", "not a WAV file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_wav(tmp_path, content, message):
+    with pytest.raises(FileFormatError, match=f"a.wav .*{message}"):
+        tg.data.read_wav(write_all(tmp_path, {"a.wav": content}) / "a.wav")
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+PICTURES = {
+    "rgb": (encoded(Image.new("RGB", (5, 9), (10, 20, 30))), (10, 20, 30)),
+    "grey": (encoded(Image.new("L", (40, 3), 77), "BMP"), (77, 77, 77)),
+    "16 bits": (encoded(Image.new("I;16", (4, 4), 77 << 8)), (77, 77, 77)),
+    "palette": (encoded(Image.new("RGB", (4, 4), (255, 0, 0)).quantize(), "GIF"), (255, 0, 0)),
+    "clear": (encoded(Image.new("RGBA", (1, 1), (0, 0, 0, 0))), (255, 255, 255)),
+    "cmyk": (encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "TIFF"), (0, 255, 255)),
+}
+
+
+@pytest.mark.parametrize("kind", PICTURES)
+def test_every_kind_of_picture_is_rgb(tmp_path, kind):
+    content, colour = PICTURES[kind]
+    image = tg.data.read_image(write_all(tmp_path, {"a.jpg": content}) / "a.jpg", (6, 8))
+    expected = np.broadcast_to(np.array(colour, np.uint8)[:, None, None], (3, 6, 8))
+    np.testing.assert_array_equal(image.numpy(), expected, strict=True)
+
+
+def test_pictures_are_turned_upright(tmp_path):
+    pixels, exif = np.arange(18, dtype=np.uint8).reshape(2, 3, 3), Image.Exif()
+    exif[0x0112] = 6
+    write_all(tmp_path, {"a.png": encoded(Image.fromarray(pixels), exif=exif)})
+    image = tg.data.read_image(tmp_path / "a.png").numpy()
+    np.testing.assert_array_equal(image.transpose(1, 2, 0), np.rot90(pixels, -1))
+
+
+def test_image_folder(tmp_path):
+    content = {f"pets/zèbre/{n}.PNG": x for n, (x, _) in enumerate(PICTURES.values())}
+    content |= {"pets/cat/more/a.jpeg": PICTURES["rgb"][0], "pets/cat/notes.txt": b"text"}
+    content |= dict.fromkeys([".DS_Store", "pets/cat/._a.jpg", "__MACOSX/pets/a.jpg"], b"junk")
+    dataset = tg.data.ImageFolder(write_all(tmp_path, content), size=8)
+    assert dataset.classes == ("cat", "zèbre")
+    ((images, labels),) = tg.data.loader(dataset, batch_size=10)
+    assert (images.shape, labels.tolist()) == ((7, 3, 8, 8), [0, 1, 1, 1, 1, 1, 1])
+
+    write_all(tmp_path, {"pets/cat/cut.jpg": encoded(Image.new("RGB", (99, 99)), "JPEG")[:-90]})
+    with pytest.raises(FileFormatError, match=r"cut.jpg is a damaged or truncated picture"):
+        list(tg.data.loader(tg.data.ImageFolder(tmp_path, 8), batch_size=2))
+    with pytest.raises(FileNotFoundError, match="no folders of pictures"):
+        tg.data.ImageFolder(tmp_path / "pets/zèbre")
+
+
+@pytest.mark.parametrize("rounds", [50, pytest.param(1000, marks=pytest.mark.slow)])
+def test_fuzz(tmp_path, rounds):
+    text, path = "Go.\tVa !\nHi.\tÀ toi\n", tmp_path / "a"
+    for content in (pcm(3), WAVS["extensible"]):
+        fuzz(path, content, tg.data.read_wav, rounds)
+    fuzz(path, zipped(text), tg.data.read_pairs, rounds)
+    fuzz(path, text.encode(), tg.data.read_pairs, rounds)
+    fuzz(path, text.encode("utf-16"), tg.data.read_words, rounds)
+    fuzz(path, text.encode(), tg.data.read_characters, rounds)
+    fuzz(path, PICTURES["rgb"][0], tg.data.read_image, rounds)

@@ -1,0 +1,75 @@
+"""What each rank runs: `mpiexec -n 2 python -m tests.train.ranks SCENARIO FOLDER`."""
+
+import sys
+from pathlib import Path
+
+import typedgrad as tg
+from tests.train.runs import trainer
+from typedgrad import nn, optim
+from typedgrad.train import parallel
+
+
+def build(device=None):
+    device = device or tg.CPU()
+    tg.seed(tg.train.rank())  # Only rank 0's weights and order may count.
+    layers = nn.Linear(4, 30, device=device), nn.Tanh(), nn.Linear(30, 1, device=device)
+    model = nn.Sequential(*layers)
+    model.unused = nn.Parameter(tg.ones((2,), device=device))
+    adam = optim.Adam(model.parameters(), lr=0.01, weight_decay=0.1)
+    return model, adam, tg.sin(tg.arange(120, device=device).astype(tg.f32)).reshape(30, 4)
+
+
+def loop(folder, device="cpu"):
+    """The batches split evenly, unevenly and not at all."""
+    parallel._BUCKET_BYTES = 400
+    model, adam, rows = build(tg.device(device))
+    optimizer, metrics = tg.train.data_parallel(adam), tg.train.Metrics()
+    schedule = optim.lr_scheduler.StepLR(optimizer, 5)
+    for count, size in ((16, 8), (23, 9), (9, 8)):
+        for (x,) in tg.train.shard(tg.data.batches(rows[:count], batch_size=size, shuffle=True)):
+            loss = ((model(x) - x[:, :1]) ** 2).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            metrics.add(len(x), loss=loss)
+    tg.save({**model.state_dict(), **metrics.means()}, folder / f"loop{tg.train.rank()}")
+
+
+def with_trainer(folder):
+    model, adam, rows = build()
+    batches = tg.data.loader(list(rows), batch_size=7, shuffle=True)
+    step = lambda x: (model(x) ** 2).mean()  # noqa: E731
+    run = tg.train.Trainer(model, adam, step, batches, batches, max_grad_norm=0.05, quiet=True)
+    record = run.run(1)[0]
+    state = {**model.state_dict(), "loss": record["loss"], "val_loss": record["val_loss"]}
+    tg.save(state, folder / f"trainer{tg.train.rank()}")
+
+
+def everything(folder):
+    loop(folder)
+    with_trainer(folder)
+    tg.train.Trainer._plot = lambda self: None
+    for name, stops in (("alone", [2]), ("resumed", [1, 2])):
+        for epochs in stops:
+            run = trainer(folder / name, quiet=name != "alone")
+            run.run(epochs)
+    tg.save(run.model.state_dict(), folder / f"buffers{tg.train.rank()}")
+
+
+def failing(folder, how):
+    model, adam, rows = build()
+    if how == "differs":
+        adam.add_param_group({"params": [nn.Parameter(tg.ones((1 + tg.train.rank(),)))]})
+    optimizer = tg.train.data_parallel(adam)
+    for step in range(3):
+        if step == 1 and tg.train.rank() == 1:
+            if how == "raises":
+                raise ValueError("a fault on one rank")
+            sys.exit(0 if how == "runs out" else "it gives up")
+        model(rows).mean().backward()
+        optimizer.step()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
