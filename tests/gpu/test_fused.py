@@ -24,7 +24,7 @@ def check(gpu, kernel, reference, *inputs):
     return [gpu.download(y) for y in fused.outputs]
 
 
-@pytest.mark.parametrize("channels", [3, 520])
+@pytest.mark.parametrize("channels", [3, pytest.param(520, id="large")])
 @pytest.mark.parametrize(
     "window",
     [

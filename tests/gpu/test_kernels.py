@@ -32,7 +32,7 @@ def test_integer_division_by_zero_does_not_trap(gpu):
     agree(gpu, lambda on, a, b: on.elementwise(INTEGER_PRIMITIVES, (a, b), "i32"), a, b)
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 5), (33, 40, 51), (2, 3, 2, 3, 2, 3)])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (2, 3) * 3, pytest.param((33, 40, 51), id="large")])
 def test_elementwise_walks_any_view(gpu, shape):
     def add(on, a, b, row):
         (mixed,) = on.elementwise(ADD, (a, reversed_in_memory(b)), "f32")
@@ -47,7 +47,7 @@ def test_results_may_overwrite_operands(gpu):
     agree(gpu, lambda on, a, b: on.elementwise(SWAP, (a, b, 0.5), "f32", (a, b)), *inputs)
 
 
-def test_every_half_converts_exactly_and_singles_round_to_the_nearest(gpu):
+def test_halves_small_and_large_convert_as_in_numpy(gpu):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     singles = gpu.download(gpu.copy(gpu.upload(halves), "f32"))
     np.testing.assert_array_equal(singles, halves.astype(np.float32))
@@ -69,14 +69,20 @@ def test_scalars_adapt(gpu, value, dtype):
     ("kind", "dtype"), [("sum", "f32"), ("sum", "f16"), ("sum", "i64"), ("max", "f32")]
 )
 def test_reduce(gpu, kind, dtype):
-    def reduce(on, x, long):
+    def reduce(on, x):
         views = (x, reversed_in_memory(x), every_other_backwards(x))
         choices = ((), (0,), (1,), (2,), (0, 2), (0, 1, 2))
-        return [on.reduce(kind, view, axes) for view in views for axes in choices] + [
-            on.reduce(kind, long, (0,))
-        ]
+        return [on.reduce(kind, view, axes) for view in views for axes in choices]
 
-    agree(gpu, reduce, sample((3, 131, 5), dtype), sample((9001,), dtype))
+    agree(gpu, reduce, sample((2, 131, 3), dtype))
+
+
+def test_large_axes_take_several_rounds(gpu):
+    def run(on, x):
+        folded = on.reduce("sum", x, (0,)), on.reduce("max", x, (0,)), on.arg_reduce("min", x, 0)
+        return *folded, on.scan(x, 0), on.sort(x, 0, False), on.sort(x, 0, True)
+
+    agree(gpu, run, sample((70001,)).round(2))
 
 
 def test_a_nan_wins_extremes(gpu):
@@ -86,7 +92,7 @@ def test_a_nan_wins_extremes(gpu):
     agree(gpu, lambda on, x: [on.arg_reduce(kind, x, 1) for kind in ("max", "min")], x)
 
 
-def test_long_sums_do_not_saturate(gpu):
+def test_large_sums_do_not_saturate(gpu):
     ones = gpu.full((20_000_000,), 1, "f32")
     assert gpu.download(gpu.reduce("sum", ones, (0,))) == 20_000_000
     assert gpu.download(gpu.scan(ones, 0).narrow(0, 19_999_999, 1)) == 20_000_000
@@ -102,24 +108,20 @@ def test_arg_reduce_finds_the_first(gpu):
 
 @pytest.mark.parametrize("dtype", ["f32", "i64"])
 def test_scan(gpu, dtype):
-    def scan(on, x, long):
+    def scan(on, x):
         views = (x, reversed_in_memory(x), every_other_backwards(x))
-        return [on.scan(view, axis) for view in views for axis in range(3)] + [on.scan(long, 0)]
+        return [on.scan(view, axis) for view in views for axis in range(3)]
 
-    agree(gpu, scan, sample((2, 259, 3), dtype), sample((17001,), dtype))
+    agree(gpu, scan, sample((2, 259, 3), dtype))
 
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", ["f32", "i64"])
 def test_sort_is_stable(gpu, dtype, descending):
-    x, long = sample((3, 37, 2), dtype).round(), sample((9001,), dtype)
+    x = sample((3, 37, 2), dtype).round()
     if dtype == "f32":
         x[0, :5, 0] = np.nan, np.inf, -0.0, -np.inf, -np.nan
-
-    def sort(on, x, long):
-        return [on.sort(x, axis, descending) for axis in range(3)] + [on.sort(long, 0, descending)]
-
-    agree(gpu, sort, x, long)
+    agree(gpu, lambda on, x: [on.sort(x, axis, descending) for axis in range(3)], x)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
@@ -141,7 +143,7 @@ def test_gather_and_scatter(gpu, axis, length, dtype):
 
 
 @pytest.mark.parametrize("share", [0, 0.7, 1])
-@pytest.mark.parametrize("shape", [(), (0, 3), (5, 3), (91, 101)])
+@pytest.mark.parametrize("shape", [(), (0, 3), (9, 31), pytest.param((91, 101), id="large")])
 def test_selecting_by_a_mask(gpu, shape, share):
     mask = np.asarray(np.random.default_rng(0).random(shape) < share)
 

@@ -17,13 +17,14 @@ def products(on, a, b, a_across, b_across):
     ("batch", "rows", "depth", "columns", "dtype"),
     [
         ((), 1, 1, 1, "f32"),
-        ((), 70, 67, 130, "f32"),
-        ((), 301, 5, 32, "f32"),
-        ((), 3, 1100, 5, "f32"),
+        ((), 33, 67, 34, "f32"),
+        pytest.param((), 70, 300, 130, "f32", id="large"),
+        pytest.param((), 301, 5, 32, "f32", id="large-rows"),
+        pytest.param((), 3, 1100, 5, "f32", id="large-depth"),
         ((), 40, 9, 1, "f32"),
         ((2, 3), 5, 4, 7, "f32"),
         ((2, 1, 2, 3), 2, 3, 2, "f32"),
-        ((), 9, 1100, 11, "f16"),
+        pytest.param((), 9, 1100, 11, "f16", id="large-depth-f16"),
         ((), 9, 20, 11, "f64"),
         ((), 9, 20, 11, "i64"),
         ((), 9, 20, 11, "u8"),
@@ -68,7 +69,7 @@ def test_convolutions_of_any_geometry(gpu, seed):
 
 
 @pytest.mark.parametrize(("channels", "filters", "groups"), [(5, 18, 1), (1, 1, 9)])
-def test_convolutions_whose_filter_gradient_is_summed_in_parts(gpu, channels, filters, groups):
+def test_large_filter_gradients_are_summed_in_parts(gpu, channels, filters, groups):
     window = Window((17, 16), (17, 16), (3, 3), (1, 1), (1, 1), groups=groups)
     convolve(gpu, 4, channels, filters, window)
 

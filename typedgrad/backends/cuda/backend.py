@@ -38,18 +38,19 @@ class CudaBackend(GpuBackend):
             return self.to_dlpack(self.copy(x))
         return self._as_cupy(x)
 
-    def from_dlpack(self, source: object) -> Array:
-        """An array on the memory of a DLPack object that is on this device."""
+    def from_dlpack(self, data: object) -> Array:
+        """An array on the memory of a DLPack object on this device, or a copy if that has gaps."""
         self.driver.guard.check()
         with self.driver.selected():
-            theirs = cupy.from_dlpack(source)
+            theirs = cupy.from_dlpack(data)
         dtype = dtype_name(theirs.dtype)
         if not theirs.size:
             return self.empty(theirs.shape, dtype)
         if theirs.device.id != self.device.index:
             raise DeviceError(f"the array is on CUDA({theirs.device.id}), not on {self.device!r}")
         strides = tuple(stride // ITEM_SIZES[dtype] for stride in theirs.strides)
-        return Array(Storage(theirs.data), layout_of(self.device, dtype, theirs.shape, strides))
+        layout = layout_of(self.device, dtype, theirs.shape, strides)
+        return self.dense(Array(Storage(theirs.data), layout))
 
     def _as_cupy(self, x: Array) -> cupy.ndarray:
         width = ITEM_SIZES[x.dtype]

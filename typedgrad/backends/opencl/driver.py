@@ -37,7 +37,9 @@ def properties_of(hardware: cl.Device) -> Properties:
 
 class OpenCLDriver(Driver):
     def __init__(self, device: Device, hardware: cl.Device, traits: Traits | None = None) -> None:
+        approximations = read("typedgrad.backends.cpu", "kernels/approximate.h")
         prelude = read(__package__, "prelude.cl")
+        prelude = prelude.replace('#include "approximate.h"', approximations)
         super().__init__(
             device, properties_of(hardware), traits or traits_of(hardware), prelude, GUARD
         )

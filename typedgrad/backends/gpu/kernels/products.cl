@@ -81,23 +81,24 @@ KERNEL product_in_registers(IN(X) a, IN(X) b, IN(X) bias, OUT(Y) y, i64 sizes[10
     }
 
     for (int row = 0; row < rows; row += STRIP) {
-      VECTOR sums[STRIP][VECTORS];
+      VECTOR sums[STRIP * VECTORS];
       GLOBAL const X *lines[STRIP];
       UNROLLED for (int r = 0; r < STRIP; r++) {
         lines[r] = a + row_at[row + r];
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = 0;
+        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r * VECTORS + v] = 0;
       }
-      for (i64 k = 0; k < depth; k++) {
+      ONE_BY_ONE for (i64 k = 0; k < depth; k++) {
         const i64 at = a_at[k];
         UNROLLED for (int r = 0; r < STRIP; r++) {
           const VECTOR factor = (T)READ(X, lines[r][at]);
-          UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] += factor * slab[k * VECTORS + v];
+          UNROLLED for (int v = 0; v < VECTORS; v++)
+            sums[r * VECTORS + v] += factor * slab[k * VECTORS + v];
         }
       }
       VECTOR *kept = tile + row * VECTORS;
       if (start > first_depth)
-        UNROLLED for (int i = 0; i < STRIP * VECTORS; i++) sums[i / VECTORS][i % VECTORS] += kept[i];
-      UNROLLED for (int i = 0; i < STRIP * VECTORS; i++) kept[i] = sums[i / VECTORS][i % VECTORS];
+        UNROLLED for (int i = 0; i < STRIP * VECTORS; i++) sums[i] += kept[i];
+      UNROLLED for (int i = 0; i < STRIP * VECTORS; i++) kept[i] = sums[i];
     }
   }
 

@@ -1,0 +1,33 @@
+"""typedgrad beside eager PyTorch on the first NVIDIA GPU, both in full f32."""
+
+import cupy  # noqa: F401  Without it, these workloads are left out.
+import torch
+
+from benchmarks import architectures, workloads
+from benchmarks.contenders import ours, pytorch
+from benchmarks.registry import Step, Workload, add, enter
+
+
+def torch_training(name: str, channels_last: bool) -> Step:
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    model = pytorch.model_for(name, channels_last).cuda()
+    optimizer = architectures.optimizer(torch.optim, name, model.parameters(), fused=True)
+    x, labels = (torch.from_numpy(one).cuda() for one in workloads.batch(name))
+    x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
+
+    def run() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return run
+
+
+for _name in workloads.TRAINING:
+    add(Workload(f"cuda/{_name}", f"{_name} on CUDA", by_default=False))
+    enter("typedgrad CUDA", f"cuda/{_name}", name=_name, device="cuda")(ours.training)
+    for _last in (False, True) if _name == "convnet" else (False,):
+        enter("PyTorch", f"cuda/{_name}", name=_name, channels_last=_last)(torch_training)

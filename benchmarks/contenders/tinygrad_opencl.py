@@ -1,0 +1,61 @@
+"""tinygrad's OpenCL backend with its JIT, beside typedgrad on the same device."""
+
+import itertools
+import signal
+from typing import Any
+
+from tinygrad import Context, Tensor, TinyJit, nn
+from tinygrad.device import Device
+
+from benchmarks import workloads
+from benchmarks.contenders import on_opencl
+from benchmarks.registry import Step, Workload, add, enter
+
+_PATIENCE = 300  # Seconds for one step. Then its process ends, and the table says so.
+
+
+def _layers(name: str) -> list[Any]:
+    """In the places that they have in PyTorch's Sequential, which gives them the same keys."""
+    if name == "mlp":
+        hidden = nn.Linear(784, 512), Tensor.relu, nn.Linear(512, 512), Tensor.relu
+        return [*hidden, nn.Linear(512, 10)]
+    layers: list[Any] = []
+    for block, (before, after) in enumerate(itertools.pairwise(workloads.CONVNET_CHANNELS)):
+        layers += [nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm(after)]
+        layers += [Tensor.relu, Tensor.max_pool2d] if block % 2 else [Tensor.relu]
+    return [*layers, lambda x: x.flatten(1), nn.Linear(2048, 10)]
+
+
+def training(name: str) -> Step:
+    on_opencl.limit_threads()
+    with Context(DEV="CL"):
+        layers = _layers(name)
+        for key, value in nn.state.get_state_dict(layers).items():
+            value.replace(Tensor(workloads.weight(key, value.shape)).contiguous().realize())
+        state = nn.state.get_state_dict(layers).items()
+        trained = [value for key, value in state if key.endswith(("weight", "bias"))]
+        optimizer = nn.optim.SGD(trained, lr=0.01, momentum=0.9 * (name == "convnet"))
+        x, labels = (Tensor(one).realize() for one in workloads.batch(name))
+
+    @TinyJit
+    def step(x: Tensor, labels: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        loss = x.sequential(layers).sparse_categorical_crossentropy(labels).backward()
+        return loss.realize(*optimizer.schedule_step())
+
+    def run() -> float:
+        signal.alarm(_PATIENCE)
+        with Context(DEV="CL", TRAINING=1):
+            loss = step(x, labels).item()
+            Device["CL"].synchronize()
+        signal.alarm(0)
+        return float(loss)
+
+    return run
+
+
+for _name in ("mlp", "convnet"):
+    _workload = f"tinygrad/{_name}"
+    add(Workload(_workload, f"{_name} on OpenCL", peer="tinygrad OpenCL", by_default=False))
+    enter("tinygrad OpenCL", _workload, name=_name)(training)
+    enter(on_opencl.OURS, _workload, name=_name, device="opencl")(on_opencl.training)
