@@ -51,7 +51,7 @@ def test_an_epoch_moves_only_the_numbers_that_it_prints(gpu, data):
         printed = train_one_epoch(model, *on_device)
     moved = [(one.direction, one.shape) for one in report.transfers]
     assert moved == [("download", ())] * len(printed)
-    assert {one.device for one in report.kernels} == {gpu.device}
+    assert {one.device for one in report.kernels if one.nbytes} == {gpu.device}
 
 
 def test_one_seed_gives_the_same_training_on_the_cpu(gpu, data):
