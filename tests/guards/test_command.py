@@ -82,10 +82,22 @@ def test_a_mismatch_gives_the_line_and_the_module(check):
     """)
     assert status == 1
     assert re.search(
-        r"ShapeError: Linear takes 4 features.* \(in blocks\.1\)  \[shape\]\n$", output
+        r"ShapeError: Linear takes 4 features.* \(in (module )?blocks\.1\)  \[shape\]\n$", output
     )
     assert "Net()(xs)" in output
     assert "typedgrad/" not in output
+
+
+def test_a_wrong_result_gives_its_return_statement(check):
+    status, output = check("""
+        class Net(nn.Module):
+            def forward(self, x: tg.Variable) -> tg.Variable[tg.f32, tg.D2[1005, 10]]:
+                logits = model(x)
+                return logits  # here
+        Net()(xs)
+    """)
+    assert status == 1
+    assert "Net must return its result" in output
 
 
 LOOPS = [
@@ -199,6 +211,11 @@ def test_files_are_left_as_they_were(check):
         ("assert step().item() < 0.1  # here", 0, "stopped at a test of values"),
         ("if step().item() > 0.1:\n    sys.exit(1)  # here", 0, "stopped at a test of values"),
         ("step().item(); assert model(xs).shape == (1005, 4)  # here", 1, "AssertionError"),
+        ("kept = [step() for _ in range(9)]\nkept[8]  # here", 0, "turns of a loop"),
+        ("kept = [step() for _ in range(4)]\nkept[8]  # here", 1, "IndexError"),
+        ("kept = [step() for _ in range(9)]\nassert len(kept) == 9  # here", 0, "test of values"),
+        ("kept = [step() for _ in range(9)]\nassert kept[0].ndim == 1  # here", 1, "Assertion"),
+        ("try: model(ys)  # here\nexcept ValueError: sys.exit(2)", 1, "Error: Linear"),
         ("assert 1 > 2  # here", 1, "AssertionError"),
         ("{0: 'cat'}[model(xs).argmax().item()]  # here", 1, "placeholders"),
     ],

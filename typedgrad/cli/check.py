@@ -21,7 +21,10 @@ from typedgrad.nn.calls import module_path
 from typedgrad.rules.errors import MismatchError
 
 # What an assertion mentions if a dry run can judge it.
-_ABOUT_LAYOUT = re.compile(r"\b(shape|ndim|size|dtype|device|len|isinstance)\b")
+_ABOUT_LAYOUT = re.compile(r"\b(shape|ndim|dtype|device|isinstance)\b")
+_COMPARISON = re.compile(r"[<>]|==|close|finite|nan|\b(all|any)\(")
+# As from `losses[epoch]`, or from plotting four losses against a hundred epochs.
+_OF_MISSING_TURNS = (LookupError, ValueError, ArithmeticError, FileNotFoundError)
 
 
 class _OutOfTime(BaseException):
@@ -35,7 +38,7 @@ def check_script(command: Sequence[str], steps: int, seconds: int, every_frame: 
         source = Path(script).read_bytes()
     except OSError as error:
         return _report(f"typedgrad check: cannot read {script}: {error.strerror}", 1)
-    placeholders = placeholders_so_far()
+    rehearsal, placeholders = None, placeholders_so_far()
     try:
         with _as_main(command) as namespace, shortening_imports(), diverting_writes() as divert:
             rehearsal = Rehearsal(steps, divert)
@@ -49,14 +52,12 @@ def check_script(command: Sequence[str], steps: int, seconds: int, every_frame: 
         _report(f"{stopped}; the rest is unchecked (raise --seconds)", 0)
     except (Exception, SystemExit) as error:
         if not isinstance(error, SystemExit) or error.code not in (None, 0):
-            is_blind = placeholders_so_far() != placeholders
-            if not (is_blind and _judges_values(error)):
-                return _report(_failure(error, is_blind, every_frame), 1)
-            _report(
-                f"{_place(error)}: note: stopped at a test of values, which are placeholders in a "
-                "dry run; the rest is unchecked",
-                0,
-            )
+            cause, is_blind = _cause_of(error), placeholders_so_far() != placeholders
+            excuse = _excuse(cause, is_blind, rehearsal is not None and rehearsal.has_skipped)
+            if not excuse:
+                return _report(_failure(cause, is_blind, every_frame), 1)
+            _report(f"{_place(cause)}: note: stopped {excuse}; the rest is unchecked", 0)
+    assert rehearsal is not None
     count = f"{rehearsal.steps} optimizer step{'s' * (rehearsal.steps != 1)}"
     return _report(f"typedgrad check: no mismatch in {script} ({count})", 0)
 
@@ -103,14 +104,13 @@ def _time_limit(seconds: int) -> Iterator[None]:
 
 def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    start = next((i for i, frame in enumerate(frames) if frame.name == "<module>"), len(frames))
-    script = frames[start].filename if frames[start:] else ""
-    return [x for x in frames[start:] if x.filename == script or is_users(x.filename)]
+    # The script itself may lie anywhere.
+    script = next((frame.filename for frame in frames if frame.name == "<module>"), None)
+    return [frame for frame in frames if frame.filename == script or is_users(frame.filename)]
 
 
 def _shown(filename: str) -> str:
-    path = Path(filename)
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return filename.removeprefix(os.getcwd() + os.sep)
 
 
 def _place(error: BaseException) -> str:
@@ -121,18 +121,31 @@ def _place(error: BaseException) -> str:
     return f"{_shown(frames[-1].filename)}:{frames[-1].lineno}" if frames else "typedgrad check"
 
 
-def _judges_values(error: BaseException) -> bool:
-    """Whether the script stopped itself over a value, as `assert accuracy > 0.9` does."""
+def _cause_of(error: BaseException) -> BaseException:
+    """The mismatch that the script's own handler has turned into `error`, or else `error`."""
+    behind: BaseException | None = error
+    while behind is not None and not isinstance(behind, MismatchError):
+        behind = behind.__context__
+    return behind or error
+
+
+def _excuse(error: BaseException, is_blind: bool, has_skipped: bool) -> str:
+    """Why a real run need not fail like this. Empty if it would."""
     frames = _user_frames(error)
-    innermost = traceback.extract_tb(error.__traceback__)[-1]
-    if not isinstance(error, AssertionError | SystemExit) or innermost not in frames[-1:]:
-        return False
-    line = innermost.lineno or 1
-    first = line if isinstance(error, AssertionError) else line - 1  # An exit follows its `if`.
-    lines = range(first, (innermost.end_lineno or line) + 1)
-    text = "".join(linecache.getline(innermost.filename, number) for number in lines)
-    compares = re.search(r"[<>]|==|close|finite|nan|\ball\(|\bany\(", text)
-    return bool(compares) and not _ABOUT_LAYOUT.search(text)
+    if isinstance(error, MismatchError) or not frames:
+        return ""
+    if isinstance(error, AssertionError | SystemExit):
+        place = frames[-1]
+        line = place.lineno or 1
+        first = line if isinstance(error, AssertionError) else line - 1  # An exit follows its `if`.
+        lines = range(first, (place.end_lineno or line) + 1)
+        text = "".join(linecache.getline(place.filename, number) for number in lines)
+        is_about_values = has_skipped or (is_blind and _COMPARISON.search(text))
+        if is_about_values and not _ABOUT_LAYOUT.search(text):
+            return "at a test of values, which a dry run does not compute"
+    elif has_skipped and isinstance(error, _OF_MISSING_TURNS):
+        return f"at {error!r}, which may come from the turns of a loop that were skipped"
+    return ""
 
 
 def _failure(error: BaseException, is_blind: bool, every_frame: bool) -> str:
@@ -141,14 +154,13 @@ def _failure(error: BaseException, is_blind: bool, every_frame: bool) -> str:
     else:
         frames = "".join(traceback.format_list(_user_frames(error))).rstrip()
         lines = [f"Traceback (most recent call last):\n{frames}"] if frames else []
+    notes, start = [*getattr(error, "__notes__", ())], f"{_place(error)}: {type(error).__name__}"
     if isinstance(error, MismatchError):
         error.path = error.path or module_path(error)
-        return "\n".join(
-            [*lines, f"{_place(error)}: {type(error).__name__}: {error}  [{error.code}]"]
-        )
-    reason = error.msg if isinstance(error, SyntaxError) else error
-    path = module_path(error)
-    lines.append(f"{_place(error)}: {type(error).__name__}: {reason}{f' (in {path})' * bool(path)}")
+        return "\n".join([*lines, f"{start}: {error}  [{error.code}]", *map(_shown, notes)])
+    if path := module_path(error):
+        notes.append(f"note: it was raised in module {path}")
     if is_blind:
-        lines.append("note: computed values are placeholders in a dry run, which may be the cause")
-    return "\n".join(lines)
+        notes.append("note: computed values are placeholders in a dry run, which may be the cause")
+    reason = error.msg if isinstance(error, SyntaxError) else error
+    return "\n".join([*lines, f"{start}: {reason}", *notes])

@@ -1,6 +1,7 @@
 """`@tg.checked`: a guard for the Variables in a signature, and beartype for the rest."""
 
 import functools
+import importlib
 import inspect
 import operator
 import types
@@ -108,8 +109,7 @@ def _erased(hint: Any) -> Any:
 
 
 def _under_beartype(function: Any, annotations: dict[str, Any]) -> Any:
-    import beartype
-
+    beartype = importlib.import_module("beartype")  # Users' mypy would follow a statement.
     plain = inspect.unwrap(function)
     parts = plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
     twin: Any = types.FunctionType(*parts)
@@ -117,5 +117,6 @@ def _under_beartype(function: Any, annotations: dict[str, Any]) -> Any:
     twin.__annotations__ = annotations
     if plain is not function:  # beartype reads the signature through `__wrapped__`.
         twin = functools.wraps(twin)(lambda *args, **kwargs: function(*args, **kwargs))
+        twin.__annotations__ = annotations
     # An int is a float to a type checker, and so it is here.
     return beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))(twin)

@@ -3,6 +3,7 @@
 The rule runs once for each combination of layouts. After that, a call costs two look-ups.
 """
 
+import dis
 import functools
 import inspect
 import sys
@@ -156,7 +157,18 @@ class Guard:
             if self.owner is not None and args and isinstance(args[0], self.owner):
                 cls = type(args[0]).__name__
                 name = cls if name in ("forward", "__call__", "__init__") else f"{cls}.{name}"
-            raise type(error)(error.detail, name) from None
+            failure = type(error)(error.detail, name)
+            if claims[0][1] is RESULT:  # The traceback cannot show a function that has returned.
+                failure.add_note(f"{_return_place(self.function)}: note: it returned here")
+            raise failure from None
+
+
+def _return_place(function: _Function) -> str:
+    """The file and line of a function's only return statement, or else of its start."""
+    code = inspect.unwrap(function).__code__
+    returns = (one for one in dis.get_instructions(code) if one.opname.startswith("RETURN_"))
+    lines = {one.positions.lineno for one in returns if one.positions}
+    return f"{code.co_filename}:{lines.pop() if len(lines) == 1 else code.co_firstlineno}"
 
 
 def guard_of(function: object) -> Guard | None:

@@ -30,6 +30,7 @@ class Rehearsal:
         self.divert = divert  # Gives the temporary file that from then on stands for a path.
         self.steps = 0
         self.passes = 0
+        self.has_skipped = False
         self.saved: dict[bytes, Any] = {}
 
 
@@ -88,18 +89,19 @@ class Loop:
         self.reads = mode.host_reads
         self.blind_turns = 0
 
-    def has_trained(self) -> bool:
-        rehearsal = self.rehearsal
-        if rehearsal is None:
-            return False
+    def has_trained(self, rehearsal: Rehearsal) -> bool:
         steps, passes = rehearsal.steps - self.start[0], rehearsal.passes - self.start[1]
         return max(steps, passes // _PASSES) >= rehearsal.steps_per_loop
 
     def goes_on(self) -> bool:
         """Whether a `while` loop should take another turn."""
+        if self.rehearsal is None:
+            return True
         self.blind_turns += mode.host_reads != self.reads
         self.reads = mode.host_reads
-        return self.rehearsal is None or not (self.blind_turns > _BLIND_TURNS or self.has_trained())
+        ends = self.blind_turns > _BLIND_TURNS or self.has_trained(self.rehearsal)
+        self.rehearsal.has_skipped |= ends
+        return not ends
 
 
 def shortened(items: Iterable[_Item]) -> Iterable[_Item]:
@@ -107,25 +109,26 @@ def shortened(items: Iterable[_Item]) -> Iterable[_Item]:
 
     A loop that does not train gets them all, since its results may have to add up.
     """
-    return items if _current.rehearsal is None else _first_and_last(items)
+    return items if _current.rehearsal is None else _first_and_last(items, _current.rehearsal)
 
 
-def _first_and_last(items: Iterable[_Item]) -> Iterator[_Item]:
-    loop, remaining = Loop(), iter(items)
-    for count, item in enumerate(remaining, 1):
+def _first_and_last(items: Iterable[_Item], rehearsal: Rehearsal) -> Iterator[_Item]:
+    loop, remaining, taken = Loop(), iter(items), 0
+    for item in remaining:
         yield item
-        if loop.has_trained():
-            if isinstance(items, range):
-                yield from cast("Iterable[_Item]", items[count:][-1:])
-            else:
-                yield from _last(remaining, count)
-            return
-
-
-def _last(remaining: Iterator[_Item], taken: int) -> Iterable[_Item]:
-    ahead = list(itertools.islice(remaining, max(_FEW - taken, 0) + 1))
-    if taken + len(ahead) <= _FEW:
-        return ahead
-    deadline = time.monotonic() + _SKIP_SECONDS
-    in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, remaining)
-    return collections.deque(itertools.chain(ahead, in_time), maxlen=1)
+        taken += 1
+        if loop.has_trained(rehearsal):
+            break
+    else:
+        return
+    if isinstance(items, range):
+        rehearsal.has_skipped |= bool(items[taken:-1])
+        yield from cast("Iterable[_Item]", items[taken:][-1:])
+        return
+    ahead = list(itertools.islice(remaining, max(_FEW - taken, 1) + 1))
+    if taken + len(ahead) > _FEW and len(ahead) > 1:
+        rehearsal.has_skipped = True
+        deadline = time.monotonic() + _SKIP_SECONDS
+        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, remaining)
+        ahead = [*collections.deque(itertools.chain(ahead, in_time), maxlen=1)]
+    yield from ahead
