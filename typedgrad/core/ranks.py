@@ -3,7 +3,7 @@
 A checker without the plugin sees a tuple of the right length, whose sizes fit anything.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 if TYPE_CHECKING:
     from typing_extensions import TypeAliasType, TypeVar, TypeVarTuple
@@ -26,6 +26,16 @@ if TYPE_CHECKING:
         "D6", tuple[Any, Any, Any, Any, Any, Any], type_params=(_A, _B, _C, _D, _E, _F)
     )
     DN = TypeAliasType("DN", Any, type_params=(_Sizes,))
+
+    # The plugin writes the two classes below into types. Programs never name them.
+    _Slot_co = TypeVar("_Slot_co", covariant=True)
+
+    class Known(Any, Generic[_Slot_co]):  # type: ignore[misc]
+        """A slot of a Variable. Its base keeps mypy from comparing slots: the rules do that."""
+
+    class Size(int, Generic[*_Sizes]):
+        """Arithmetic on names: its text, then what each name stands for, in alphabetical order."""
+
 else:
     from typedgrad.core.hints import D0, D1, D2, D3, D4, D5, D6, DN
 

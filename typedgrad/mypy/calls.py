@@ -1,0 +1,61 @@
+"""Calls that are checked from their signature: users' functions, modules and classes."""
+
+from mypy.nodes import ARG_STAR, ARG_STAR2
+from mypy.types import CallableType, Instance, Type, TypeVarType, get_proper_type
+
+from typedgrad.mypy import classes, walk
+from typedgrad.mypy.contracts import Contract, own_variables
+from typedgrad.mypy.sites import Argument, Site
+from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.matching import INPUT, argument
+
+
+def checked_call(site: Site, signature: CallableType, result: Type, subject: str) -> Type:
+    """`result`, the call's type as mypy sees it, with the sizes that the arguments give it."""
+    try:
+        return bound_result(site, signature, site.arguments(), result)
+    except MismatchError as error:
+        site.report(error, subject)
+        return forgotten(site, result)
+
+
+def bound_result(
+    site: Site, signature: CallableType, arguments: list[Argument] | None, result: Type
+) -> Type:
+    own = own_variables(signature)
+    contract = Contract(site.types, own)
+    if arguments is None:
+        return contract.instantiate(result)
+    inputs = [t for t in signature.arg_types if walk.mentions_variable(t)]
+    for given in arguments:
+        declared = signature.arg_types[given.parameter]
+        is_single = signature.arg_kinds[given.parameter] not in (ARG_STAR, ARG_STAR2)
+        name = given.name or f"argument {given.parameter + 1}"
+        place = INPUT if is_single and inputs == [declared] else argument(name)
+        contract.match(declared, given.type, place)
+    contract.bindings.settle()
+
+    passed = {given.parameter for given in arguments}
+    met = {v.id for i in passed for v in walk.type_variables(signature.arg_types[i])}
+    for variable in own:
+        if isinstance(variable, TypeVarType) and variable.id not in met:
+            contract.default_to(variable.name, _default(site, signature, variable))
+    return contract.instantiate(result)
+
+
+def _default(site: Site, signature: CallableType, variable: TypeVarType) -> Type:
+    """What a type variable is when its parameter is left out."""
+    made = get_proper_type(signature.ret_type)
+    if signature.is_type_obj() and isinstance(made, Instance):
+        for name, declared in zip(signature.arg_names, signature.arg_types, strict=True):
+            default = classes.default_of(made.type, name) if declared == variable else None
+            if isinstance(default, str):
+                return site.types.write_device(default)
+            if default is not None:
+                return site.types.literal(default)
+    return variable.default
+
+
+def forgotten(site: Site, result: Type) -> Type:
+    """The type of a call that has a fault, from which no second message follows."""
+    return classes.forget(site.types, result)

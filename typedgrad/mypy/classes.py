@@ -1,0 +1,167 @@
+"""Attributes and containers, whose types mypy infers from the first value that they are given."""
+
+import collections
+from collections.abc import Iterator
+
+from mypy import nodes
+from mypy.nodes import ClassDef, Expression, TypeInfo, Var
+from mypy.plugin import AttributeContext, MethodContext
+from mypy.types import Instance, ProperType, Type, TypeVarLikeType, get_proper_type
+
+from typedgrad.mypy import walk
+from typedgrad.mypy.contracts import Contract, has_labels
+from typedgrad.mypy.internals import statements, unmarked
+from typedgrad.mypy.sites import Site
+from typedgrad.mypy.writing import Translator
+from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.matching import argument
+from typedgrad.rules.patterns import DEVICE_KINDS
+
+_KEY = "typedgrad"  # Under which a class's notes are cached with it.
+_ONE_ITEM = (
+    "list.append",
+    "list.insert",
+    "list.__setitem__",
+    "dict.__setitem__",
+    "dict.setdefault",
+)
+_ITEMS = ("list.extend", "list.__iadd__", "dict.update")
+STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
+    f"collections.{name}"
+    for name in ("deque.append", "deque.appendleft", "OrderedDict.__setitem__")
+}
+
+
+def take_notes(cls: ClassDef) -> None:
+    """Note how often each attribute is assigned, and the constructor's constant defaults."""
+    assigned: collections.Counter[str] = collections.Counter()
+    defaults: dict[str, Expression | None] = {}
+    for member in cls.defs.body:
+        method = member.func if isinstance(member, nodes.Decorator) else member
+        if isinstance(method, nodes.FuncDef):
+            assigned.update(name for s in statements(method.body) for name in _assigned(s))
+            if method.name == "__init__":
+                defaults |= {a.variable.name: a.initializer for a in method.arguments}
+        elif isinstance(member, nodes.AssignmentStmt):
+            defaults[getattr(member.lvalues[0], "name", "")] = member.rvalue
+    constants = {name: _constant(value) for name, value in defaults.items() if value}
+    known = {name: value for name, value in constants.items() if value is not None}
+    cls.info.metadata[_KEY] = {"assigned": dict(assigned), "defaults": known}
+
+
+def _assigned(statement: nodes.Statement) -> Iterator[str]:
+    targets: list[Expression] = []
+    if isinstance(statement, nodes.AssignmentStmt):
+        targets = list(statement.lvalues)
+    elif isinstance(statement, nodes.OperatorAssignmentStmt):
+        targets = [statement.lvalue]
+    for target in targets:
+        if isinstance(target, nodes.TupleExpr | nodes.ListExpr):
+            targets += target.items
+        elif isinstance(target, nodes.MemberExpr) and isinstance(target.expr, nodes.NameExpr):
+            yield target.name
+
+
+def _constant(value: Expression) -> int | str | None:
+    value = unmarked(value)
+    if isinstance(value, nodes.CallExpr):
+        name = getattr(value.callee, "name", None)
+        return name if name in DEVICE_KINDS else None
+    return value.value if isinstance(value, nodes.IntExpr) else None
+
+
+def default_of(cls: TypeInfo, parameter: str | None) -> int | str | None:
+    owner = cls.get_containing_type_info("__init__") or cls
+    default: int | str | None = owner.metadata.get(_KEY, {}).get("defaults", {}).get(parameter)
+    return default
+
+
+def carries_sizes(t: Type) -> bool:
+    """Whether the plugin may have put something into the type."""
+    return any(
+        walk.is_number(part) or walk.is_variable(part)
+        or (isinstance(part, Instance) and part.args and part.type.has_base(walk.MODULE))
+        for part in walk.parts(t)
+    )  # fmt: skip
+
+
+def forget(types: Translator, t: Type) -> Type:
+    """`t` with nothing known about sizes, dtypes or devices."""
+
+    def change(part: ProperType) -> Type | None:
+        if walk.is_number(part):
+            return walk.or_any(types.instance("builtins.int"))
+        if isinstance(part, TypeVarLikeType):
+            return walk.erased(part)
+        bases = (walk.VARIABLE, walk.MODULE)
+        if isinstance(part, Instance) and any(map(part.type.has_base, bases)):
+            is_plain = not part.type.has_type_var_tuple_type
+            return part.copy_modified(args=[walk.ANY_TYPE] * len(part.args)) if is_plain else None
+        return None
+
+    return walk.rewrite(t, change)
+
+
+def attribute(ctx: AttributeContext, variable: Var) -> Type:
+    """The type of an attribute, without what held only for its first value or in one method."""
+    site, t = Site(ctx), ctx.default_attr_type
+    if ctx.is_lvalue and walk.derives(t, walk.BUFFER):
+        return site.types.instance(walk.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
+    owner = ctx.type.type if isinstance(ctx.type, Instance) else variable.info
+    notes = [cls.metadata[_KEY] for cls in owner.mro if _KEY in cls.metadata]
+    count = sum(note["assigned"].get(variable.name, 0) for note in notes)
+    if variable.is_inferred and count > 1:
+        return forget(site.types, t)
+    if notes and variable.type and not owner.has_base(walk.FUNCTION):
+        of_a_method = any(v.id.raw_id < 0 for v in walk.type_variables(variable.type))
+        if (of_a_method or has_labels(variable.type, site.types)) and not _is_callable(t):
+            return forget(site.types, t)
+    return t
+
+
+def _is_callable(t: Type) -> bool:
+    return any(hasattr(part, "is_type_obj") for part in walk.parts(t))
+
+
+def store(ctx: MethodContext, method: str) -> Type:
+    """`items.append(x)` and the like: check `x` if the items were declared, else make room."""
+    container, result = ctx.type, ctx.default_return_type
+    if not isinstance(container, Instance) or not container.args or not any(ctx.arg_types):
+        return result
+    if not carries_sizes(container.args[-1]):
+        return result
+    site = Site(ctx)
+    item = get_proper_type([types for types in ctx.arg_types if types][-1][0])
+    if method.removeprefix("builtins.") in _ITEMS:
+        item = get_proper_type(
+            item.args[-1] if isinstance(item, Instance) and item.args else walk.ANY_TYPE
+        )
+    target = _container_in(ctx.context)
+    variable = _variable_of(site, target)
+    if variable is None or not isinstance(target, nodes.RefExpr):
+        return result
+    if variable.is_inferred:
+        site.checker.widen(target, variable, container, item)
+    elif walk.is_variable(container.args[-1]):
+        try:
+            Contract(site.types, ()).match(container.args[-1], item, argument("its items"))
+        except MismatchError as error:
+            site.report(error, variable.name)
+    return result
+
+
+def _container_in(where: nodes.Context) -> Expression | None:
+    if isinstance(where, nodes.CallExpr) and isinstance(where.callee, nodes.MemberExpr):
+        return where.callee.expr
+    if isinstance(where, nodes.OperatorAssignmentStmt):
+        return where.lvalue
+    return where.base if isinstance(where, nodes.IndexExpr) else None
+
+
+def _variable_of(site: Site, target: Expression | None) -> Var | None:
+    node = target.node if isinstance(target, nodes.RefExpr) else None
+    if node is None and isinstance(target, nodes.MemberExpr):
+        owner = get_proper_type(site.checker.type_of(target.expr))
+        symbol = owner.type.get(target.name) if isinstance(owner, Instance) else None
+        node = symbol.node if symbol else None
+    return node if isinstance(node, Var) else None

@@ -1,0 +1,66 @@
+"""Built-in layers. The last type argument of one holds the arguments of its constructor."""
+
+from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
+
+from typedgrad.mypy import calls, walk
+from typedgrad.mypy.ops import apply_rule
+from typedgrad.mypy.reading import parameters
+from typedgrad.mypy.sites import Site
+from typedgrad.rules.errors import MismatchError, Undecided
+from typedgrad.rules.registry import find_layer
+
+SEQUENTIAL = "Sequential"
+
+
+def is_layer(t: Instance) -> bool:
+    variables = t.type.type_vars
+    return walk.in_library(t.type.fullname) and bool(variables) and variables[-1] == "Config"
+
+
+def construct(site: Site, signature: CallableType, result: Instance) -> Type:
+    """Check the constructor's arguments, and keep them in the type."""
+    name, arguments = result.type.name, site.arguments()
+    made = get_proper_type(calls.checked_call(site, signature, result, name))
+    assert isinstance(made, Instance)
+    rule, config = find_layer(name), None
+    if arguments is None or any(argument.many for argument in arguments):
+        pass
+    elif name == SEQUENTIAL:
+        config = [argument.type for argument in arguments]
+        config = config if all(walk.derives(t, walk.MODULE) for t in config) else None
+    elif rule is not None:
+        given = {argument.name: argument.type for argument in arguments}
+        wanted = parameters(rule).values()
+        config = [given.get(p.name) or site.types.literal(p.default) for p in wanted]
+        try:
+            apply_rule(site, rule, arguments)
+        except MismatchError as error:
+            site.report(error, name)
+            return calls.forgotten(site, made)
+        except Undecided:
+            config = None
+    kept = walk.ANY_TYPE if config is None else walk.or_any(site.types.tuple_type(config))
+    return made.copy_modified(args=[*made.args[:-1], kept])
+
+
+def call(site: Site, layer: Instance, signature: CallableType, result: Type) -> Type:
+    """Run the layer's rule. Without its arguments, the signature of `forward` has to do."""
+    name, arguments = layer.type.name, site.arguments()
+    configs = walk.definite(layer.args[-1])
+    if name == SEQUENTIAL and arguments and len(configs) == 1:
+        assert isinstance(configs[0], TupleType)
+        x = arguments[0].type
+        for module in configs[0].items:
+            x = site.checker.call(module, x, site.ctx.context)
+        return x if walk.mentions_variable(x) else result
+    rule = site.types.layer(layer)
+    if rule is not None and arguments is not None:
+        try:
+            answer = apply_rule(site, rule.forward, arguments)
+            return site.types.fill(calls.forgotten(site, result), answer)
+        except MismatchError as error:
+            site.report(error, name)
+            return calls.forgotten(site, result)
+        except Undecided:
+            pass
+    return calls.checked_call(site, signature, result, name)

@@ -1,0 +1,121 @@
+"""Sizes as Python's own numbers: `x.shape`, `len(x)`, and arithmetic on them."""
+
+import operator
+from collections.abc import Callable
+
+from mypy import nodes
+from mypy.plugin import AttributeContext, FunctionContext, MethodContext
+from mypy.types import AnyType, Instance, LiteralType, Type, get_proper_type
+
+from typedgrad.mypy import walk
+from typedgrad.mypy.sites import Site
+from typedgrad.mypy.trials import run_rule
+from typedgrad.mypy.values import BARE, OPAQUE, is_size
+from typedgrad.mypy.writing import unwrapped
+from typedgrad.rules.errors import MismatchError, Undecided
+from typedgrad.rules.patterns import Run, find_run
+from typedgrad.rules.registry import find_rule
+from typedgrad.rules.sizes import UNKNOWN, Size, product
+
+_OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+}
+# On a value whose type is a type variable, mypy knows a method only by its description.
+ARITHMETIC = {
+    form.format(f"__{side}{method}__"): (function, bool(side))
+    for method, function in _OPERATORS.items()
+    for side in ("", "r")
+    for form in ("builtins.int.{}", walk.SIZE + ".{}", "{} of int")
+}
+PROPERTIES = {f"{walk.VARIABLE}.{name}" for name in ("shape", "size", "dtype", "device")} | {
+    f"{walk.METHODS}.{name}" for name in ("T", "mT")
+}
+
+
+def arithmetic(ctx: MethodContext, name: str) -> Type:
+    site, result = Site(ctx), ctx.default_return_type
+    if not site.checker.uses_library() or not ctx.arg_types or not ctx.arg_types[0]:
+        return result
+    function, is_reflected = ARITHMETIC[name]
+    types = [ctx.type, ctx.arg_types[0][0]][:: -1 if is_reflected else 1]
+    where = ctx.context
+    syntax = [where.left, where.right] if isinstance(where, nodes.OpExpr) else [None, None]
+    left, right = map(site.types.value, map(site.exact, types, syntax))
+    if not is_size(left) or not is_size(right) or (function is operator.floordiv and right == 0):
+        return result
+    size = function(left, right)
+    is_plain = all(_is_plain_int(t) for t in types)
+    if isinstance(size, int) and is_plain:
+        # Like a constant in the source, it becomes an ordinary int when it is assigned.
+        literal = site.types.literal(size)
+        assert isinstance(literal, LiteralType)
+        return literal.fallback.copy_modified(last_known_value=literal)
+    return site.types.write_number(size)
+
+
+def root(ctx: MethodContext) -> Type:
+    """`width ** -0.5`, which mypy takes for Any, since a negative base would make it complex."""
+    site, where = Site(ctx), ctx.context
+    if site.checker.uses_library() and isinstance(where, nodes.OpExpr) and ctx.arg_types[0]:
+        base = site.checker.type_of(where.left)
+        is_any = isinstance(get_proper_type(ctx.default_return_type), AnyType)
+        if is_any and base and site.types.value(base) is not OPAQUE:
+            return walk.or_any(site.types.instance("builtins.float"))
+    return ctx.default_return_type
+
+
+def _is_plain_int(t: Type) -> bool:
+    t = get_proper_type(t)
+    return isinstance(t, Instance) and t.type.fullname == "builtins.int"
+
+
+def variable_property(ctx: AttributeContext, name: str) -> Type:
+    site, default = Site(ctx), ctx.default_attr_type
+    x = site.types.variable(site.whole(ctx.type))
+    if name in ("dtype", "device"):
+        return unwrapped(default)
+    if name in ("shape", "size") and find_run(x.shape) is not None:
+        return default
+    if name == "shape":
+        return site.types.tuple_type([site.types.write_number(size) for size in x.shape])
+    if name == "size":
+        return site.types.write_number(product(x.shape))
+    rule = find_rule(name)
+    assert rule is not None
+    try:
+        return site.types.write(run_rule(rule, (x,), {}))
+    except MismatchError as error:
+        site.report(error, name)
+    except Undecided:
+        pass
+    return site.types.write(BARE)
+
+
+def length(ctx: FunctionContext) -> Type:
+    """`len(x)`."""
+    if not ctx.arg_types or not ctx.arg_types[0] or not walk.is_variable(ctx.arg_types[0][0]):
+        return ctx.default_return_type
+    return _size_at(Site(ctx), ctx.arg_types[0][0], 0)
+
+
+def shape_item(ctx: MethodContext) -> Type:
+    """`x.shape[-1]` where the rank of `x` is unknown, so that `x.shape` is a plain tuple."""
+    where = ctx.context
+    if isinstance(where, nodes.IndexExpr) and isinstance(where.base, nodes.MemberExpr):
+        site = Site(ctx)
+        x = site.checker.type_of(where.base.expr) if where.base.name == "shape" else None
+        if x and walk.mentions_variable(x):
+            axis = site.types.value(ctx.arg_types[0][0])
+            if type(axis) is int:
+                return _size_at(site, x, axis)
+    return ctx.default_return_type
+
+
+def _size_at(site: Site, x: Type, axis: int) -> Type:
+    shape = site.types.variable(x).shape
+    on_the_way = shape[: axis + 1] if axis >= 0 else shape[axis:]
+    is_sure = -len(shape) <= axis < len(shape) and not any(isinstance(n, Run) for n in on_the_way)
+    return site.types.write_number(shape[axis] if is_sure else UNKNOWN)

@@ -1,0 +1,186 @@
+"""Calls of the library's functions, and of Variable's methods and operators: each runs its rule."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mypy.nodes import IndexExpr, MypyFile, TupleExpr
+from mypy.types import CallableType, FunctionLike, Type, get_proper_type
+
+from typedgrad.mypy import calls, walk
+from typedgrad.mypy.reading import Reader, as_option, parameters
+from typedgrad.mypy.sites import Argument, Site
+from typedgrad.mypy.trials import run_rule
+from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, is_sequence, join_all
+from typedgrad.mypy.writing import unwrapped
+from typedgrad.rules import elementwise, spec
+from typedgrad.rules.errors import MismatchError, OptionError, Undecided
+from typedgrad.rules.patterns import Pattern
+from typedgrad.rules.registry import find_rule
+
+_BINARY = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow",
+    "floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+}  # fmt: skip
+_OTHERS = {
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
+    "ge": "greater_equal", "neg": "neg", "abs": "abs", "invert": "invert", "getitem": "getitem",
+    "iter": "iterate",
+}  # fmt: skip
+REFLECTED = {f"__r{method}__": op for method, op in _BINARY.items()}
+OPERATORS = {f"__{method}__": op for method, op in (_BINARY | _OTHERS).items()} | REFLECTED
+_ELEMENTWISE_MODULES = ("arithmetic", "elementwise", "activations")
+_KINDS = (spec.FLOAT, spec.INTEGER, spec.BOOL, spec.NUMBER, spec.BITS)
+_SUBJECTS = {"getitem": "indexing"}
+
+Rule = Callable[..., Any]
+
+
+def rule_of(name: str, modules: dict[str, MypyFile]) -> Rule | None:
+    """The op's own rule, or else the one for elementwise ops that its signature implies."""
+    if (rule := find_rule(name)) is not None:
+        return rule
+    for module in _ELEMENTWISE_MODULES:
+        tree = modules.get(f"typedgrad.ops.{module}")
+        symbol = tree.names.get(name) if tree and not name.startswith("_") else None
+        is_its_own = symbol and symbol.fullname == f"typedgrad.ops.{module}.{name}"
+        declared = get_proper_type(symbol.type) if symbol and is_its_own else None
+        if isinstance(declared, FunctionLike) and walk.is_variable(declared.items[0].arg_types[0]):
+            return _elementwise_rule(declared.items, Reader(modules))
+    return None
+
+
+def _elementwise_rule(items: Sequence[CallableType], reader: Reader) -> Rule:
+    taken, given = (reader.variable(t).dtype for t in (items[0].arg_types[0], items[0].ret_type))
+    kind = next((kind for kind in _KINDS if kind.dtypes == dtypes_of(taken)), spec.ANY)
+    count = max(sum(map(walk.mentions_variable, item.arg_types)) for item in items)
+    return _on_operands(kind, count, given == "bool_")
+
+
+@functools.cache
+def _on_operands(kind: spec.Kind, count: int, is_predicate: bool) -> Rule:
+    rule = elementwise.predicate if is_predicate else elementwise.elementwise
+
+    def on_operands(*operands: spec.Spec) -> spec.Spec:
+        return rule(kind, *operands[:count])
+
+    return on_operands
+
+
+def apply_rule(site: Site, rule: Rule, arguments: Sequence[Argument]) -> Any:
+    """Run a rule on the arguments that it has parameters for."""
+    wanted = parameters(rule)
+    rest = next((p for p in wanted.values() if p.kind is inspect.Parameter.VAR_POSITIONAL), None)
+    leading = [p for p in wanted.values() if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+    by_name: dict[str, Any] = {}
+    extra = []
+    for position, argument in enumerate(arguments):
+        name, value = argument.name, site.types.value(argument.type)
+        value = Many(value) if argument.many else value
+        if name is None and position < len(leading):
+            name = leading[position].name
+        parameter = wanted.get(name or "")
+        if parameter is None or parameter is rest:
+            takes_all = rest is not None and len(wanted) == 1
+            if rest is not None and (name is None or parameter is rest or takes_all):
+                extra.append(value)
+        elif isinstance(value, Many):
+            raise Undecided
+        elif parameter.name in ("dtype", "device") and not isinstance(value, str):
+            if value is not None:  # None stands for the default.
+                by_name[parameter.name] = None
+        else:
+            by_name[parameter.name] = as_option(parameter, value)[1]
+    positional = []
+    if rest is not None:
+        positional = [by_name.pop(p.name) for p in leading if p.name in by_name]
+        positional += _spread(rest, extra)
+    try:
+        return run_rule(rule, tuple(positional), by_name)
+    except OptionError:
+        if any(site.types.value(argument.type) is OPAQUE for argument in arguments):
+            raise Undecided from None  # It may be None, which was not tried.
+        raise
+
+
+def _spread(rest: inspect.Parameter, values: list[Any]) -> list[Any]:
+    """The values for `*rest`. Only one that stands alone may be a sequence of them."""
+    if len(values) == 1 and not isinstance(values[0], Many):
+        return [as_option(rest, values[0])[1]]
+    return list(as_option(rest, tuple(values))[1])
+
+
+def op_call(
+    site: Site, name: str, declared: Type | None, result: Type, receiver: Type | None
+) -> Type:
+    """The type of a call of an op. `declared` is its whole signature, with the receiver."""
+    arguments = site.arguments()
+    if receiver is not None and arguments is not None:
+        if name in OPERATORS:
+            arguments = [a._replace(name=None, type=site.whole(a.type)) for a in arguments]
+        arguments = [a._replace(parameter=a.parameter + 1) for a in arguments]
+        arguments.insert(0, Argument(0, None, site.whole(receiver), False))
+    op = OPERATORS.get(name, name)
+    try:
+        answer = _answer(
+            site, op, arguments[::-1] if arguments and name in REFLECTED else arguments
+        )
+        if answer is not None and answer is not OPAQUE:
+            return site.types.fill(calls.forgotten(site, result), answer)
+        return _from_signature(site, declared, arguments, result, receiver is not None)
+    except MismatchError as error:
+        site.report(error, _SUBJECTS.get(op, op))
+        return calls.forgotten(site, unwrapped(result))
+
+
+def _answer(site: Site, op: str, arguments: list[Argument] | None) -> Any:
+    """OPAQUE where there is no rule, or where it cannot decide."""
+    rule = _iterate if op == "iterate" else rule_of(op, site.checker.modules)
+    if rule is None or arguments is None:
+        return OPAQUE
+    try:
+        if op != "getitem":
+            return apply_rule(site, rule, arguments)
+        x, key = site.types.variable(arguments[0].type), site.types.value(arguments[1].type)
+        return run_rule(rule, (x, _index(site, key)), {})
+    except Undecided:
+        return OPAQUE
+
+
+def _iterate(x: spec.Spec) -> tuple[spec.Spec]:
+    spec.need_min_rank(x, 1)
+    return (x.with_shape(x.shape[1:]),)
+
+
+def _index(site: Site, key: Any) -> tuple[Any, ...]:
+    """A key as the rule takes it. Lists are left to the run time."""
+    where = site.ctx.context
+    is_display = isinstance(where, IndexExpr) and isinstance(where.index, TupleExpr)
+    items = key if is_sequence(key) and is_display else (key,)
+    if any(item is OPAQUE or is_sequence(item) or isinstance(item, Many | bool) for item in items):
+        raise Undecided
+    return tuple(items)
+
+
+def _from_signature(
+    site: Site, declared: Type | None, arguments: list[Argument] | None, result: Type, bound: bool
+) -> Type:
+    """What the signatures that fit the call have in common."""
+    function, ctx = get_proper_type(declared), site.ctx
+    items = function.items if isinstance(function, FunctionLike) else []
+    count = len(getattr(ctx, "callee_arg_names", ())) + bound
+    items = [i for i in items if len(i.arg_types) == count and (bound or i.ret_type == result)]
+    results = []
+    for item in items:
+        if not item.variables:
+            return unwrapped(result)  # It is in terms of Variable's own parameters.
+        try:
+            results.append(calls.bound_result(site, item, arguments, item.ret_type))
+        except MismatchError:
+            continue
+    if len(results) > 1 and all(map(walk.is_variable, results)):
+        x = join_all(map(site.types.variable, results))
+        return site.types.write(x if isinstance(x, Pattern) else BARE)
+    return results[0] if len(results) == 1 else calls.forgotten(site, unwrapped(result))

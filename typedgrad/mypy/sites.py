@@ -1,0 +1,181 @@
+"""One place in a program where a hook runs: its arguments, and where its errors go."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mypy import errorcodes, nodes
+from mypy.errorcodes import ErrorCode
+from mypy.nodes import Context, Expression
+from mypy.plugin import AttributeContext, FunctionContext, MethodContext
+from mypy.subtypes import is_subtype
+from mypy.types import (
+    CallableType,
+    Instance,
+    NoneType,
+    ProperType,
+    TupleType,
+    Type,
+    UnpackType,
+    get_proper_type,
+)
+
+from typedgrad.mypy import walk
+from typedgrad.mypy.internals import Checker
+from typedgrad.mypy.writing import Translator
+from typedgrad.rules.errors import MismatchError
+
+CallContext = FunctionContext | MethodContext
+
+CODES = {
+    "shape": ErrorCode("shape", "Check the ranks and sizes of Variables", "typedgrad"),
+    "dtype": ErrorCode("dtype", "Check the dtypes of Variables", "typedgrad"),
+    "device": ErrorCode("device", "Check the devices of Variables", "typedgrad"),
+    "arg-type": errorcodes.ARG_TYPE,
+}
+
+
+class Argument(NamedTuple):
+    parameter: int
+    name: str | None  # The parameter's, unless it is positional only.
+    type: Type
+    many: bool  # Whether it is `*items` of unknown length, and `type` that of an item.
+
+
+class Site:
+    def __init__(
+        self, ctx: CallContext | AttributeContext, checked: CallableType | None = None
+    ) -> None:
+        self.ctx = ctx
+        self._checked_against = checked  # The signature that mypy held the arguments against.
+        self.checker = Checker(ctx.api)
+        self.types = Translator(self.checker.modules)
+
+    def report(self, error: MismatchError, subject: str, where: Context | None = None) -> None:
+        if self._mypy_objects():
+            return
+        message = f"{error.subject or subject} {error.detail}"
+        self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
+
+    def _mypy_objects(self) -> bool:
+        """Whether mypy itself has refused an argument. One message is enough."""
+        signature = self._checked_against
+        if signature is None or signature.variables or isinstance(self.ctx, AttributeContext):
+            return False
+        formals = zip(signature.arg_types, self.ctx.arg_types, self.ctx.arg_kinds, strict=False)
+        return any(
+            not kind.is_star() and not is_subtype(t, declared)
+            for declared, types, kinds in formals
+            for t, kind in zip(types, kinds, strict=True)
+        )
+
+    def whole(self, t: Type) -> Type:
+        """The union of which `t` is one member, where mypy goes through an operand's one by one.
+
+        Each is the value on one path, and what holds on one path only is not a fault.
+        """
+        for operand in _operands(self.ctx.context):
+            stored = self.checker.type_of(operand)
+            options = walk.alternatives(stored) if stored else []
+            if (
+                stored
+                and len(options) > 1
+                and t in options
+                and len(options) > 1 + (NoneType() in options)
+            ):
+                return stored
+        return t
+
+    def arguments(self) -> list[Argument] | None:
+        """Those of the call, in the order of its parameters. None if `*` or `**` hides them."""
+        ctx = self.ctx
+        assert not isinstance(ctx, AttributeContext)
+        found = []
+        spread: dict[Expression, Iterator[Type]] = {}
+        for parameter, name in enumerate(ctx.callee_arg_names):
+            given = (ctx.arg_types[parameter], ctx.args[parameter], ctx.arg_kinds[parameter])
+            for t, expression, kind in zip(*given, strict=True):
+                t = self.exact(t, expression)
+                proper = get_proper_type(t)
+                if kind == nodes.ARG_STAR2:
+                    return None
+                if kind != nodes.ARG_STAR:
+                    found.append(Argument(parameter, name, t, False))
+                elif isinstance(proper, TupleType) and not _is_variadic(proper):
+                    item = next(spread.setdefault(expression, iter(proper.items)), walk.ANY_TYPE)
+                    found.append(Argument(parameter, name, item, False))
+                elif expression in spread:
+                    return None
+                else:
+                    spread[expression] = iter(())
+                    found.append(Argument(parameter, name, _item_of(proper), True))
+        return found
+
+    def exact(self, t: Type, expression: Expression | None) -> Type:
+        """The type of an argument with all that its syntax tells: constants, items and bounds."""
+        if isinstance(expression, nodes.ListExpr | nodes.TupleExpr):
+            items = [part for item in expression.items for part in self._items(item)]
+            if sum(isinstance(item, UnpackType) for item in items) <= 1:
+                return self.types.tuple_type(items)
+            return self.types.instance("builtins.tuple", walk.ANY_TYPE)
+        if isinstance(expression, nodes.SliceExpr):
+            bounds = (expression.begin_index, expression.end_index, expression.stride)
+            types = [NoneType() if bound is None else self._checked(bound) for bound in bounds]
+            return self.types.instance("builtins.slice", *types)
+        constant = _constant(expression)
+        if constant is not None:
+            return self.types.literal(constant)
+        return walk.rewrite(t, _last_known_value)
+
+    def _checked(self, expression: Expression) -> Type:
+        return self.exact(self.checker.type_of(expression) or walk.ANY_TYPE, expression)
+
+    def _items(self, expression: Expression) -> list[Type]:
+        if not isinstance(expression, nodes.StarExpr):
+            return [self._checked(expression)]
+        t = get_proper_type(self._checked(expression.expr))
+        if isinstance(t, TupleType):
+            return t.items
+        return [UnpackType(self.types.instance("builtins.tuple", _item_of(t)))]
+
+
+def _constant(expression: Expression | None) -> Any:
+    if isinstance(expression, nodes.FloatExpr):
+        return expression.value
+    if isinstance(expression, nodes.RefExpr) and isinstance(expression.node, nodes.Var):
+        return expression.node.final_value if expression.node.is_final else None
+    return None
+
+
+def _last_known_value(t: ProperType) -> Type | None:
+    """Keeps `3` from becoming `int` in a layer's type. A list may change, so it is left alone."""
+    return (
+        (t.last_known_value or t)
+        if isinstance(t, Instance)
+        else None
+        if isinstance(t, TupleType)
+        else t
+    )
+
+
+def _is_variadic(t: TupleType) -> bool:
+    return any(isinstance(item, UnpackType) for item in t.items)
+
+
+def _item_of(t: ProperType) -> Type:
+    is_plain = isinstance(t, Instance) and t.type.fullname in ("builtins.list", "builtins.tuple")
+    return t.args[0] if is_plain and isinstance(t, Instance) else walk.ANY_TYPE
+
+
+def _operands(where: Context) -> list[Expression]:
+    if isinstance(where, nodes.CallExpr):
+        callee = where.callee
+        return [callee.expr, callee] if isinstance(callee, nodes.MemberExpr) else [callee]
+    if isinstance(where, nodes.OpExpr):
+        return [where.left, where.right]
+    if isinstance(where, nodes.OperatorAssignmentStmt):
+        return [where.lvalue, where.rvalue]
+    if isinstance(where, nodes.ComparisonExpr):
+        return where.operands
+    if isinstance(where, nodes.IndexExpr):
+        return [where.base]
+    return [where.expr] if isinstance(where, nodes.MemberExpr | nodes.UnaryExpr) else []
