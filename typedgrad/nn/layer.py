@@ -52,7 +52,8 @@ class Layer(Module):
                 value = getattr(weights[0], name)
             if isinstance(value, tuple) and len(set(value)) == 1 and name != "normalized_shape":
                 value = value[0]
-            if isinstance(value, Variable | Module) or value == parameter.default:
+            is_part = isinstance(value, Variable) or (callable(value) and name != "dtype")
+            if is_part or value == parameter.default:
                 continue
             text = dtype_name(value) if name == "dtype" else repr(value)
             shown.append(text if parameter.default is parameter.empty else f"{name}={text}")

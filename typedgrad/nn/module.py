@@ -160,6 +160,9 @@ def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
         members = vars(owner) if isinstance(owner, Module) else owner
         nested = []
         for key, member in members.items() if isinstance(members, dict) else enumerate(members):
+            kind = type(member)
+            if kind in _PLAIN or (kind in (tuple, list) and _PLAIN.issuperset(map(type, member))):
+                continue  # Most attributes are options, and `zero_grad` comes by at every step.
             if isinstance(member, _OWNED):
                 found.append((f"{prefix}{key}", member))
             elif isinstance(member, _OWNERS) and id(member) not in above:
@@ -175,6 +178,7 @@ def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
     return found
 
 
+_PLAIN = frozenset({bool, int, float, str, type(None)})
 _OWNED = (Parameter, Buffer)
 _OWNERS = (Module, list, tuple, dict)
 

@@ -171,7 +171,7 @@ class InstanceNorm2d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
 
     def forward(self, x: Variable[F, D4[B, C, H, W], Dev]) -> Variable[F, D4[B, C, H, W], Dev]:
         check(self._rule.forward, x)
-        return ops.group_norm(x, max(self.num_features, 1), self.weight, self.bias, self.eps)
+        return ops.group_norm(x, x.shape[1] or 1, self.weight, self.bias, self.eps)
 
 
 class LayerNorm(_Norm, Generic[D, Dev, F, Config]):

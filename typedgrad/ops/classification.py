@@ -1,13 +1,15 @@
 """Losses over classes, and accuracy. Classes lie along the last axis, or along `axis`."""
 
-from typing import Any
+from typing import Any, overload
 
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
+from typedgrad.core.function import Op
 from typedgrad.core.ranks import D0, D1
+from typedgrad.core.typevars import Axes
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.dims import Dev, F, I
-from typedgrad.ops.broadcasting import Sum, with_shape
+from typedgrad.dims import Dev, F, I, S
+from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.fused import fuse
 from typedgrad.ops.indexing import gather, need_in_range, take
@@ -24,16 +26,38 @@ _UNLESS_IGNORED = Pointwise(
 _QUOTIENT = Pointwise("a loss", FLOAT, lambda total, count: total / count)
 
 
+@overload
 def cross_entropy(
-    x: Variable[F, Any, Dev],
-    target: Variable[I, Any, Dev] | Variable[F, Any, Dev],
+    x: Variable[F, tuple[Any, *Axes], Dev],
+    target: Variable[I, tuple[*Axes], Dev],
     weight: Variable[F, D1, Dev] | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
     axis: int | None = None,
-) -> Variable[F, Any, Dev]:
+) -> Variable[F, Any, Dev]: ...
+@overload
+def cross_entropy(
+    x: Variable[F, S, Dev],
+    target: Variable[F, S, Dev],
+    weight: Variable[F, D1, Dev] | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
+) -> Variable[F, Any, Dev]: ...
+def cross_entropy(
+    x: Variable,
+    target: Variable,
+    weight: Variable | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
+) -> Variable:
     """`-log_softmax(x)` of the target's class, for logits (..., classes).
 
     The target holds class indices (...), or probabilities of the shape of `x`. `weight` has a
@@ -67,8 +91,8 @@ def cross_entropy(
 
 
 def nll_loss(
-    x: Variable[F, Any, Dev],
-    target: Variable[I, Any, Dev],
+    x: Variable[F, tuple[Any, *Axes], Dev],
+    target: Variable[I, tuple[*Axes], Dev],
     weight: Variable[F, D1, Dev] | None = None,
     *,
     ignore_index: int = -100,
@@ -77,15 +101,15 @@ def nll_loss(
 ) -> Variable[F, Any, Dev]:
     """As `cross_entropy`, for log-probabilities and class indices."""
     check(rules.nll_loss, x, target, weight, ignore_index, reduction, axis)
-    x, ignore_index = _classes_last(x, axis), int(ignore_index)
-    rows, labels = _rows_and_labels(x, target, ignore_index, "nll_loss")
+    scores, ignore_index = _classes_last(x, axis), int(ignore_index)
+    rows, labels = _rows_and_labels(scores, target, ignore_index, "nll_loss")
     losses = _weighed_by_label(-_picked(rows, labels, ignore_index), labels, weight)
-    return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, x)
+    return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, scores)
 
 
 def accuracy(
-    x: Variable[F, Any, Dev],
-    target: Variable[I, Any, Dev],
+    x: Variable[F, tuple[Any, *Axes], Dev],
+    target: Variable[I, tuple[*Axes], Dev],
     *,
     k: int = 1,
     ignore_index: int = -100,
@@ -154,4 +178,15 @@ def _reduced_over_labels(
     weights = 1.0 if weight is None else _label_weights(labels, weight)
     layout = losses._array.layout
     counted = _UNLESS_IGNORED.run(layout.device, layout.dtype, (weights, labels, ignore_index))
-    return narrowed(with_shape(_QUOTIENT.apply(Sum((0,))(losses), Sum((0,))(counted)), ()), x)
+    return narrowed(_QUOTIENT.apply(_Total()(losses), _Total()(counted)), x)
+
+
+class _Total(Op):
+    """The sum of a vector, with rank 0. Every training step comes here, so it is one op."""
+
+    def forward(self, x: Variable) -> Variable:
+        self.x_shape = x.shape
+        return Variable(backend_for(x).reduce("sum", x._array, (0,)).view((), ()))
+
+    def backward(self, gy: Variable) -> Variable:
+        return stretch(gy, self.x_shape)

@@ -34,6 +34,14 @@ class Weights(NamedTuple):
     bias_hh: Variable | None
 
 
+def _tanh(from_x: Variable, from_h: Variable, state: State) -> State:
+    return (tanh(from_x + from_h),)
+
+
+def _relu(from_x: Variable, from_h: Variable, state: State) -> State:
+    return (relu(from_x + from_h),)
+
+
 def _lstm(from_x: Variable, from_h: Variable, state: State) -> State:
     i, forget, g, o = _parts(from_x + from_h, 4)
     c = _REMEMBER.apply(state[1], i, forget, g)
@@ -47,8 +55,8 @@ def _gru(from_x: Variable, from_h: Variable, state: State) -> State:
 
 # The next state, from what the input and the hidden state add to the gates.
 _CELLS: dict[str, Callable[[Variable, Variable, State], State]] = {
-    "tanh": lambda from_x, from_h, state: (tanh(from_x + from_h),),
-    "relu": lambda from_x, from_h, state: (relu(from_x + from_h),),
+    "tanh": _tanh,
+    "relu": _relu,
     "lstm": _lstm,
     "gru": _gru,
 }

@@ -81,7 +81,7 @@ def _blended(
     if align_corners:
         places = np.arange(count) * ((size - 1) / max(count - 1, 1))
     else:
-        places = ((np.arange(count) + 0.5) * step - 0.5).clip(None if cubic else 0, None)
+        places = ((np.arange(count) + 0.5) * step - 0.5).clip(-1 if cubic else 0)
     neighbours = np.floor(places) + np.array([-1, 0, 1, 2] if cubic else [0, 1])[:, None]
     gaps = abs(neighbours - places)
     weights = _keys_kernel(gaps) if cubic else 1 - gaps
@@ -93,4 +93,5 @@ def _blended(
 def _keys_kernel(gap: NDArray[Any], a: float = -0.75) -> NDArray[Any]:
     """The weight of an element at a distance of up to 2, in cubic convolution."""
     near = ((a + 2) * gap - (a + 3)) * gap * gap + 1
-    return np.where(gap <= 1, near, a * (((gap - 5) * gap + 8) * gap - 4))
+    far = a * (((gap - 5) * gap + 8) * gap - 4)
+    return np.asarray(np.where(gap <= 1, near, far))

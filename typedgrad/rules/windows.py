@@ -25,7 +25,7 @@ class Sliding(NamedTuple):
 
 def per_axis(name: str, value: Sizes, axes: int, minimum: int = 1) -> Shape:
     """An option that is one number for all spatial axes, or one for each."""
-    sizes = tuple(value) if isinstance(value, tuple) else (value,) * axes
+    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * axes
     if len(sizes) != axes:
         raise OptionError(
             f"takes {name} as one number or a tuple of {axes}, but got {name}={value}"
