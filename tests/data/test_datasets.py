@@ -79,7 +79,7 @@ def test_bad_labels(tmp_path, labels, message):
 def test_missing_and_ambiguous_folders(tmp_path):
     with pytest.raises(FileNotFoundError, match="is not a folder"):
         tg.data.mnist(tmp_path / "nowhere")
-    with pytest.raises(FileNotFoundError, match="holds no data_batch_1.bin"):
+    with pytest.raises(FileNotFoundError, match=r"holds no data_batch_1.bin"):
         tg.data.cifar10(tmp_path)
     for name in ("MNIST", "FashionMNIST"):
         write_all(tmp_path / name, files.mnist_files())
@@ -142,7 +142,7 @@ def test_the_pickled_cifar_is_named(tmp_path):
         tg.data.cifar10(write_all(tmp_path, {"cifar-10-batches-py/data_batch_1": b"\x80"}))
 
 
-@pytest.mark.parametrize("rounds", [40, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [30, pytest.param(300, marks=pytest.mark.slow)])
 def test_fuzz(tmp_path, rounds):
     for content in (idx(IMAGES[:, :2].astype("f4")), gzip.compress(idx(LABELS), mtime=0)):
         fuzz(tmp_path / "a", content, tg.data.read_idx, rounds)

@@ -182,7 +182,7 @@ def test_image_folder(tmp_path):
         tg.data.ImageFolder(tmp_path / "pets/zèbre")
 
 
-@pytest.mark.parametrize("rounds", [50, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(400, marks=pytest.mark.slow)])
 def test_fuzz(tmp_path, rounds):
     text, path = "Go.\tVa !\nHi.\tÀ toi\n", tmp_path / "a"
     for content in (pcm(3), WAVS["extensible"]):

@@ -37,6 +37,7 @@ def fuzz(path, content, read, rounds, wrap=bytes):
     tracemalloc.start()
     try:
         for seed in range(rounds):
+            path.unlink()  # Some file systems wait for the disk when a file is overwritten.
             path.write_bytes(wrap(damaged(content, random.Random(seed))))
             try:
                 read(path)

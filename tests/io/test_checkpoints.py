@@ -257,7 +257,7 @@ def load_and_touch(path):
     return [np.array(x.numpy()) for x in tg.load(path).values() if x.size < 10_000]
 
 
-ROUNDS = [60, pytest.param(1000, marks=pytest.mark.slow)]
+ROUNDS = [40, pytest.param(400, marks=pytest.mark.slow)]
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)

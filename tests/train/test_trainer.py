@@ -173,3 +173,23 @@ def test_without_mpi_nothing_is_wrapped():
     assert (tg.train.rank(), tg.train.world_size()) == (0, 1)
     assert tg.train.data_parallel(run.optimizer) is run.optimizer
     assert tg.train.shard(run.batches) is run.batches
+
+
+def test_an_epoch_moves_only_the_numbers_that_it_prints(device):
+    images, labels = (x[:50].to(device) for x in tg.data.fashion_sample().train)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(24 * 24, 10, device=device))
+
+    def step(x, y):
+        x = tg.data.cutout(tg.data.random_flip(tg.data.random_crop(x, 24, padding=2)), 4)
+        x, soft = tg.data.mixup(*tg.data.cutmix(x.astype(tg.f32) / 255, y, 10))
+        logits = model(x)
+        return {"loss": tg.cross_entropy(logits, soft), "hard": tg.cross_entropy(logits, y)}
+
+    batches = tg.data.batches(*tg.data.shuffle(images, labels), batch_size=32, shuffle=True)
+    run = Trainer(
+        model, optim.AdamW(model.parameters()), step, batches, max_grad_norm=1, quiet=True
+    )
+    with tg.profile() as report:
+        run.run(1)
+    printed = [] if device is tg.CPU() else [("download", ())] * 2
+    assert [(move.direction, move.shape) for move in report.transfers] == printed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from typedgrad.core.random_stream import draw
 from typedgrad.core.ranks import D2, D4
 from typedgrad.core.typevars import DT
 from typedgrad.core.variable import Variable, backend_for
+from typedgrad.data.batching import DT2, S2
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.indexing import Slice, one_hot, take
@@ -26,9 +27,6 @@ from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.random import randint, randperm
 from typedgrad.rules import data as rules
 from typedgrad.rules.spec import ANY, FLOAT
-
-DT2 = TypeVar("DT2", bound=np.generic)
-S2 = TypeVar("S2")
 
 
 @overload

@@ -16,9 +16,12 @@ from typedgrad.dims import Dev, S
 from typedgrad.ops.indexing import narrow, take
 from typedgrad.rules import data as rules
 
-DT2, DT3 = TypeVar("DT2", bound=np.generic), TypeVar("DT3", bound=np.generic)
-S2, S3 = TypeVar("S2"), TypeVar("S3")
-Dev2, Dev3 = TypeVar("Dev2", bound=Device), TypeVar("Dev3", bound=Device)
+DT2 = TypeVar("DT2", bound=np.generic)
+DT3 = TypeVar("DT3", bound=np.generic)
+S2 = TypeVar("S2")
+S3 = TypeVar("S3")
+Dev2 = TypeVar("Dev2", bound=Device)
+Dev3 = TypeVar("Dev3", bound=Device)
 
 
 class _Rows(Batches[Any]):

@@ -6,7 +6,7 @@ import io
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,12 +17,9 @@ from typedgrad.core.state_dicts import from_host
 from typedgrad.core.typevars import u8
 from typedgrad.core.variable import Variable
 from typedgrad.data.folders import entries
-from typedgrad.io.extras import need_extra
+from typedgrad.io.extras import pillow
 from typedgrad.io.files import Malformed, PathLike, reading
 from typedgrad.rules.data import size_pair
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 # Pillow knows more formats, but hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -39,9 +36,7 @@ def read_image(
 
     With `size`, a number or (height, width), it is scaled to cover that and its centre is cut out.
     """
-    need_extra("PIL", "images", "reading a picture")
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
+    Image, ImageOps = pillow("Image"), pillow("ImageOps")
     if size is not None:
         check(size_pair, size, 1, name="read_image")
     with reading(path) as file:
@@ -52,7 +47,7 @@ def read_image(
                 if limit and stored.width * stored.height > limit:
                     raise Malformed(f"promises {stored.width} x {stored.height} pixels, too many")
                 image = _rgb(ImageOps.exif_transpose(stored))
-        except UnidentifiedImageError:
+        except Image.UnidentifiedImageError:
             raise Malformed(f"is not a picture in any of {', '.join(_FORMATS)}") from None
         except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
             raise Malformed(f"is a damaged or truncated picture: {error}") from error
@@ -62,9 +57,8 @@ def read_image(
     return from_host(np.asarray(image).transpose(2, 0, 1))
 
 
-def _rgb(image: Image) -> Image:
-    from PIL import Image
-
+def _rgb(image: Any) -> Any:
+    Image = pillow("Image")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
@@ -80,7 +74,6 @@ class ImageFolder:
     """
 
     def __init__(self, folder: PathLike, size: int | tuple[int, int] | None = None) -> None:
-        need_extra("PIL", "images", "ImageFolder")
         self.size = size
         found = _classes(Path(folder).expanduser())
         # An archive's own folder is no class.

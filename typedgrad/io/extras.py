@@ -1,19 +1,33 @@
-"""Optional libraries, which are imported when they are first needed."""
+"""Optional libraries, which are imported when they are first needed.
+
+They are imported by name, so that mypy does not analyse them whenever it checks a user's program.
+"""
 
 import contextlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 from typedgrad.core.modes import is_dry
 
 
-def need_extra(module: str, extra: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
+def is_installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    library = module.partition(".")[0]
+    if not is_installed(library):
         raise ModuleNotFoundError(
-            f"{purpose} needs {module}; run `pip install 'typedgrad[{extra}]'`", name=module
+            f"{purpose} needs {library}; run `pip install 'typedgrad[{extra}]'`", name=library
         )
+    return importlib.import_module(module)
+
+
+def pillow(part: str) -> ModuleType:
+    return import_extra(f"PIL.{part}", "images", "working with pictures")
 
 
 @contextlib.contextmanager
@@ -21,11 +35,10 @@ def progress_bar(title: str, total: int | None, **options: Any) -> Iterator[Call
     """Gives the function that advances a bar on stderr. Without tqdm there is only the title."""
     if is_dry():
         yield lambda count: None
-    elif importlib.util.find_spec("tqdm") is None:
+    elif not is_installed("tqdm"):
         print(f"{title} (for a progress bar, install tqdm)", file=sys.stderr)
         yield lambda count: None
     else:
-        from tqdm import tqdm
-
+        tqdm = importlib.import_module("tqdm").tqdm
         with tqdm(desc=title, total=total, leave=False, dynamic_ncols=True, **options) as bar:
             yield bar.update

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable, to_host
-from typedgrad.io.extras import need_extra
+from typedgrad.io.extras import pillow
 from typedgrad.io.files import PathLike, replacing
 from typedgrad.rules import data as rules
 from typedgrad.rules.errors import ShapeError
@@ -55,7 +55,6 @@ def show(images: Variable, labels: Sequence[object] | None = None, limit: int = 
     the first `limit` tiles are drawn.
     """
     check(rules.show, images, limit)
-    need_extra("PIL", "images", "show")
     batch = images.detach().reshape(*[1] * (4 - images.ndim), *images.shape)
     count, channels, height, width = batch.shape
     if labels is not None and len(labels) != count:
@@ -83,8 +82,7 @@ def _as_rgb(tiles: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _sheet(tiles: NDArray[np.uint8], captions: Sequence[str]) -> bytes:
-    from PIL import Image, ImageDraw
-
+    Image, ImageDraw = pillow("Image"), pillow("ImageDraw")
     zoom = max(_SIDE // max(tiles.shape[1:3]), 1)
     height, width = tiles.shape[1] * zoom, tiles.shape[2] * zoom
     down, across = height + _GAP + _CAPTION * bool(captions), width + _GAP

@@ -3,73 +3,94 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from typedgrad.core.modes import is_dry
-from typedgrad.io.extras import need_extra
-
-if TYPE_CHECKING:
-    from mpi4py.MPI import Intracomm
+from typedgrad.io.extras import import_extra, is_installed
 
 _Value = TypeVar("_Value")
-_ENDED = "the end of the script"
+_RANK_PID = "TYPEDGRAD_RANK_PID"
 
 
 class _Job:
-    def __init__(self) -> None:
-        from mpi4py import MPI
+    out_of_step = False
 
-        self.mpi = MPI
-        self.ranks: Intracomm = MPI.COMM_WORLD.Dup()  # Apart from the user's own messages.
-        self.out_of_step = False
-        self.pid = os.getpid()
-        atexit.register(self._leave)
+    @functools.cached_property
+    def mpi(self) -> Any:
+        mpi = import_extra("mpi4py.MPI", "mpi", "running under mpiexec")
+        if mpi.COMM_WORLD.size == 1 and _announced_size():
+            raise RuntimeError("this mpiexec belongs to another MPI than the one that mpi4py uses")
+        return mpi
+
+    @functools.cached_property
+    def ranks(self) -> Any:
+        """A communicator apart from the user's own messages."""
+        return self.mpi.COMM_WORLD.Dup()
 
     def abort(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         self.mpi.COMM_WORLD.Abort(1)
 
-    def _leave(self) -> None:
-        """Meet the others once more, so that any rank that still waits for this one is told."""
-        if os.getpid() == self.pid and not self.mpi.Is_finalized():
+    def leave(self) -> None:
+        """Meet the others once more, so that none waits for this one, not even to start MPI."""
+        if _is_a_rank() and not self.mpi.Is_finalized():
             if self.out_of_step:
                 self.abort()
-            self.ranks.allgather((_ENDED, None))
+            self.ranks.allgather(("the end of the script", None))
+
+    def end_on_errors(self) -> None:
+        show = sys.excepthook
+
+        def show_and_abort(
+            kind: type[BaseException], error: BaseException, trace: TracebackType | None
+        ) -> None:
+            show(kind, error, trace)
+            if _is_a_rank() and not self.mpi.Is_finalized():
+                self.abort()
+
+        sys.excepthook = show_and_abort
+        atexit.register(self.leave)
 
 
-_jobs: list[_Job] = []
+def _announced_size() -> str | None:
+    return os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE")
 
 
-def _launched() -> bool:
-    size = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE")
-    return size != "1" if size else "PMIX_RANK" in os.environ
+def _join() -> _Job | None:
+    size = _announced_size()
+    if size == "1" or not (size or "PMIX_RANK" in os.environ):
+        return None
+    # A rank's children inherit its environment, but are no ranks.
+    if os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):
+        return None
+    job = _Job()
+    if is_installed("mpi4py"):
+        job.end_on_errors()
+    return job
 
 
-def _job() -> _Job | None:
-    if not _jobs and _launched():
-        need_extra("mpi4py", "mpi", "running under mpiexec")
-        _jobs.append(_Job())
-        if _jobs[0].ranks.size == 1 and "PMIX_RANK" not in os.environ:
-            raise RuntimeError("this mpiexec belongs to another MPI than the one that mpi4py uses")
-    return _jobs[0] if _jobs else None
+_job = _join()
+
+
+def _is_a_rank() -> bool:
+    return _job is not None and os.environ.get(_RANK_PID) == str(os.getpid())
 
 
 def rank() -> int:
     """This process's number in its job, from 0."""
-    job = _job()
-    return 0 if job is None else job.ranks.rank
+    return 0 if _job is None else int(_job.mpi.COMM_WORLD.rank)
 
 
 def world_size() -> int:
     """The number of processes in the job."""
-    job = _job()
-    return 1 if job is None else job.ranks.size
+    return 1 if _job is None else int(_job.mpi.COMM_WORLD.size)
 
 
 def writes() -> bool:
@@ -84,42 +105,26 @@ def is_alone() -> bool:
 
 def exchange(occasion: str, value: _Value) -> list[_Value]:
     """Every rank's value. All must have come for the same occasion, or none could go on."""
-    job = _job()
-    if job is None or is_alone():
+    if _job is None or is_alone():
         return [value]
-    met = job.ranks.allgather((occasion, value))
+    met = _job.ranks.allgather((occasion, value))
     for other, (theirs, _) in enumerate(met):
         if theirs != occasion:
-            job.out_of_step = True
+            _job.out_of_step = True
             raise RuntimeError(
-                f"rank {job.ranks.rank} is at {occasion}, but rank {other} is at {theirs}; all "
-                "ranks must take the same steps, which tg.train.shard(batches) ensures"
+                f"rank {rank()} is at {occasion}, but rank {other} is at {theirs}; unless that one "
+                "has failed, make all ranks take the same steps, as tg.train.shard(batches) does"
             )
     return [value for _, value in met]
 
 
 def add_up(values: NDArray[Any]) -> None:
     """Replace contiguous values by their sum over the ranks, which have met in `exchange`."""
-    _jobs[0].ranks.Allreduce(_jobs[0].mpi.IN_PLACE, values)
+    assert _job is not None
+    _job.ranks.Allreduce(_job.mpi.IN_PLACE, values)
 
 
 def broadcast(values: NDArray[Any]) -> None:
     """Replace contiguous values by rank 0's, after the ranks have met in `exchange`."""
-    _jobs[0].ranks.Bcast(values.reshape(-1).view("u1"))
-
-
-def _end_the_job_on_errors() -> None:
-    show = sys.excepthook
-
-    def show_and_abort(
-        kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
-        show(kind, error, trace)
-        if _jobs:
-            _jobs[0].abort()
-
-    sys.excepthook = show_and_abort
-
-
-if _launched():
-    _end_the_job_on_errors()
+    assert _job is not None
+    _job.ranks.Bcast(values.reshape(-1).view("u1"))

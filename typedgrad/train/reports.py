@@ -14,7 +14,7 @@ from typedgrad.core import rehearsal
 from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import from_host, host_values
 from typedgrad.core.variable import Variable
-from typedgrad.io.extras import need_extra, progress_bar
+from typedgrad.io.extras import import_extra, progress_bar
 from typedgrad.io.files import PathLike, replacing
 from typedgrad.train import processes
 
@@ -84,13 +84,10 @@ def _json_line(record: Mapping[str, float]) -> bytes:
 
 def plot(records: Sequence[Mapping[str, float]], path: PathLike) -> None:
     """Draw a panel for each value in a log's records; "val_loss" shares the panel of "loss"."""
-    need_extra("matplotlib", "plots", "plotting")
     names = dict.fromkeys(name for record in records for name in record if name not in _COUNTERS)
     if not names or not processes.writes():
         return
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
+    Figure = import_extra("matplotlib.figure", "plots", "plot").Figure
     panels = list(dict.fromkeys(name.removeprefix("val_") for name in names))
     clock = next((name for name in _COUNTERS if all(name in one for one in records)), "record")
     figure = Figure(figsize=(4.5 * len(panels), 3.5), layout="constrained")
@@ -99,7 +96,7 @@ def plot(records: Sequence[Mapping[str, float]], path: PathLike) -> None:
         points = [(one.get(clock, n), one[name]) for n, one in enumerate(records, 1) if name in one]
         panel = axes[name.removeprefix("val_")]
         panel.plot(*zip(*points, strict=True), marker=".", label=name.replace("$", r"\$"))
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.xaxis.get_major_locator().set_params(integer=True)
         panel.set_xlabel(clock)
         panel.legend(panel.lines, [line.get_label() for line in panel.lines])
     with replacing(path) as file:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ from typedgrad.core.ranks import D0
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches
 from typedgrad.io.checkpoints import save
+from typedgrad.io.extras import is_installed
 from typedgrad.io.files import PathLike, remove_drafts
 from typedgrad.nn.module import Module
 from typedgrad.optim.clipping import clip_grad_norm_
@@ -198,7 +198,7 @@ class Trainer(Generic[*_Columns]):
             self._snapshot.save(epoch=self.epoch, steps=self.steps)
 
     def _plot(self) -> None:
-        if self.folder is not None and importlib.util.find_spec("matplotlib") is not None:
+        if self.folder is not None and is_installed("matplotlib"):
             plot(self.log.records, self.folder / "curves.png")
 
 
