@@ -22,7 +22,7 @@ class Module:
     dicts. It is built on its device; `load_state_dict` carries weights to another.
     """
 
-    training: bool = True
+    _training = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -124,7 +124,6 @@ class Module:
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it in training mode, or take them out of it."""
         for module in self.modules():
-            remember(module, "training")
             module.training = mode
         return self
 

@@ -34,7 +34,7 @@ class _Recurrence(Layer, Generic[In, Hidden, Dev, F]):
 
     def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: Any) -> None:
         rows = self._gates * self.hidden_size
-        shapes = ((rows, inputs), (rows, self.hidden_size), (rows,), (rows,))
+        shapes: list[tuple[int, ...]] = [(rows, inputs), (rows, self.hidden_size), (rows,), (rows,)]
         for name, shape in zip(Weights._fields, shapes, strict=True):
             wanted = self.bias or name.startswith("weight")
             setattr(self, name + suffix, blank(shape, device, dtype) if wanted else None)

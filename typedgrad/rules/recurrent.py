@@ -43,7 +43,7 @@ class _Cell:
         need_whole("hidden_size", hidden_size, 1)
         self.weight = weight_spec((hidden_size, input_size), device, dtype)
 
-    def forward(self, x: Spec, hx: State | Symbolic | None = None) -> State:
+    def forward(self, x: Spec, hx: object = None) -> State:
         x = self.read(x, 2, "(batch, features)")
         return self.state(x, hx, (x.shape[0], self.weight.shape[0]), "(batch, hidden)")
 
@@ -53,13 +53,13 @@ class _Cell:
         need_features(x, self.weight.shape[1])
         return x
 
-    def state(self, x: Spec, hx: State | Symbolic | None, shape: Shape, axes: str) -> State:
+    def state(self, x: Spec, hx: object, shape: Shape, axes: str) -> State:
         """The state after `x`, which the one before it must look like."""
         if hx is not None and not isinstance(hx, Symbolic):
-            given = (hx,) if isinstance(hx, Spec) else hx
-            if isinstance(hx, Spec) == self.paired or len(given) != 1 + self.paired:
+            given = (hx,) if isinstance(hx, Spec) or not isinstance(hx, tuple) else hx
+            if (given is hx) != self.paired or len(given) != 1 + self.paired:
                 wanted = "a pair (h, c)" if self.paired else "one Variable"
-                got = "one Variable" if isinstance(hx, Spec) else f"a tuple of {len(given)}"
+                got = f"a tuple of {len(given)}" if given is hx else "a single value"
                 raise DTypeError(f"takes its state as {wanted}, but got {got}")
             for state in given:
                 if not isinstance(state, Symbolic):
@@ -118,7 +118,7 @@ class _Stack:
         )
 
     def forward(
-        self, x: Spec, hx: State | Symbolic | None = None, lengths: Spec | Symbolic | None = None
+        self, x: Spec, hx: object = None, lengths: Spec | Symbolic | None = None
     ) -> tuple[Spec, State]:
         x = self.cell.read(x, 3, "(batch, time, features)")
         (batch, time, _), hidden = x.shape, self.cell.weight.shape[0]
