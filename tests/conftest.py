@@ -1,4 +1,9 @@
 import os
+
+# Tests run side by side, where the spinning threads of NumPy and PyTorch would starve each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MKL_NUM_THREADS", "1")
+
 from pathlib import Path
 
 import pytest

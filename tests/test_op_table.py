@@ -159,6 +159,33 @@ def test_f16(row, device):
     compare(row, np.float16, device)
 
 
+@pytest.mark.slow
+@rows_where()
+def test_a_replay_on_other_values_gives_the_eager_result(row, device):
+    ours, _ = both_sides(row, np.float32, device)
+
+    def run(*given):
+        variables = [x.detach() for x in given]
+        for x, described in zip(variables, ours, strict=True):
+            x.requires_grad = described.requires_grad
+        outputs = call(row, variables)
+        total = [y.sin().sum().astype(tg.f32) for y in outputs if y.requires_grad]
+        leaves = [x for x in variables if x.requires_grad]
+        return [*(y.detach() for y in outputs), *(tg.grad(sum(total), leaves) if total else ())]
+
+    jitted, plain = tg.jit(run), [x.detach() for x in ours]
+    try:
+        jitted(*[x * 0.5 if x.dtype is tg.f32 else x for x in plain])
+    except RuntimeError as error:
+        assert "cannot read a value" in str(error)
+        assert row.name in ("__getitem__", "masked_select", "ctc_loss")  # Data decides a size.
+        return
+    for have, want in zip(jitted(*plain), run(*plain), strict=True):
+        np.testing.assert_allclose(
+            have.to(tg.CPU()).numpy() * 1.0, want.to(tg.CPU()).numpy() * 1.0, 1e-5, 1e-6
+        )
+
+
 @pytest.fixture
 def reference_cpu():
     with targets.using("numpy") as cpu:

@@ -27,6 +27,7 @@ from typedgrad.rules.errors import DeviceError as DeviceError, DTypeError as DTy
 from typedgrad.backends.cpu.threads import get_num_threads as get_num_threads, set_num_threads as set_num_threads
 from typedgrad.backends.profile import profile as profile
 from typedgrad import distributions as distributions
+from typedgrad.jit import jit as jit
 import typedgrad.ops.methods
 from typedgrad._exports_nn import *
 from typedgrad._exports_guards import *

@@ -19,8 +19,9 @@ from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.creation import full_like
 from typedgrad.ops.indexing import need_in_range, take_along_axis
 from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.random import drawn_classes, flips, need_between, randn
+from typedgrad.ops.random import drawn_classes, flips, randn
 from typedgrad.ops.softmax import log_softmax, softmax
+from typedgrad.ops.value_checks import need_between
 from typedgrad.rules import distributions as rules
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import FLOAT

@@ -78,13 +78,13 @@ def test_a_second_pass_through_a_freed_graph_raises_and_changes_no_gradient():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda w: w * w, lambda w: w @ w, lambda w: w.T.log(), lambda w: w.max(), tg.softmax]
+    "use", [lambda w: w * w, lambda w: w @ w, lambda w: w.T.log(), lambda w: w.max(), tg.exp]
 )
 def test_a_value_changed_between_the_passes_raises(use, device):
     w = leaf([[1.0, 2.0], [3.0, 4.0]], device=device)
     y = use(w)
     for changed in (w, y):
-        changed.detach()[0].assign(0)
+        changed.detach()[...].assign(0)
     with pytest.raises(RuntimeError, match="changed since the forward pass"):
         y.sum().backward()
     assert w.grad is None

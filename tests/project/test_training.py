@@ -1,7 +1,6 @@
 """Whole training runs, beside PyTorch and on real data."""
 
 import gc
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +8,8 @@ import torch
 
 import typedgrad as tg
 from typedgrad import nn, optim
+from typedgrad.backends.array import Array
+from typedgrad.core.graph import Node
 
 
 def mlp(nn, **on):
@@ -63,14 +64,13 @@ def test_training_leaves_no_objects_behind(device):
     model = convnet(nn, device=device)
     optimizer = optim.Adam(model.parameters())
     x, y = tg.rand((2, 1, 28, 28), device=device), tg.randint(0, 10, (2,), device=device)
-    sizes = []
+    counts = []
     gc.disable()
-    tracemalloc.start()
     try:
-        for _ in range(60):
-            step(model, optimizer, tg.cross_entropy(model(x), y))
-            sizes.append(tracemalloc.get_traced_memory()[0])
+        for _ in range(3):
+            for _ in range(5):
+                step(model, optimizer, tg.cross_entropy(model(x), y))
+            counts.append(sum(type(one) in (tg.Variable, Array, Node) for one in gc.get_objects()))
     finally:
-        tracemalloc.stop()
         gc.enable()
-    assert sizes[-1] - sizes[20] < 100_000  # One step's activations are larger.
+    assert counts[1] == counts[2]

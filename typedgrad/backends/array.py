@@ -22,7 +22,7 @@ latest_write = [0]  # Of any storage. Usually it is older than the graph, and se
 class Storage:
     """A backend's buffer, with what all its views share."""
 
-    __slots__ = ("bounds", "buffer", "version")
+    __slots__ = ("__weakref__", "bounds", "buffer", "version")
 
     def __init__(self, buffer: Any) -> None:
         self.buffer = buffer

@@ -179,14 +179,20 @@ class Backend(FusedKernels, ABC):
         if prepared is None:
             if len(self._elementwise) >= _KERNELS_KEPT:
                 self._elementwise.clear()
-            plan = plan_elementwise(self.device, formula, dtype, layouts, targets)
-            kernel = self.elementwise_kernel(plan) if plan.results[0].size else _do_nothing
-            prepared = self._elementwise[key] = (plan.results, kernel)
+            prepared = self._elementwise[key] = self.prepare(formula, operands, dtype, out)
         results = out or [*map(self.allocate, prepared[0])]
         prepared[1](operands, results)
         for y in out:
             self.mark_written(y.storage)
         return results
+
+    def prepare(
+        self, formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array]
+    ) -> tuple[tuple[Layout, ...], ElementwiseKernel]:
+        """The layouts of a formula's results, and its kernel for operands laid out as these."""
+        layouts = [x.layout if isinstance(x, Array) else None for x in operands]
+        plan = plan_elementwise(self.device, formula, dtype, layouts, [y.layout for y in out])
+        return plan.results, self.elementwise_kernel(plan) if plan.results[0].size else _do_nothing
 
     def mark_written(self, storage: Storage) -> None:
         storage.mark_written()

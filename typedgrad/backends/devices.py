@@ -132,12 +132,17 @@ def backend_of(device: Device) -> Backend:
     return device._backend or own_backend(device)
 
 
+def is_routed() -> bool:
+    return _routing.stand_in is not None
+
+
 def own_backend(device: Device) -> Backend:
     """The device's real backend, opened on first use."""
-    with _opening:
-        if device._backend is None:
-            device._backend = importlib.import_module(device._driver).open_backend(device)
-        return device._backend
+    while device._backend is None:
+        with _opening:
+            if device._backend is None:
+                device._backend = importlib.import_module(device._driver).open_backend(device)
+    return device._backend
 
 
 @contextlib.contextmanager

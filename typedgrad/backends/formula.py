@@ -119,7 +119,8 @@ class Formula:
     ) -> None:
         self.name = name
         self.arity = write.__code__.co_argcount if arity is None else arity
-        written = write(*(Term("operand", value=position) for position in range(self.arity)))
+        self.operands = [Term("operand", value=position) for position in range(self.arity)]
+        written = write(*self.operands)
         self.results = tuple(map(as_term, written if isinstance(written, tuple) else (written,)))
 
 

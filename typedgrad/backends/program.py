@@ -54,7 +54,7 @@ def computed_as(dtype: str) -> str:
     return "f32" if dtype == "f16" else dtype
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def lower(formula: Formula, operand_dtypes: tuple[str | None, ...], dtype: str) -> Program:
     working = computed_as(dtype)
     steps: list[Step] = []

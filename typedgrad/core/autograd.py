@@ -3,21 +3,22 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, overload
 
-from typedgrad.backends.formula import ADD
+from typedgrad.backends.devices import backend_of
+from typedgrad.backends.formula import ADD, COPY
 from typedgrad.core import rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.function import Op, zeros_for
 from typedgrad.core.graph import Edge, edge_to, propagate
 from typedgrad.core.modes import mode, remember
 from typedgrad.core.ranks import D0
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev, F, S
 from typedgrad.rules import values as rules
 
 
 class Accumulate(Op):
     def forward(self, a: Variable, b: Variable) -> Variable:
-        return Variable(backend_for(a).elementwise(ADD, (a._array, b._array), a._array.dtype)[0])
+        return _sum(a, b)
 
     def backward(self, gy: Variable) -> tuple[Variable, Variable]:
         return gy, gy
@@ -41,8 +42,8 @@ def backward(x: Variable, gradient: Variable | None = None, *, retain_graph: boo
         if not isinstance(leaf, Variable) or not leaf._requires_grad:
             continue
         array = found._array
-        if leaf._grad is not None:
-            array = Accumulate().forward(leaf._grad, found)._array
+        if (before := gradient_of(leaf)) is not None:
+            array = _sum(before, found)._array
         elif array.storage in taken or not array.layout.dense:
             # Each gradient owns its memory, so that assigning to one changes no other.
             array = backend_for(found).copy(array)
@@ -139,7 +140,8 @@ def _run(
         )
     rehearsal.count_backward()
     if seed is None:
-        seed = Variable(backend_for(y).full((), 1, y._array.dtype))
+        # Not `full`: that counts as a write, after which every node must check what it saved.
+        seed = Variable(backend_for(y).elementwise(COPY, (1,), y._array.dtype)[0])
     previous, mode.recording = mode.recording, create_graph
     try:
         return propagate(
@@ -150,4 +152,11 @@ def _run(
 
 
 def _add(a: Variable, b: Variable) -> Variable:
-    return Accumulate()(a, b)
+    return Accumulate()(a, b) if mode.recording else _sum(a, b)
+
+
+def _sum(a: Variable, b: Variable) -> Variable:
+    layout = a._array.layout
+    return Variable(
+        backend_of(layout.device).elementwise(ADD, (a._array, b._array), layout.dtype)[0]
+    )

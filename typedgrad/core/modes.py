@@ -5,6 +5,8 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 
+from typedgrad.backends import tape
+
 
 class _Mode(threading.local):
     recording = True
@@ -37,10 +39,13 @@ def is_dry() -> bool:
 
 
 def remember(owner: object, *attributes: str) -> None:
-    """Call before changing state that a dry run must leave as it was.
+    """Call before changing state that a dry run must leave as it was, and a replay must set.
 
-    Each attribute gets back its value; a list, dict or set gets back its own items too.
+    After a dry run each attribute gets back its value; a list, dict or set gets back its own items too.
     """
+    if tape.current.tape is not None:
+        for name in attributes:
+            tape.current.tape.writes(owner, name)
     if mode.undo is None:
         return
     for name in attributes:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.core.modes import is_dry
@@ -27,6 +28,7 @@ def get_state() -> tuple[int, int]:
     return key, number
 
 
+@tape.step
 def set_state(state: tuple[int, int]) -> None:
     if not is_dry():
         with _lock:
@@ -43,6 +45,7 @@ def private(key: int) -> Iterator[None]:
         _state.reset(token)
 
 
+@tape.step
 def draw(device: Device, count: int, dtype: str) -> Array:
     """`count` uniform values: f32 or f64 in [0, 1), or i64 in [0, 2**63)."""
     backend = backend_of(device)

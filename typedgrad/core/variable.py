@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
@@ -92,11 +93,16 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
         if wanted:
             self._check("requires_grad", rules.need_differentiable)
         remember(self, "_requires_grad")
+        if self._requires_grad != bool(wanted):
+            tape.toggled.symmetric_difference_update([self._array.storage])
         self._requires_grad = bool(wanted)
 
     @property
     def grad(self) -> Variable[_DT, _Shape, _Dev] | None:
         """The sum of the gradients that backward passes have left. Results of ops keep none."""
+        gradient = gradient_of(self)
+        if type(gradient) is Borrowed:
+            self.grad = Variable(backend_for(gradient).copy(gradient._array))
         return self._grad
 
     @grad.setter
@@ -136,6 +142,19 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
         except MismatchError as error:
             error.subject = subject
             raise
+
+
+class Borrowed(Variable):
+    """A gradient in memory that a jitted function will reuse. Users get a copy."""
+
+    __slots__ = ()
+
+
+def gradient_of(x: Variable) -> Variable | None:
+    """`x.grad`, for code that uses it at once and does not keep it."""
+    if tape.current.tape is not None:
+        tape.current.tape.reads(x, "_grad")
+    return x._grad
 
 
 def backend_for(x: Variable) -> Backend:

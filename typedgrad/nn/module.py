@@ -6,6 +6,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from typedgrad.backends import tape
 from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import remember
@@ -39,9 +40,11 @@ class Module:
         __call__ = call_module
 
         def __setattr__(self, name, value):
+            current = vars(self).get(name)
+            if isinstance(current, Variable | Module | float) and tape.current.tape is None:
+                tape.replacements[0] += 1
             # A plain Variable in either place would silently stop being trained or saved.
             if type(value) is Variable:
-                current = vars(self).get(name)
                 if isinstance(current, Parameter):
                     raise TypeError(
                         f"{name} is a Parameter; change it with {name}.assign(value), "
@@ -87,6 +90,18 @@ class Module:
 
         visit(self)
         return self
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and batch norm act as in training. `train` and `eval` set it."""
+        if tape.current.tape is not None:
+            tape.current.tape.reads(self, "_training")
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        remember(self, "_training")
+        self._training = mode
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and each one inside it, once."""

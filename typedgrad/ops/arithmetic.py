@@ -4,13 +4,13 @@ from typing import Any, TypeAlias, overload
 
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry
 from typedgrad.core.typevars import DT, Num, bool_, f32, i64
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops import signatures
 from typedgrad.ops.pointwise import Pointwise, plain
 from typedgrad.ops.signatures import typed_as
+from typedgrad.ops.value_checks import check_extremes
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER
@@ -64,13 +64,16 @@ def remainder(a: Operand, b: Operand) -> Variable:
 
 
 def _without_integer_zero(op: Pointwise, a: Operand, b: Operand) -> Variable:
-    y = op(a, b)
-    if y._array.dtype not in FLOAT.dtypes and y.size and not is_dry():
-        has_zero = (
-            backend_for(b).bounds(_equal(b, 0)._array)[1] if isinstance(b, Variable) else not b
-        )
-        if has_zero:
+    def refuse(is_zero: float) -> None:
+        if is_zero:
             raise ZeroDivisionError(f"{op.name} got an integer divisor of 0")
+
+    y = op(a, b)
+    if y._array.dtype not in FLOAT.dtypes:
+        if isinstance(b, Variable):
+            check_extremes(_equal(b, 0), refuse)
+        else:
+            refuse(b == 0)
     return y
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.dtypes import dtype_name
@@ -32,13 +33,18 @@ def converted(x: Variable, dtype: str) -> Variable:
     return y
 
 
+@tape.step
+def _moved(x: Array, device: Device) -> Array:
+    return uploaded(backend_of(x.layout.device).download(x), device)
+
+
 class Transfer(Op):
     def __init__(self, device: Device) -> None:
         self.device = device
 
     def forward(self, x: Variable) -> Variable:
         self.source = x.device
-        return Variable(uploaded(backend_for(x).download(x._array), self.device))
+        return Variable(_moved(x._array, self.device))
 
     def backward(self, gy: Variable) -> Variable:
         return to(gy, self.source)

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends import formula as f
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array
+from typedgrad.backends.devices import backend_of
 from typedgrad.backends.dtypes import dtype_name
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
@@ -139,17 +141,24 @@ def need_in_range(
     negative: bool = True,
 ) -> None:
     """Raise if an index lies outside an axis. A device waits only where no bounds are known."""
-    lowest, known = -size if negative else 0, index._array.storage.bounds
-    if (known and lowest <= known[0] and known[1] < size) or not index.size or is_dry():
+    if index.size and not is_dry():
+        _need_between(index._array, -size if negative else 0, size, ignore, role, subject)
+
+
+@tape.step
+def _need_between(
+    index: Array, lowest: int, size: int, ignore: int | None, role: str, subject: str
+) -> None:
+    known = index.storage.bounds
+    if known and lowest <= known[0] and known[1] < size:
         return
     if ignore is not None:
-        index = _unless.apply(converted(index, "i64"), ignore)
-    low, high = backend_for(index).bounds(index._array)
+        index = _unless.apply(converted(Variable(index), "i64"), ignore)._array
+    low, high = backend_of(index.layout.device).bounds(index)
     if low < lowest or high >= size:
         valid = f"takes {lowest} to {size - 1}" if size else "has none to take"
-        raise IndexRangeError(
-            f"got {role} of {high if high >= size else low}, but {valid}", subject
-        )
+        found = high if high >= size else low
+        raise IndexRangeError(f"got {role} of {found}, but {valid}", subject)
 
 
 Index: TypeAlias = (

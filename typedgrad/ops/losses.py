@@ -11,7 +11,7 @@ from typedgrad.dims import Dev, F, S
 from typedgrad.ops.activations import logistic
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
-from typedgrad.ops.random import need_between
+from typedgrad.ops.value_checks import need_between
 from typedgrad.rules import losses as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -9,7 +9,6 @@ from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry
 from typedgrad.core.random_stream import draw
 from typedgrad.core.ranks import D1
 from typedgrad.core.typevars import (
@@ -22,7 +21,7 @@ from typedgrad.core.typevars import (
     f32,
     i64,
 )
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import reductions, signatures
 from typedgrad.ops.conversion import converted
@@ -31,6 +30,7 @@ from typedgrad.ops.indexing import gather, narrow
 from typedgrad.ops.order import argmax, cumsum, positions_in, topk
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.signatures import typed_as
+from typedgrad.ops.value_checks import check_extremes, need_between
 from typedgrad.rules import creation as rules
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, FLOAT, INTEGER
@@ -158,18 +158,6 @@ def randperm(
     return leaf(converted(order, own)._array, requires_grad)
 
 
-def need_between(x: Variable, low: float, high: float, name: str, subject: str) -> None:
-    """Raise unless all of `x` lies from `low` to `high`. A device waits."""
-    if x.size and not is_dry():
-        for extreme in (reductions.min, reductions.max):
-            value = backend_for(x).download(extreme(x.detach())._array).item()
-            if not low <= value <= high or math.isinf(value):
-                wanted = (
-                    f"between {low} and {high}" if high < math.inf else f"finite and at least {low}"
-                )
-                raise OptionError(f"needs {name} {wanted}, but one is {value:g}", subject)
-
-
 _hit = Pointwise("bernoulli", FLOAT, lambda probs, u: f.where(u < probs, 1, 0))
 
 
@@ -204,13 +192,13 @@ def multinomial(
     check(rules.multinomial, probs, num_samples, replacement)
     need_between(probs, 0, math.inf, "probs", "multinomial")
     needed = 1 if replacement else num_samples
-    if probs.size and not is_dry():
-        fewest = backend_for(probs).bounds(reductions.sum(converted(probs, "bool_"), -1)._array)[0]
-        if fewest < needed:
-            raise OptionError(
-                f"needs {needed} or more probs above 0 in each row, but one has {fewest}",
-                "multinomial",
-            )
+
+    def need_enough(count: float) -> None:
+        if count < needed:
+            detail = f"needs {needed} or more probs above 0 in each row, but one has {count}"
+            raise OptionError(detail, "multinomial")
+
+    check_extremes(reductions.sum(converted(probs, "bool_"), -1), need_enough)
     return drawn_classes(probs, int(num_samples), replacement)
 
 

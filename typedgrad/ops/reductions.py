@@ -115,13 +115,21 @@ def prod(x: Variable, axis: AxisOrAxes = None, *, keepdims: bool = False) -> Var
     return _reduce("prod", rules.total, _prod, x, axis, keepdims)
 
 
-def _variance(x: Variable, axes: _Axes, ddof: float) -> Variable:
-    # Two passes, so that a large mean does not cancel the variance. The second mean takes out the
+def _centred(x: Variable, axes: _Axes) -> Variable:
+    # Centring first keeps a large mean from cancelling the variance. The second mean takes out the
     # rounding error of the first.
     x = _widened(x)
-    centred = subtract(x, _mean(x.detach(), axes))
-    squares = _sum(square(subtract(centred, _mean(centred, axes))), axes)
-    return divide(squares, builtins.max(_count(x, axes) - ddof, 0))
+    roughly = subtract(x, _mean(x.detach(), axes))
+    return subtract(roughly, _mean(roughly, axes))
+
+
+def _variance(x: Variable, axes: _Axes, ddof: float) -> Variable:
+    return divide(_sum(square(_centred(x, axes)), axes), builtins.max(_count(x, axes) - ddof, 0))
+
+
+def _deviation(x: Variable, axes: _Axes, ddof: float) -> Variable:
+    length = _norm(_centred(x, axes), axes, 2)
+    return divide(length, math.sqrt(builtins.max(_count(x, axes) - ddof, 0)))
 
 
 @typed_as(signatures.spread)
@@ -146,7 +154,7 @@ def std(
 ) -> Variable:
     """The root of `var`."""
     return _reduce(
-        "std", rules.statistic, lambda x, axes: _root(_variance(x, axes, ddof)), x, axis, keepdims
+        "std", rules.statistic, lambda x, axes: _deviation(x, axes, ddof), x, axis, keepdims
     )
 
 

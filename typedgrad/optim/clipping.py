@@ -10,7 +10,7 @@ from typedgrad.backends.formula import ADD, Formula, maximum, minimum
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.ranks import D0
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import common_device
@@ -81,7 +81,7 @@ def _gradients(parameters: Iterable[Variable]) -> list[Variable]:
     """The gradients, each safe to write. One that the user set may be a view, or be shared."""
     found: dict[object, Variable] = {}
     for parameter in parameters:
-        gradient = parameter._grad
+        gradient = gradient_of(parameter)
         if gradient is None:
             continue
         if gradient._array.storage in found or not gradient._array.layout.dense:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from typedgrad.backends import tape
 from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.state_dicts import flatten, number
 from typedgrad.core.variable import Variable
@@ -43,6 +44,7 @@ class LRScheduler:
         """Each group's rate now."""
         return [group["lr"] for group in self.optimizer.param_groups]
 
+    @tape.step
     def step(self) -> None:
         remember(self, "last_epoch")
         self.last_epoch += 1
@@ -242,6 +244,7 @@ class OneCycleLR(LRScheduler):
             group["initial_lr"] = rates[0]
         super().__init__(optimizer)
 
+    @tape.step
     def step(self) -> None:
         if self.last_epoch >= self.total_steps and not is_dry():
             raise OptionError(f"was stepped more than total_steps={self.total_steps}", "OneCycleLR")

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import flatten, host_values, leaves, number
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 
@@ -64,6 +66,11 @@ class Optimizer:
             )
         for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
             self.add_param_group(group)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "step" in vars(cls):
+            setattr(cls, "step", _live_under_jit(cls.step))  # noqa: B010
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         name = type(self).__name__
@@ -169,6 +176,26 @@ class Optimizer:
     def _keeps(self, name: str) -> bool:
         """Whether a parameter's state may have this entry."""
         return True
+
+
+def _live_under_jit(step: Callable[..., None]) -> Callable[..., None]:
+    """A replay calls `step` again on its own gradients, so rates, counts and state stay live."""
+
+    @tape.step
+    def step_on(optimizer: Optimizer, found: Sequence[Any], *args: Any, **kwargs: Any) -> None:
+        for parameter, gradient in found:
+            parameter._grad = gradient and Borrowed(gradient)
+        step(optimizer, *args, **kwargs)
+
+    @functools.wraps(step)
+    def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        if tape.current.tape is None:
+            return step(optimizer, *args, **kwargs)
+        gradients = [(x, gradient_of(x)) for x in optimizer._parameters()]
+        found = [(x, None if g is None else g._array) for x, g in gradients]
+        return step_on(optimizer, found, *args, **kwargs)
+
+    return stepping
 
 
 def state_for(parameter: Variable) -> Array:

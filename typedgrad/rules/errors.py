@@ -18,7 +18,7 @@ class MismatchError(ValueError):
 
     def __str__(self) -> str:
         message = f"{self.subject} {self.detail}" if self.subject else self.detail
-        return f"{message} (in {self.path})" if self.path else message
+        return f"{message} (in module {self.path})" if self.path else message
 
 
 class ShapeError(MismatchError):

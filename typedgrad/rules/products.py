@@ -8,7 +8,7 @@ from typedgrad.rules.elementwise import broadcast_size
 from typedgrad.rules.errors import OptionError, ShapeError, Undecided
 from typedgrad.rules.indexing import broadcast_freely
 from typedgrad.rules.registry import rule
-from typedgrad.rules.sizes import Size, Symbolic, differ
+from typedgrad.rules.sizes import Size, Symbolic, differ, product
 from typedgrad.rules.spec import (
     NUMBER,
     Spec,
@@ -42,7 +42,8 @@ def linear(x: Spec, weight: Spec, bias: Spec | None = None) -> Spec:
     need_rank(weight, 2, role="its weight", axes="(outputs, inputs)")
     outputs, inputs = weight.shape
     if differ(x.shape[-1], inputs):
-        raise ShapeError(f"takes {inputs} features, but the input {x} has {x.shape[-1]}")
+        fix = "; use .flatten(1)" if x.rank > 2 and product(x.shape[1:]) == inputs else ""
+        raise ShapeError(f"takes {inputs} features, but the input {x} has {x.shape[-1]}{fix}")
     if bias is not None and (bias.rank != 1 or differ(bias.shape[0], outputs)):
         raise ShapeError(f"needs a bias of shape ({outputs},) for the weight {weight}, not {bias}")
     return x.with_shape((*x.shape[:-1], outputs))

@@ -67,9 +67,8 @@ def possible_dtypes(dtype: str | None) -> frozenset[str]:
 
 def need_dtype(x: Spec, kind: Kind, role: str = "its input") -> None:
     if x.dtype not in kind.dtypes and not possible_dtypes(x.dtype) & kind.dtypes:
-        raise DTypeError(
-            f"takes {role} as {kind.words}, but it is {x.dtype}; use .astype({kind.usual})"
-        )
+        fix = f"use .astype({kind.usual})" + (", or a comparison" if kind is BOOL else "")
+        raise DTypeError(f"takes {role} as {kind.words}, but it is {x.dtype}; {fix}")
 
 
 def need_rank(x: Spec, *ranks: int, role: str = "its input", axes: str = "") -> None:

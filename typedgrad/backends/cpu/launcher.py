@@ -1,8 +1,12 @@
 """The one way in which C kernels are called."""
 
+import ctypes
 import functools
 import struct
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.cpu.reference import ReferenceBackend
@@ -25,6 +29,9 @@ class Launcher(ReferenceBackend):
 
         The block holds all that a kernel uses, so a launch can be recorded and replayed.
         """
+        watching = tape.current.tape
+        if watching is not None and watching.defers(self._prepare, (kernel, numbers, *arrays)):
+            return
         for x in arrays:
             if x is None:
                 numbers += _NULL
@@ -33,6 +40,17 @@ class Launcher(ReferenceBackend):
             else:
                 numbers += _address(x.storage.buffer)
         kernel(numbers)
+
+    def _prepare(self, launches: Sequence[Any]) -> Callable[[], object]:
+        """One call of C that makes all these launches."""
+        blocks: list[bytes] = []
+        script = [integers(len(launches))]
+        for kernel, numbers, *arrays in launches:
+            self.launch(blocks.append, numbers, *arrays)
+            address = ctypes.cast(kernel, ctypes.c_void_p).value or 0
+            script += [integers(address, len(blocks[-1]) // 8), blocks[-1]]
+        run, packed = self.library.kernel("replay", "replay"), b"".join(script)
+        return functools.partial(lambda alive: run(packed), launches)  # It holds the arrays.
 
     def run(self, file: str, name: str, numbers: bytes, *arrays: Array | None) -> None:
         """Launch a function of kernels/`file`.c."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Operand, Properties, Reduction
 from typedgrad.backends.cpu import storage
@@ -44,6 +45,7 @@ class ReferenceBackend(Backend):
     def elementwise_kernel(self, plan: Plan) -> ElementwiseKernel:
         program = plan.program
 
+        @tape.step
         def run(operands: Sequence[Operand], results: Sequence[Array]) -> None:
             values: list[Any] = []
             with np.errstate(all="ignore"):
@@ -57,6 +59,7 @@ class ReferenceBackend(Backend):
 
         return run
 
+    @tape.step
     @np.errstate(all="ignore")
     def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
         values = as_numpy(x)
@@ -64,16 +67,19 @@ class ReferenceBackend(Backend):
         reduced = _REDUCERS[kind].reduce(values, axes, wide, keepdims=True)
         return adopt(np.array(reduced, values.dtype))
 
+    @tape.step
     def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
         values = as_numpy(x)
         find = values.argmax if kind == "max" else values.argmin
         return adopt(find(axis, keepdims=True).astype(np.int64))
 
+    @tape.step
     @np.errstate(all="ignore")
     def scan(self, x: Array, axis: int) -> Array:
         values = as_numpy(x)
         return adopt(values.cumsum(axis, _accumulator(values)).astype(values.dtype, copy=False))
 
+    @tape.step
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
         values = as_numpy(x)
         if not descending:
@@ -81,14 +87,17 @@ class ReferenceBackend(Backend):
         backwards = np.flip(np.flip(values, axis).argsort(axis, kind="stable"), axis)
         return adopt((x.shape[axis] - 1 - backwards).astype(np.int64, copy=False))
 
+    @tape.step
     @np.errstate(all="ignore")
     def matmul(self, a: Array, b: Array) -> Array:
         left, right = (np.asarray(as_numpy(x), NUMPY_TYPES[computed_as(x.dtype)]) for x in (a, b))
         return adopt((left @ right).astype(NUMPY_TYPES[a.dtype], copy=False))
 
+    @tape.step
     def gather(self, x: Array, index: Array, axis: int) -> Array:
         return adopt(as_numpy(x)[_selection(index, axis, x.shape[axis])])
 
+    @tape.step
     @np.errstate(all="ignore")
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
         total = as_numpy(target)
@@ -96,6 +105,7 @@ class ReferenceBackend(Backend):
         np.add.at(wide, _selection(index, axis, total.shape[axis]), as_numpy(values))
         total[...] = wide
 
+    @tape.step
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         if dtype == "f32":
             return adopt((_philox(key, draw, count) >> 8).astype(np.float32) * np.float32(2**-24))

@@ -2,6 +2,7 @@
 
 import cupy
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Storage, layout_of
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.cuda.driver import CudaDriver
@@ -20,6 +21,10 @@ class CudaBackend(GpuBackend):
     def matmul(self, a: Array, b: Array) -> Array:
         if not (a.dtype.startswith("f") and a.size and b.size):
             return super().matmul(a, b)
+        return self._gemm(a, b)
+
+    @tape.step
+    def _gemm(self, a: Array, b: Array) -> Array:
         y = self.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
         left, right, out = (self._as_cupy(self.dense(x)) for x in (a, b, y))
         with self.driver.selected("could not multiply matrices"):

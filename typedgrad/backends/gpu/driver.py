@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array, merge_axes
 from typedgrad.backends.contract import Properties
 from typedgrad.backends.devices import Device
@@ -34,6 +35,7 @@ class Traits(NamedTuple):
     lanes: int  # The size of a work-group: 1 on a CPU, and 64 or 256 on a GPU.
     units: int  # Cores, or a GPU's multiprocessors.
     vector_bytes: int = 0  # The width of a CPU's vector registers.
+    interprets: bool = False  # Whether formulas on small arrays go without a build of their own.
 
 
 class ForkGuard:
@@ -180,6 +182,10 @@ class Launch:
         self._groups, self._bound = groups, bound
         self._pack = struct.Struct(kernel.source.launch_format).pack
 
+    def expect(self, dtypes: list[str]) -> None:
+        """Name the dtypes of arrays that the kernel takes as `raw`."""
+        self._source = self._source._replace(array_dtypes=dtypes)
+
     def __call__(self, *arrays: Array, scalars: Sequence[float] = ()) -> None:
         # No driver checks what a buffer holds, and CuPy does not even count the arguments.
         source, dtypes = self._source, [x.layout.dtype for x in arrays]
@@ -190,13 +196,33 @@ class Launch:
             )
         if self._guard.forked:
             self._guard.check()
+        watching = tape.current.tape
+        if self._groups and not (watching and watching.defers(_prepare, (self, arrays, scalars))):
+            self._enqueue(*self._arguments(arrays, scalars))
+
+    def _arguments(
+        self, arrays: Sequence[Array], scalars: Sequence[float]
+    ) -> tuple[int, list[Any], bytes]:
         offsets = [x.offset for x in arrays]
         try:
             packed = self._pack(*offsets, *scalars)
         except (struct.error, OverflowError):  # A float for an integer, or one too large for f32.
-            packed = self._pack(*offsets, *map(_converted, scalars, source.scalar_dtypes))
-        if self._groups:
-            self._enqueue(self._groups, [x.storage.buffer for x in arrays], packed + self._bound)
+            packed = self._pack(*offsets, *map(_converted, scalars, self._source.scalar_dtypes))
+        return self._groups, [x.storage.buffer for x in arrays], packed + self._bound
+
+
+def _prepare(
+    launches: Sequence[tuple[Launch, Sequence[Array], Sequence[float]]],
+) -> Callable[[], None]:
+    """A function that enqueues these launches, with their arguments packed beforehand."""
+    ready = [(launch._enqueue, launch._arguments(x, scalars)) for launch, x, scalars in launches]
+
+    def run() -> None:
+        launches[0][0]._guard.check()
+        for enqueue, arguments in ready:
+            enqueue(*arguments)
+
+    return run
 
 
 @np.errstate(over="ignore")

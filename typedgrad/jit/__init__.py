@@ -1,0 +1,99 @@
+"""`tg.jit`: record a function's kernels once, fuse them, plan their memory, and replay them."""
+
+import dis
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from typedgrad.backends.devices import is_routed
+from typedgrad.core.modes import mode
+from typedgrad.core.variable import Variable
+from typedgrad.jit import trees
+from typedgrad.jit.record import Record
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_RECORDS_KEPT = 8
+
+
+def jit(step: _Function) -> _Function:
+    """`step`, with its backward pass and optimizer update, replayed without its Python code.
+
+    The first call with new shapes, dtypes, devices, plain arguments or training modes runs as usual
+    and is recorded. Learning rates, schedules and random draws stay live in a replay, and all other
+    Python in `step` is skipped. It must not read values, and must keep state with `assign`.
+    """
+    records: list[tuple[object, Record]] = []  # The latest used comes last.
+    unsettled: list[object] = []
+    lock = threading.Lock()  # A record has one set of buffers.
+    name = getattr(step, "__name__", type(step).__name__)
+    free_variables = _free_variables(step)
+
+    @functools.wraps(step, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        if is_routed():  # A dry run, a profile or an outer jit wants to see each op.
+            return step(*args, **kwargs)
+        given: list[Variable] = []
+        form = trees.flatten((args, kwargs), given, _varies)
+        try:
+            digest = hash(form)
+        except TypeError as error:
+            raise TypeError(
+                f"jit cannot tell calls of {name} apart by an argument of {error}; pass Variables, "
+                "or values that can be hashed"
+            ) from None
+        with lock:
+            key = (digest, form, mode.recording, [read() for read in free_variables])
+            for position in reversed(range(len(records))):
+                if records[position][0] == key and records[position][1].holds():
+                    records.append(records.pop(position))
+                    return records[-1][1].replay(given)
+            del records[: 1 - _RECORDS_KEPT]
+            record = Record()
+            result = record.take(step, given, form)
+            if (record.leaks or record.carries_state) and form not in unsettled:
+                # It may have made state on first use, which a replay would make anew each time.
+                unsettled[:] = [*unsettled[1 - _RECORDS_KEPT :], form]
+            elif record.carries_state:
+                raise RuntimeError(
+                    f"jit cannot replay {name}, which replaces a Variable that it reads, as in "
+                    "`self.h = ...`; use `self.h.assign(...)`, or take it and return it"
+                )
+            else:
+                records.append((key, record))
+            return result
+
+    return cast(_Function, jitted)
+
+
+def _varies(x: Variable) -> bool:
+    """A parameter, a buffer or a leaf with a gradient is state, and counts by its identity."""
+    return type(x) is Variable and (x._node is not None or not x._requires_grad)
+
+
+def _free_variables(step: object) -> list[Callable[[], object]]:
+    """For each outer name that `step` only reads: a function that gives its value, as a key."""
+    function = inspect.unwrap(getattr(step, "__func__", cast(Any, step)))
+    if not inspect.isfunction(function):
+        return []
+    code = function.__code__
+    instructions = list(dis.get_instructions(code))
+    stored = {i.argval for i in instructions if i.opname in ("STORE_DEREF", "STORE_GLOBAL")}
+    names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"} - stored
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+
+    def contents(cell: Any) -> object:
+        try:
+            return trees.identify(cell.cell_contents)
+        except ValueError:  # The name is not bound yet.
+            return None
+
+    return [
+        *(functools.partial(contents, cell) for name, cell in cells if name not in stored),
+        *(
+            functools.partial(lambda n: trees.identify(function.__globals__.get(n)), n)
+            for n in names
+        ),
+    ]

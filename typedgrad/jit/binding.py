@@ -1,0 +1,56 @@
+"""Turns steps whose slots have memory into as few Python calls as their backends allow."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from typedgrad.backends import tape
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import own_backend
+from typedgrad.jit.recorder import taping
+from typedgrad.jit.steps import Call, Elementwise, Launch, Step, View, mapped
+
+
+class _Collector(tape.Tape):
+    """Learns how a backend would run a formula, and lets it run nothing."""
+
+    def __init__(self) -> None:
+        self.steps: list[Launch | Call] = []
+
+    def defers(self, prepare: tape.Prepare, arguments: tuple[Any, ...]) -> bool:
+        self.steps.append(Launch(prepare, arguments))
+        return True
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.steps.append(Call(function, arguments, None))
+
+
+def bind(steps: Sequence[Step]) -> list[Callable[[], object]]:
+    collector = _Collector()
+    with taping(collector):
+        for step in steps:
+            if isinstance(step, Elementwise):
+                operands, results = mapped((step.operands, step.results), View, View.array)
+                backend = own_backend(step.layout.device)
+                _, kernel = backend.prepare(step.formula, operands, step.dtype, results)
+                kernel(operands, results)
+            else:
+                arguments = mapped(step.arguments, View, View.array)
+                collector.steps.append(step._replace(arguments=arguments))
+    runs: list[Callable[[], object]] = []
+    for prepare, group in itertools.groupby(collector.steps, lambda s: getattr(s, "prepare", None)):
+        if prepare is not None:
+            runs.append(prepare([launch.arguments for launch in group]))
+            continue
+        for call in group:
+            assert isinstance(call, Call)
+            run = functools.partial(call.function, *call.arguments)
+            runs.append(
+                run if call.result is None else functools.partial(_into, call.result.array(), run)
+            )
+    return runs
+
+
+def _into(target: Array, compute: Callable[[], Array]) -> None:
+    own_backend(target.layout.device).write(target, compute())
