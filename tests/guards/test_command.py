@@ -82,7 +82,7 @@ def test_a_mismatch_gives_the_line_and_the_module(check):
     """)
     assert status == 1
     assert re.search(
-        r"ShapeError: Linear takes 4 features.* \(in (module )?blocks\.1\)  \[shape\]\n$", output
+        r"ShapeError: Linear takes 4 features.* \(in module blocks\.1\)  \[shape\]\n$", output
     )
     assert "Net()(xs)" in output
     assert "typedgrad/" not in output
@@ -230,6 +230,13 @@ def test_a_script_that_never_ends(check):
     status, output = check("\nwhile True: model(xs)  # here", options=["--seconds", "1"])
     assert status == 0
     assert "the rest is unchecked" in output
+
+
+def test_a_script_that_never_reaches_its_model_does_not_pass(check, monkeypatch):
+    monkeypatch.setattr("typedgrad.cli.check._PATIENCE", 1)
+    status, output = check("\nwhile True: pass  # here", options=["--seconds", "1"])
+    assert status == 1
+    assert "before any layer ran" in output
 
 
 def test_a_missing_script(capsys):

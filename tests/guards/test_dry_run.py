@@ -216,19 +216,19 @@ class Model(nn.Module):
 def test_errors_give_the_module_path(method):
     x = tg.zeros((2, 4))
     with pytest.raises(
-        tg.ShapeError, match=r"^Linear takes 5 .* \(in (module )?encoder.blocks.2.fc\)$"
+        tg.ShapeError, match=r"^Linear takes 5 .* \(in module encoder.blocks.2.fc\)$"
     ) as e:
         getattr(Model((4, 4), (4, 4), (5, 4)), method)(x)
     assert str(pickle.loads(pickle.dumps(e.value))) == str(e.value)
     with (
-        pytest.raises(tg.ShapeError, match=r"^add .* \(in (module )?encoder.blocks.1\)$"),
+        pytest.raises(tg.ShapeError, match=r"^add .* \(in module encoder.blocks.1\)$"),
         tg.dry_run(),
     ):
         getattr(Model((4, 4), (4, 3)), method)(x)
 
 
 def test_an_op_in_a_users_module_keeps_its_name_inside_sequential():
-    with pytest.raises(tg.ShapeError, match=r"^add .* \(in (module )?1\)$"):
+    with pytest.raises(tg.ShapeError, match=r"^add .* \(in module 1\)$"):
         nn.Sequential(nn.ReLU(), Block(4, 3))(tg.zeros((2, 4)))
     with pytest.raises(tg.ShapeError, match=r"^Linear [^()]*\(2, 4\) has 4$"):
         nn.Linear(5, 2)(tg.zeros((2, 4)))

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "--seconds",
         type=_positive,
         default=30,
-        help="stop a script that is still running after so long (default: %(default)s)",
+        help="stop so long after the first layer has run (default: %(default)s)",
     )
     check.add_argument("--traceback", action="store_true", help="show typedgrad's own frames too")
     check.add_argument(

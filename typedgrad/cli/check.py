@@ -9,17 +9,19 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
 from typedgrad.cli.files import diverting_writes
 from typedgrad.cli.loops import compile_shortened, is_users, shortening_imports
-from typedgrad.core.dry_run import dry_run, has_run_dry, placeholders_so_far
+from typedgrad.core.dry_run import dry_run, flops_so_far, placeholders_so_far
 from typedgrad.core.rehearsal import Rehearsal, rehearsing
 from typedgrad.nn.calls import module_path
 from typedgrad.rules.errors import MismatchError
 
+_PATIENCE = 8  # How many times the limit a script may take to reach its first layer.
+_MORE_TIME = " (raise --seconds)"
 # What an assertion mentions if a dry run can judge it.
 _ABOUT_LAYOUT = re.compile(r"\b(shape|ndim|dtype|device|isinstance)\b")
 _COMPARISON = re.compile(r"[<>]|==|close|finite|nan|\b(all|any)\(")
@@ -38,26 +40,28 @@ def check_script(command: Sequence[str], steps: int, seconds: int, every_frame: 
         source = Path(script).read_bytes()
     except OSError as error:
         return _report(f"typedgrad check: cannot read {script}: {error.strerror}", 1)
-    rehearsal, placeholders = None, placeholders_so_far()
-    try:
-        with _as_main(command) as namespace, shortening_imports(), diverting_writes() as divert:
-            rehearsal = Rehearsal(steps, divert)
+    with _as_main(command) as namespace, shortening_imports(), diverting_writes() as divert:
+        rehearsal = Rehearsal(steps, divert)
+        placeholders, flops = placeholders_so_far(), flops_so_far()
+
+        def is_under_way() -> bool:
+            return rehearsal.passes > 0 or flops_so_far() != flops
+
+        try:
             code = compile_shortened(source, namespace["__file__"])
-            with rehearsing(rehearsal), dry_run(), _time_limit(seconds):
+            with rehearsing(rehearsal), dry_run(), _time_limit(seconds, is_under_way):
                 exec(code, namespace)
-    except _OutOfTime as error:
-        stopped = f"{_place(error)}: note: stopped here after {seconds} s"
-        if not has_run_dry():
-            return _report(f"{stopped}, before any op ran; raise --seconds", 1)
-        _report(f"{stopped}; the rest is unchecked (raise --seconds)", 0)
-    except (Exception, SystemExit) as error:
-        if not isinstance(error, SystemExit) or error.code not in (None, 0):
-            cause, is_blind = _cause_of(error), placeholders_so_far() != placeholders
-            excuse = _excuse(cause, is_blind, rehearsal is not None and rehearsal.has_skipped)
-            if not excuse:
-                return _report(_failure(cause, is_blind, every_frame), 1)
-            _report(f"{_place(cause)}: note: stopped {excuse}; the rest is unchecked", 0)
-    assert rehearsal is not None
+        except _OutOfTime as error:
+            if not is_under_way():
+                return _report(f"{_place(error)}: out of time before any layer ran{_MORE_TIME}", 1)
+            _report(f"{_place(error)}: note: out of time; the rest is unchecked{_MORE_TIME}", 0)
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, SystemExit) or error.code not in (None, 0):
+                cause, is_blind = _cause_of(error), placeholders_so_far() != placeholders
+                excuse = _excuse(cause, is_blind, rehearsal.has_skipped)
+                if not excuse:
+                    return _report(_failure(cause, is_blind, every_frame), 1)
+                _report(f"{_place(cause)}: note: stopped {excuse}; the rest is unchecked", 0)
     count = f"{rehearsal.steps} optimizer step{'s' * (rehearsal.steps != 1)}"
     return _report(f"typedgrad check: no mismatch in {script} ({count})", 0)
 
@@ -83,18 +87,22 @@ def _as_main(command: Sequence[str]) -> Iterator[dict[str, str]]:
 
 
 @contextlib.contextmanager
-def _time_limit(seconds: int) -> Iterator[None]:
-    def expire(number: int, frame: object) -> None:
-        raise _OutOfTime
+def _time_limit(seconds: int, is_under_way: Callable[[], bool]) -> Iterator[None]:
+    """Raise `_OutOfTime` after `seconds` of running a model. Preparing data may take longer."""
+    left = float(seconds)
 
-    if (
-        not hasattr(signal, "setitimer")
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    def tick(number: int, frame: object) -> None:
+        nonlocal left
+        left -= 1 if is_under_way() else 1 / _PATIENCE
+        if left <= 0:
+            raise _OutOfTime  # At each tick from now on, in case it is swallowed.
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and hasattr(signal, "setitimer")):
         yield
         return
-    previous = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # Again and again, in case it is swallowed.
+    previous = signal.signal(signal.SIGALRM, tick)
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
     try:
         yield
     finally:

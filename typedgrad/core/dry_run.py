@@ -30,10 +30,6 @@ def flops_so_far() -> int:
     return sum(backend.flops for backend in _backends.by_device.values())
 
 
-def has_run_dry() -> bool:
-    return bool(_backends.by_device)
-
-
 def placeholders_so_far() -> int:
     return sum(backend.placeholders_read for backend in _backends.by_device.values())
 

@@ -1,0 +1,65 @@
+"""Reads the corpus: faulty programs, each with a mended twin, in the .txt files beside this one.
+
+=== name                  starts a program. After the name, "(beyond mypy)" says that only a
+                          dry run can see the fault, and "(runs)" that only mypy can.
+-line                     is only in the faulty program, and
++line                     only in its twin. Before a space, the mark stands for a space.
+line  # shape: 5408 B     is where the error is, with its code and words of its message.
+"""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+PRELUDE = """\
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, Final, Generic, NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float, Float32, Int
+
+import typedgrad as tg
+from typedgrad import CPU, D0, D1, D2, D3, D4, DN, OpenCL, Variable, bool_, f32, f64, i64
+from typedgrad import nn, optim
+from typedgrad.dims import B, C, D, Dev, F, H, Hidden, In, L, Lead, N, Out, S, T, V, W
+
+"""
+_EXPECTED = re.compile(r"  # (shape|dtype|device): (.*)")
+
+
+class Program(NamedTuple):
+    name: str
+    note: str
+    faulty: str
+    mended: str
+    line: int
+    code: str
+    words: list[str]
+
+    def missing_from(self, message, words=None):
+        return [w for w in words or self.words if not re.search(rf"\b{w}\b", message)]
+
+
+def _version(body, kept, dropped):
+    lines = [line for line in body.splitlines() if not line.startswith(dropped)]
+    unmarked = (re.sub(rf"^\{kept}( ?)", r"\1\1", line) for line in lines)
+    return PRELUDE + "\n".join(unmarked).strip() + "\n"
+
+
+def _read(text):
+    heading, _, body = text.partition("\n")
+    name, _, note = heading.partition(" ")
+    faulty, mended = _version(body, "-", "+"), _version(body, "+", "-")
+    (found,) = _EXPECTED.finditer(faulty)
+    line = faulty.count("\n", 0, found.start()) + 1
+    faulty, mended = _EXPECTED.sub("", faulty), _EXPECTED.sub("", mended)
+    return Program(name, note.strip("()"), faulty, mended, line, found[1], found[2].split())
+
+
+PROGRAMS = [
+    _read(text)
+    for path in sorted(Path(__file__).parent.glob("*.txt"))
+    for text in re.split(r"^=== ", path.read_text(), flags=re.MULTILINE)[1:]
+]
