@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
 
-.PHONY: demo test lint slow-test bench
+.PHONY: demo test lint slow-test docs bench
 
 demo: .venv/has-demo
 	@echo "mypy reads examples/mistakes/quickstart.py, and finds two faults without running it:"
@@ -22,6 +22,9 @@ lint: .venv/has-test
 
 slow-test: .venv/has-slow-test
 	$(PYTEST) -m slow
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks

@@ -41,7 +41,7 @@ def is_dry() -> bool:
 def remember(owner: object, *attributes: str) -> None:
     """Call before changing state that a dry run must leave as it was, and a replay must set.
 
-    After a dry run each attribute gets back its value; a list, dict or set gets back its own items too.
+    After a dry run each attribute gets back its value, and a list, dict or set its items.
     """
     if tape.current.tape is not None:
         for name in attributes:

@@ -1,0 +1,34 @@
+site_name: typedgrad
+theme: readthedocs
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - types.md
+  - checking.md
+  - layers.md
+  - training.md
+  - data.md
+  - functions.md
+  - devices.md
+  - jit.md
+  - speed.md
+  - porting.md
+  - examples.md
+  - architecture.md
+  - reference.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: null
+            show_root_heading: true
+            show_source: false
+            show_signature_annotations: true
+            merge_init_into_class: true
