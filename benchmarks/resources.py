@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks import registry
+from benchmarks.ranks import ranks
 from benchmarks.registry import Step
 from benchmarks.rounds import Method
 from benchmarks.worker import ROOT, Worker, environment
@@ -79,6 +80,7 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "startup": startup,
     "memory": memory,
     "scaling": scaling,
+    "ranks": ranks,
 }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import typedgrad as tg
 from benchmarks import architectures, workloads
 from benchmarks.registry import Step, enter
@@ -176,14 +178,18 @@ def augment() -> Step:
 
 def sweep(name: str) -> Step:
     case = workloads.SWEEP[name]
-    inputs = [tg.variable(values, requires_grad=True) for values in case.inputs()]
+
+    def laid_out(values: Any, requires_grad: bool) -> Variable:
+        """Images lie as they would after an earlier layer, and as PyTorch's do at its best."""
+        order = (0, 2, 3, 1) if case.takes_images else range(values.ndim)
+        x = tg.from_dlpack(values.transpose(order).copy().transpose(np.argsort(order)))
+        x.requires_grad = requires_grad
+        return x
+
+    first, *others = case.inputs()
+    inputs = [laid_out(first, True), *(tg.variable(x, requires_grad=True) for x in others)]
     op = getattr(tg, case.op)
-    # Images lie as they would after an earlier layer, as PyTorch's do at its faster setting.
-    if case.takes_images:
-        last = tg.variable(case.inputs()[0].transpose(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        inputs[0] = tg.variable(last, requires_grad=True)
-    y = op(*inputs, **case.options).detach()
-    gy = y * 0 + tg.variable(workloads.normal("gy", y.shape))
+    gy = laid_out(workloads.normal("gy", op(*inputs, **case.options).shape), False)
 
     def run() -> Any:
         grads = tg.grad(op(*inputs, **case.options), inputs, gy)

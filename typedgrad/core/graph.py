@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol, TypeAlias
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
@@ -12,6 +12,8 @@ from typedgrad.core.variable import Variable
 Gradients: TypeAlias = Sequence["Variable | None"]
 # Where a gradient goes: to an output of a node, or, with the index 0, to a leaf.
 Edge: TypeAlias = tuple["Node | Variable", int]
+
+_PLAIN = {int, bool, float, str, type(None)}
 
 
 class Differentiable(Protocol):
@@ -69,10 +71,17 @@ def propagate(
                 continue
             wanted = targets or ()
             edges = [e if e and (e[0] in useful or e in wanted) else None for e in edges]
-        function = _usable_function(node)
-        gradients = [take((node, index), None) for index in range(len(node.outputs))]
-        function.needs_grad = [edge is not None for edge in edges]
-        for edge, gradient in zip(edges, function._pull_back(node, gradients), strict=True):
+        function = node.function
+        if function is None or latest_write[0] > node.order:
+            function = _usable_function(node)
+        gradients = [take((node, 0), None)]
+        if len(node.outputs) > 1:
+            gradients += [take((node, index), None) for index in range(1, len(node.outputs))]
+        function.needs_grad = [*map(bool, edges)]
+        results = function._pull_back(node, gradients)
+        assert len(results) == len(edges)
+        for position, gradient in enumerate(results):
+            edge = edges[position]
             if edge is None or gradient is None:
                 continue
             if edge in arrived:
@@ -117,21 +126,31 @@ def _usable_function(node: Node) -> Differentiable:
             "an earlier backward pass has freed this graph; pass retain_graph=True to that one, "
             "or detach() what is carried from one step to the next"
         )
-    if latest_write[0] > node.order:
-        for saved in saved_in(vars(function)):
-            array = saved._array if isinstance(saved, Variable) else saved
-            if array.storage.version > node.order:
-                raise RuntimeError(
-                    f"a value of shape {array.shape} that {function} saved has changed since the "
-                    "forward pass; call backward() before assign() or an optimizer's step()"
-                )
+    for saved in _gather_saved(vars(function).values(), []):
+        array = saved._array if isinstance(saved, Variable) else saved
+        if array.storage.version > node.order:
+            raise RuntimeError(
+                f"a value of shape {array.shape} that {function} saved has changed since the "
+                "forward pass; call backward() before assign() or an optimizer's step()"
+            )
     return function
 
 
 def saved_in(value: object) -> Iterator[Variable | Array]:
     """The Variables and arrays in `value`, through lists, tuples and dicts."""
-    if isinstance(value, Variable | Array):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from saved_in(item)
+    return iter(_gather_saved((value,), []))
+
+
+def _gather_saved(
+    values: Iterable[object], found: list[Variable | Array]
+) -> list[Variable | Array]:
+    for value in values:
+        if type(value) in _PLAIN:
+            continue
+        if isinstance(value, (Variable, Array)):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            _gather_saved(value, found)
+        elif isinstance(value, dict):
+            _gather_saved(value.values(), found)
+    return found

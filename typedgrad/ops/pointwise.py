@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from typedgrad.backends.array import Layout
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term, TermLike, as_term
 from typedgrad.core.check import check, translate
 from typedgrad.core.function import zeros_for
-from typedgrad.core.graph import Gradients, Node, edge_to
+from typedgrad.core.graph import Edge, Gradients, Node, edge_to
 from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable
 from typedgrad.ops import derivatives
@@ -19,7 +20,7 @@ from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, Kind
 
 _Write = Callable[..., TermLike]
-_VERDICTS_KEPT = 1024
+_RECIPES_KEPT = 1024
 
 
 class _Partial(NamedTuple):
@@ -42,7 +43,7 @@ class Pointwise:
         self._write = write
         self._gradients = gradients
         self._arity: int | None = None
-        self._verdicts: dict[object, tuple[Device, str]] = {}
+        self._recipes: dict[object, _Recipe] = {}
 
     @functools.cached_property
     def formula(self) -> Formula:
@@ -50,19 +51,16 @@ class Pointwise:
 
     def __call__(self, *operands: Any) -> Variable:
         """Check the operands, which are Variables of one dtype or Python scalars, and run."""
-        key = tuple([x._array.layout if isinstance(x, Variable) else type(x) for x in operands])
-        verdict = self._verdicts.get(key)
-        if verdict is None:
+        key, arrays = _inspect(operands)
+        recipe = self._recipes.get(key)
+        if recipe is None:
             check(rules.elementwise, self.kind, *operands, name=self.name)
             layout = next(x._array.layout for x in operands if isinstance(x, Variable))
-            verdict = layout.device, layout.dtype
-            if any(not isinstance(x, Variable) and type(x) not in (int, float) for x in operands):
-                return self.run(*verdict, plain(operands))
-            if layout.dtype in FLOAT.dtypes or int not in key:  # Else the value decides.
-                if len(self._verdicts) >= _VERDICTS_KEPT:
-                    self._verdicts.clear()
-                self._verdicts[key] = verdict
-        return self.run(verdict[0], verdict[1], operands)
+            odd = any(not isinstance(x, Variable) and type(x) not in (int, float) for x in operands)
+            if odd or (int in key and layout.dtype not in FLOAT.dtypes):  # The value decides.
+                return self.run(layout.device, layout.dtype, plain(operands))
+            recipe = self._remember(key, layout.device, layout.dtype, operands)
+        return recipe.follow(operands, arrays)
 
     def apply(self, x: Variable, *others: Variable | float) -> Variable:
         """Run unchecked, in the dtype of `x`. The others broadcast freely, and are converted."""
@@ -70,22 +68,20 @@ class Pointwise:
         return self.run(layout.device, layout.dtype, (x, *others))
 
     def run(self, device: Device, dtype: str, operands: Sequence[Variable | float]) -> Variable:
-        arrays = [x._array if isinstance(x, Variable) else x for x in operands]
-        array = backend_of(device).elementwise(self.formula, arrays, dtype)[0]
-        if mode.recording and array.layout.dtype in FLOAT.dtypes:
-            edges = [*map(edge_to, operands)]
-            if any(edges):
-                call = _Call(self, operands, array, tuple([edge is not None for edge in edges]))
-                return Node(call, edges, (array.layout,)).attach(array)
-        return Variable(array)
+        kinds, arrays = _inspect(operands)
+        key = (device, dtype, kinds)
+        recipe = self._recipes.get(key) or self._remember(key, device, dtype, operands)
+        return recipe.follow(operands, arrays)
+
+    def _remember(
+        self, key: object, device: Device, dtype: str, operands: Sequence[Any]
+    ) -> _Recipe:
+        if len(self._recipes) >= _RECIPES_KEPT:
+            self._recipes.clear()
+        recipe = self._recipes[key] = _Recipe(self, device, dtype, operands)
+        return recipe
 
     @functools.cache  # noqa: B019 - ops live as long as the process.
-    def uses(self, needed: tuple[bool, ...]) -> tuple[int, ...]:
-        """The positions of (gy, y, *operands), without gy, that these gradients read."""
-        partials = (self.partial(position) for position, need in enumerate(needed) if need)
-        return tuple({use for partial in partials if partial for use in partial.uses if use})
-
-    @functools.cache  # noqa: B019
     def partial(self, position: int) -> _Partial | None:
         """None where the gradient is always zero."""
         terms = [Term("operand", value=index) for index in range(self.formula.arity + 2)]
@@ -112,45 +108,96 @@ class Pointwise:
         return _Partial(op, tuple(int(term.value) for term in used))
 
 
+def _inspect(operands: Sequence[Any]) -> tuple[tuple[object, ...], list[Any]]:
+    """All that a recipe depends on, and what the kernel takes."""
+    key: list[object] = []
+    arrays = []
+    for x in operands:
+        if isinstance(x, Variable):
+            arrays.append(x._array)
+            key += (x._array.layout, x._requires_grad)
+        else:
+            arrays.append(x)
+            key.append(type(x))
+    return tuple(key), arrays
+
+
+class _Recipe:
+    """What calls on like operands have in common. Small ops spend most of their time here."""
+
+    def __init__(self, op: Pointwise, device: Device, dtype: str, operands: Sequence[Any]) -> None:
+        self.op, self.formula, self.device, self.dtype = op, op.formula, device, dtype
+        self.count = len(operands)
+        self.wanted = {
+            position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
+        }
+        self.partials: list[tuple[int, Layout, _Partial | None]] | None = None
+        self.uses: set[int] = set()  # The positions of (gy, y, *operands) that they read.
+
+    def follow(self, operands: Sequence[Any], arrays: list[Any]) -> Variable:
+        array = backend_of(self.device).elementwise(self.formula, arrays, self.dtype)[0]
+        y: Variable = Variable(array)
+        if self.wanted and mode.recording and array.layout.dtype in FLOAT.dtypes:
+            if self.partials is None:
+                self._derive()
+            edges: list[Edge | None] = [None] * self.count
+            for position in self.wanted:
+                x = operands[position]
+                edges[position] = (x._node or x, x._index)
+            saved = {}
+            for use in self.uses:
+                saved[use] = array if use == 1 else operands[use - 2]
+            y._node = Node(_Call(self, saved), edges, (array.layout,))
+            y._requires_grad = True
+        return y
+
+    def _derive(self) -> None:
+        partials = [(i, layout, self.op.partial(i)) for i, layout in self.wanted.items()]
+        self.uses = {use for _, _, partial in partials if partial for use in partial.uses if use}
+        self.partials = partials
+
+
 class _Call:
     """A recorded call, which keeps only what its gradients read."""
 
     needs_grad: Sequence[bool]
 
-    def __init__(
-        self, op: Pointwise, operands: Sequence[Any], result: Any, needed: tuple[bool, ...]
-    ) -> None:
-        self.op = op
-        values = (None, result, *operands)
-        self.saved = {use: values[use] for use in op.uses(needed)}
-        self.layouts = [x._array.layout if isinstance(x, Variable) else None for x in operands]
+    def __init__(self, recipe: _Recipe, saved: dict[int, Any]) -> None:
+        self.recipe = recipe
+        self.saved = saved
 
     def __str__(self) -> str:
-        return self.op.name
+        return self.recipe.op.name
 
     def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+        recipe, output, recording = self.recipe, node.outputs[0], mode.recording
         values: dict[int, Any] = {0: gradients[0], **self.saved}
-        if 1 in values:
+        if recording and 1 in values:
             values[1] = node.attach(values[1])
-        output = node.outputs[0]
-        results: list[Variable | None] = []
-        for position, layout in enumerate(self.layouts):
-            if layout is None or not self.needs_grad[position]:
-                results.append(None)
+        results: list[Variable | None] = [None] * recipe.count
+        for position, layout, partial in recipe.partials or ():
+            if not self.needs_grad[position]:
                 continue
-            partial = self.op.partial(position)
             if partial is None:
-                results.append(zeros_for(layout))
+                results[position] = zeros_for(layout)
                 continue
-            gx = values[0]
-            if partial.op is not None:
-                operands = [values[use] for use in partial.uses]
-                gx = partial.op.run(output.device, output.dtype, operands)
-            if layout.shape != output.shape:
-                gx = sum_to(gx, layout.shape)
-            if layout.dtype != output.dtype:
-                gx = CONVERT.run(output.device, layout.dtype, (gx,))
-            results.append(gx)
+            op, uses = partial
+            if op is None:
+                gx = values[0]
+            elif recording:
+                gx = op.run(output.device, output.dtype, [values[use] for use in uses])
+            else:
+                arrays = []
+                for use in uses:
+                    x = values[use]
+                    arrays.append(x._array if isinstance(x, Variable) else x)
+                backend = backend_of(output.device)
+                gx = Variable(backend.elementwise(op.formula, arrays, output.dtype)[0])
+            if layout is not output:
+                gx = sum_to(gx, layout.shape) if layout.shape != output.shape else gx
+                if layout.dtype != output.dtype:
+                    gx = CONVERT.run(output.device, layout.dtype, (gx,))
+            results[position] = gx
         return results
 
 

@@ -15,6 +15,7 @@ from typedgrad.backends.cpu.library import Kernel
 from typedgrad.backends.dtypes import ITEM_SIZES
 
 _SPAN = 4096  # As in index.c.
+_COLUMNS = 1024  # As in reduce.c.
 _PART = 32768  # Items that are worth a thread.
 _RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 _BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
@@ -126,8 +127,8 @@ def _reduction_passes(x: Layout, axes: tuple[int, ...]) -> Sequence[_Pass]:
     ):
         outer, length, inner = math.prod(sizes[:run]), sizes[run], math.prod(sizes[run + 1 :])
         # Too few results to share out: parts of the axis are reduced first.
-        parts = min(length * min(inner, 256) // _PART, length // 32, 64)
-        if parts > 1 and outer * ceil_div(inner, 256) < 64:
+        parts = min(length * min(inner, _COLUMNS) // _PART, length // 32, 64)
+        if parts > 1 and outer * ceil_div(inner, _COLUMNS) < 64:
             steps.append((outer, length, inner, parts))
             length = parts
         steps.append((outer, length, inner, 1))

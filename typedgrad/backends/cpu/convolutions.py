@@ -7,11 +7,14 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
 from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
 from typedgrad.backends.cpu.threads import get_num_threads
-from typedgrad.backends.windows import Window
+from typedgrad.backends.windows import Window, fold, unfold
 
-_Method = Literal["pointwise", "depthwise", "winograd", "patches", "composed"]
+_Method = Literal[
+    "pointwise", "depthwise", "winograd", "few pixels", "thin groups", "patches", "composed"
+]
 
-_PATCH_FLOATS = 1_700_000  # What a thread's scratch memory holds beside a product's.
+_PATCH_FLOATS = 1_690_000  # What a thread's scratch memory holds beside a product's.
+
 _WORTH_A_THREAD = 400_000  # Multiplications.
 
 
@@ -28,6 +31,14 @@ class ConvolutionKernels(ChannelwiseKernels):
             case "pointwise":
                 rows = self.linear(self._pixels(x), self.reshape(weight, (filters, channels)), bias)
                 return _images(rows, batch, window.output)
+            case "few pixels":
+                flat = self.reshape(weight, (filters, weight.size // filters))
+                return _images(
+                    self.linear(self._patches(x, window), flat, bias), batch, window.output
+                )
+            case "thin groups":
+                joined = _joined(window, channels, filters)
+                return self.conv2d(x, self._on_diagonal(weight, window, joined), bias, joined)
         groups, pixels = window.groups, batch * math.prod(window.output)
         y = self.empty((batch, filters, *window.output), "f32", CHANNELS_LAST)
         block = _patch_block(weight.shape, 96)
@@ -58,6 +69,15 @@ class ConvolutionKernels(ChannelwiseKernels):
             case "pointwise":
                 rows = self.matmul(self._pixels(gy), self.reshape(weight, (filters, channels)))
                 return _images(rows, batch, window.input)
+            case "few pixels":
+                flat = self.reshape(weight, (filters, weight.size // filters))
+                shape = (batch, *window.output, channels, *window.kernel)
+                patches = self.reshape(self.matmul(self._pixels(gy), flat), shape)
+                gx = fold(self, patches.permute((0, 3, 1, 2, 4, 5)), window)
+                return self.laid_out(gx, CHANNELS_LAST)
+            case "thin groups":
+                joined = _joined(window, channels, filters)
+                return self.conv2d_data_grad(gy, self._on_diagonal(weight, window, joined), joined)
         gx = self.empty((batch, channels, *window.input), "f32", CHANNELS_LAST)
         block, pixels = _patch_block(weight.shape, 96), batch * math.prod(window.output)
         shares = _shares(pixels * weight.size)
@@ -81,6 +101,13 @@ class ConvolutionKernels(ChannelwiseKernels):
             case "pointwise":
                 rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._pixels(x))
                 return self.reshape(rows, shape)
+            case "few pixels":
+                rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._patches(x, window))
+                return self.reshape(rows, shape)
+            case "thin groups":
+                joined = _joined(window, channels, filters)
+                blocks = _diagonal(self.conv2d_filter_grad(gy, x, joined), window, joined)
+                return self.reshape(self.contiguous(blocks), shape)
         pixels = batch * math.prod(window.output)
         shares = _shares(pixels * math.prod(shape))
         parts = min(ceil_div(2 * shares - 1, groups), ceil_div(pixels, 2 * filters + 256))
@@ -99,6 +126,18 @@ class ConvolutionKernels(ChannelwiseKernels):
     def _pixels(self, x: Array) -> Array:
         rows = self.laid_out(x, CHANNELS_LAST)
         return rows.view((x.size // x.shape[1], x.shape[1]), (x.shape[1], 1))
+
+    def _patches(self, x: Array, window: Window) -> Array:
+        """In the weight's own order: slow to gather, but the larger weight need not move."""
+        patches = unfold(self, x, window).permute((0, 2, 3, 1, 4, 5))
+        return self.reshape(patches, (math.prod(patches.shape[:3]), math.prod(patches.shape[3:])))
+
+    def _on_diagonal(self, weight: Array, window: Window, joined: Window) -> Array:
+        filters, channels, *kernel = weight.shape
+        wide = self.full((filters, channels * window.groups // joined.groups, *kernel), 0, "f32")
+        blocks = _diagonal(wide, window, joined)
+        self.write(blocks, self.reshape(weight, blocks.shape))
+        return wide
 
     def _winograd(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         batch, channels, filters = *x.shape[:2], weight.shape[0]
@@ -137,11 +176,29 @@ def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
             return "pointwise"
         # It must repay transforming the filters, and the tiles' overhang.
         tiles = _tiles(window, batch)
-        repays = tiles >= 24 and pixels >= 7 * tiles and min(channels, filters) >= 12
+        repays = tiles >= 24 and pixels >= 7 * tiles and channels >= 8
         fits = max(channels, filters) <= 2048
         if window.kernel == (3, 3) and window.dilation == (1, 1) and repays and fits:
             return "winograd"
-    return "patches"
+    if window.groups == 1 and 2 * pixels <= filters:
+        return "few pixels"
+    return "patches" if _joined(window, channels, filters) == window else "thin groups"
+
+
+def _joined(window: Window, channels: int, filters: int) -> Window:
+    """Groups too thin to fill a vector are joined, with weights of zero between them."""
+    most = 16 * window.groups // max(channels, filters)
+    size = next((size for size in range(most, 1, -1) if window.groups % size == 0), 1)
+    return window._replace(groups=window.groups // size)
+
+
+def _diagonal(wide: Array, window: Window, joined: Window) -> Array:
+    """The blocks of a joined weight that belong to the thin groups."""
+    size, (filter_step, channel_step, *tap_steps) = window.groups // joined.groups, wide.strides
+    filters, channels = wide.shape[0] // window.groups, wide.shape[1] // size
+    steps = (size * filters * filter_step, filters * filter_step + channels * channel_step)
+    shape = (joined.groups, size, filters, channels, *window.kernel)
+    return wide.view(shape, (*steps, filter_step, channel_step, *tap_steps))
 
 
 def _tiles(window: Window, batch: int) -> int:

@@ -108,8 +108,12 @@ def _describe_walk(plan: Plan, loop: int) -> bytes:
         tile_columns = min(columns, max(64, _TILE // rows))
     else:
         tile_columns = min(columns, _TILE)
-    whole_rows = across is not None or columns < 128
-    tile_rows = min(rows, _TILE // tile_columns) if whole_rows else 1
+    # Several rows share the cost of a tile, if that takes no more copying or the rows are short.
+    are_plain = all(own[-2:] in ([0, 0], [0, 1], [columns, 1]) for own in strides)
+    if across is not None or columns < 128:
+        tile_rows = min(rows, _TILE // tile_columns)
+    else:
+        tile_rows = min(rows, max(_TILE // 2 // columns, 1)) if are_plain else 1
     if tile_rows > 16:
         tile_rows -= tile_rows % 16 * (tile_rows < rows)
     counts = [*sizes[:-2], ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)]

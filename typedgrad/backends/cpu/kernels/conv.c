@@ -18,33 +18,50 @@ INLINE i64 patch_size(const Window *w) { return area(w->kernel) * group_channels
 /* A whole and odd number of cache lines, so that rows do not share cache sets. */
 INLINE i64 patch_stride(const Window *w) { return round_up(patch_size(w), 16) | 16; }
 
+/* Moves the same `length` floats of several patches, whose pixels lie `step` apart. */
+INLINE void move_runs(f32 *image, i64 step, f32 *patch, i64 stride, i64 count, i64 length,
+                      const int adding) {
+  for (; count && length <= LANES; count--, image += step, patch += stride) {
+    if (adding) store_some(image, load_some(image, length) + load_some(patch, length), length);
+    else store_some(patch, load_some(image, length), length);
+  }
+  for (; count; count--, image += step, patch += stride) {
+    if (adding) add_floats(image, patch, length);
+    else copy_floats(patch, image, length);
+  }
+}
+
 /* Copies the patches of `count` pixels out of `x`, or adds them into its rows `band`. */
 INLINE void visit_patches(const Window *w, f32 *x, f32 *patches, i64 pixel, i64 count, Pair band,
                           const int adding) {
   const i64 channels = group_channels(w), stride = patch_stride(w), across = w->kernel.x;
   const i64 sizes[] = {w->batch, w->output.y, w->output.x};
-  const int adjacent = w->groups == 1 && w->dilation.x == 1;
+  /* The outputs of a row up to here do not reach beyond its right end. */
+  const i64 room = w->input.x + w->padding.x - (across - 1) * w->dilation.x;
+  const i64 inner_end = min(w->output.x, ceil_div(max(room, 0), w->stride.x));
   i64 at[3];
   locate(at, sizes, 3, pixel);
-  for (; count--; patches += stride, advance(at, sizes, 3)) {
+  for (i64 run; count; count -= run, patches += run * stride) {
     const i64 first = at[2] * w->stride.x - w->padding.x;
-    /* Taps that lie side by side are moved in one go. */
-    const i64 taps = adjacent && first >= 0 && first + across <= w->input.x ? across : 1;
+    const int is_inner = first >= 0 && at[2] < inner_end;
+    /* Inner pixels go together, and so do taps that lie side by side. */
+    const i64 taps = is_inner && w->groups == 1 && w->dilation.x == 1 ? across : 1;
+    run = is_inner ? min(count, inner_end - at[2]) : 1;
     for (i64 ky = 0; ky < w->kernel.y; ky++) {
       const i64 row = at[1] * w->stride.y - w->padding.y + ky * w->dilation.y;
       const i64 line = (at[0] * w->input.y + row) * w->input.x;
       for (i64 kx = 0; kx < across; kx += taps) {
         const i64 column = first + kx * w->dilation.x;
         f32 *patch = patches + (ky * across + kx) * channels;
-        if (row >= band.y && row < band.x && within(column, w->input.x)) {
-          f32 *image = x + (line + column) * w->channels;
-          if (adding) add_floats(image, patch, taps * channels);
-          else copy_floats(patch, image, taps * channels);
-        } else if (!adding) {
-          clear_floats(patch, taps * channels);
-        }
+        if (row >= band.y && row < band.x && within(column, w->input.x))
+          move_runs(x + (line + column) * w->channels, w->stride.x * w->channels, patch, stride,
+                    run, taps * channels, adding);
+        else
+          for (i64 i = 0; i < run && !adding; i++) clear_floats(patch + i * stride, taps * channels);
       }
     }
+    at[2] += run - 1;
+    advance(at, sizes, 3);
   }
 }
 

@@ -3,27 +3,28 @@
 #include "gemm.h"
 
 /* A block of b stays in the second-level cache, beside a block of a. */
-#define BLOCK_DEPTH 256
-#define BLOCK_COLUMNS (LANES == 16 ? 512 : 256)
+#define BLOCK_DEPTH (LANES == 16 ? 384 : 256)
+#define BLOCK_FLOATS (LANES == 16 ? 128 << 10 : 64 << 10)
 #define BLOCK_ROWS 96
 #define LINE 16 /* Floats in a cache line. */
+#define PACKED_ROWS (BLOCK_ROWS + LINE)
 
 INLINE void tile(const int rows, const int vectors, const Product *p) {
-  Vector sums[6][PANEL / LANES];
+  Vector sums[12][PANEL / LANES];
   UNROLLED for (int r = 0; r < rows; r++) {
     UNROLLED for (int v = 0; v < vectors; v++) {
       sums[r][v] = splat(0);
       if (v * LANES % LINE == 0) __builtin_prefetch(p->c + r * p->c_row + v * LANES, 1);
     }
   }
-  const f32 *a = p->a.start, *b = p->b.start, *next = p->next;
-  const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row;
-  for (i64 left = p->depth; left; left--, a += a_step, b += b_step, next += PANEL / 4) {
+  const f32 *a = p->a.start, *lower = a + 6 * p->a.row, *b = p->b.start, *next = p->ahead.start;
+  const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row, next_step = p->ahead.step;
+  for (i64 left = p->depth; left; left--, a += a_step, lower += a_step, b += b_step, next += next_step) {
     Vector across[PANEL / LANES];
     __builtin_prefetch(next, 0, 2);
     UNROLLED for (int v = 0; v < vectors; v++) across[v] = load(b + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
-      const Vector down = splat(a[r * a_row]);
+      const Vector down = splat((r < 6 ? a : lower)[r % 6 * a_row]);
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
     }
   }
@@ -43,30 +44,33 @@ INLINE void tile(const int rows, const int vectors, const Product *p) {
 
 #if PANEL == 4 * LANES
 #define EACH_WIDTH(f, rows) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
+#define EACH_TALL(f) f(12, 1) f(12, 2)
 #else
 #define EACH_WIDTH(f, rows) f(rows, 1) f(rows, 2)
+#define EACH_TALL(f) f(12, 1)
 #endif
-#define EACH_TILE(f) EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 4) EACH_WIDTH(f, 6)
+#define EACH_TILE(f) EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 4) EACH_WIDTH(f, 6) EACH_TALL(f)
 #define DEFINE_TILE(rows, vectors) \
   static void tile_##rows##_##vectors(const Product *p) { tile(rows, vectors, p); }
 #define LIST_TILE(rows, vectors) [rows][vectors] = tile_##rows##_##vectors,
 
 EACH_TILE(DEFINE_TILE)
-static void (*const tiles[7][5])(const Product *) = {EACH_TILE(LIST_TILE)};
+static void (*const tiles[13][5])(const Product *) = {EACH_TILE(LIST_TILE)};
 
 void tg_panel(const Product *p) {
   const i64 vectors = ceil_div(p->columns, LANES), ragged = p->columns % LANES;
-  _Alignas(64) f32 spill[6 * PANEL];
+  _Alignas(64) f32 spill[12 * PANEL];
   Product part = *p;
   if (ragged) part.c = spill, part.c_row = PANEL, part.addend = NULL;
   for (i64 row = 0, rows, turn = 0; row < p->rows; row += rows, turn++) {
     const i64 left = p->rows - row;
     rows = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : min(left, 2);
+    if (left >= 12 && tiles[12][vectors]) rows = 12; /* Keeps enough sums in flight. */
     f32 *c = p->c + row * p->c_row;
     const f32 *addend = p->addend ? p->addend + row * p->addend_row : NULL;
     part.a.start = p->a.start + row * p->a.row;
-    /* Four tiles fetch a quarter of the next panel each. */
-    part.next = p->next && turn < 4 ? p->next + turn * p->depth * (PANEL / 4) : p->b.start;
+    if (turn < p->ahead.tiles) part.ahead.start = p->ahead.start + turn * p->ahead.jump;
+    else part.ahead = (Ahead){spill};
     if (!ragged) part.c = c, part.addend = addend;
     tiles[rows][vectors](&part);
     for (i64 r = 0; ragged && r < rows; r++)
@@ -121,49 +125,84 @@ INLINE int serves_unpacked(const Product *p) {
   return p->b.column == 1 && p->columns % LANES == 0 && (p->b.row <= PANEL || p->rows <= 6);
 }
 
-static void multiply_block(const Product *p, f32 *scratch) {
-  f32 *panels = scratch + BLOCK_DEPTH * (BLOCK_ROWS + LINE);
-  const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
-  for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
-    Product part = *p;
-    part.rows = min(BLOCK_ROWS, p->rows - row);
-    part.a = corner(p->a, row, 0);
-    if (p->a.row == 1 && p->a.column > BLOCK_ROWS + LINE) { /* Such strides thrash the cache. */
-      for (i64 k = 0; k < p->depth; k++)
-        copy_floats(scratch + k * (BLOCK_ROWS + LINE), corner(part.a, 0, k).start, part.rows);
-      part.a = (Matrix){scratch, 1, BLOCK_ROWS + LINE};
+/* Panels of nearly equal widths, since a narrow one runs at half the speed. */
+INLINE i64 panel_width(i64 left) {
+  const i64 vectors = ceil_div(left, LANES);
+  return min(left, ceil_div(vectors, ceil_div(vectors, PANEL / LANES)) * LANES);
+}
+
+INLINE Product columns_of(const Product *p, i64 column, i64 columns) {
+  Product part = *p;
+  part.columns = columns, part.b = corner(p->b, 0, column), part.c += column;
+  if (p->addend) part.addend += column;
+  return part;
+}
+
+/* Runs `multiply` on nearly equal slices of the depth, each adding to the one before. */
+INLINE void by_depth(void multiply(const Product *, f32 *), const Product *p, f32 *scratch) {
+  const i64 slices = ceil_div(p->depth, BLOCK_DEPTH), depth = ceil_div(p->depth, slices);
+  Product part = *p;
+  for (i64 k = 0; k < p->depth; k += depth) {
+    part.depth = min(depth, p->depth - k);
+    part.a = corner(p->a, 0, k), part.b = corner(p->b, k, 0);
+    if (p->ahead.tiles) part.ahead = spread(p->ahead.start + k * PANEL, part.depth * PANEL, p->rows, part.depth);
+    multiply(&part, scratch);
+    part.addend = part.c, part.addend_row = part.c_row;
+  }
+}
+
+/* The strides of a transposed a would thrash the cache, so a block of it is copied. */
+static Matrix pack_transposed(f32 *to, Matrix a, i64 rows, i64 depth) {
+  for (i64 k = 0; k < depth; k++)
+    EACH_VECTOR(i, left, rows) {
+      __builtin_prefetch(corner(a, i, k + 4).start);
+      store(to + k * PACKED_ROWS + i, load_some(corner(a, i, k).start, left));
     }
-    for (i64 column = 0; column < p->columns; column += PANEL) {
-      part.columns = min(PANEL, p->columns - column);
-      part.b = corner(p->b, 0, column);
+  return (Matrix){to, 1, PACKED_ROWS};
+}
+
+static void multiply_block(const Product *p, f32 *scratch) {
+  f32 *panels = scratch + BLOCK_DEPTH * PACKED_ROWS;
+  const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
+  /* A stride of an odd number of lines spreads over the cache's sets as it is. */
+  const int thrashes = p->a.row == 1 && p->a.column > PACKED_ROWS && p->a.column % (2 * LINE) != LINE;
+  for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
+    const i64 rows = min(BLOCK_ROWS, p->rows - row);
+    Matrix a = corner(p->a, row, 0);
+    if (thrashes || (a.row == 1 && a.column > PACKED_ROWS && p->columns > 2 * PANEL))
+      a = pack_transposed(scratch, a, rows, p->depth);
+    for (i64 column = 0, width; column < p->columns; column += width) {
+      width = panel_width(p->columns - column);
+      Product part = columns_of(p, column, width);
       if (!unpacked) {
         f32 *panel = panels + (once ? 0 : column * p->depth);
-        if (!row) tg_pack(panel, part.b, p->depth, part.columns);
-        part.b = (Matrix){panel, round_up(part.columns, LANES), 1};
+        if (!row) tg_pack(panel, part.b, p->depth, width);
+        if (!row && p->b.column == 1 && column + width < p->columns)
+          part.ahead = (Ahead){part.b.start + width, p->b.row, LINE, PANEL / LINE};
+        part.b = (Matrix){panel, round_up(width, LANES), 1};
       }
-      part.c = p->c + row * p->c_row + column;
-      if (p->addend) part.addend = p->addend + row * p->addend_row + column;
+      part.rows = rows, part.a = a;
+      part.c += row * p->c_row;
+      if (p->addend) part.addend += row * p->addend_row;
       tg_panel(&part);
     }
   }
 }
 
 void tg_gemm(const Product *p, f32 *scratch) {
-  const int along_depth = p->a.column == 1 && p->b.row == 1 && p->depth >= 2 * LANES;
-  if (along_depth && (p->rows <= 3 || p->columns <= 2)) return dot_products(p);
-  const i64 blocks = ceil_div(p->depth, BLOCK_DEPTH);
-  for (i64 column = 0; column < p->columns; column += BLOCK_COLUMNS) {
-    Product part = *p;
-    part.columns = min(BLOCK_COLUMNS, p->columns - column);
-    part.c += column;
-    if (p->addend) part.addend += column;
-    for (i64 block = 0; block < blocks; block++) {
-      const i64 k = share(p->depth, block, blocks);
-      part.depth = share(p->depth, block + 1, blocks) - k;
-      part.a = corner(p->a, 0, k), part.b = corner(p->b, k, column);
-      multiply_block(&part, scratch);
-      part.addend = part.c, part.addend_row = part.c_row;
-    }
+  const int along_depth = p->a.column == 1 && p->b.row == 1;
+  if (along_depth && p->depth >= 2 * LANES && (p->rows <= 3 || p->columns <= 2))
+    return dot_products(p);
+  /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. */
+  const int streams = along_depth && p->b.column == p->depth && p->rows <= BLOCK_ROWS;
+  const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / PANEL * PANEL;
+  const i64 block = round_up(ceil_div(p->columns, ceil_div(p->columns, most)), PANEL);
+  for (i64 column = 0, width; column < p->columns; column += width) {
+    width = streams ? panel_width(p->columns - column) : min(block, p->columns - column);
+    Product part = columns_of(p, column, width);
+    if (streams && column + width < p->columns)
+      part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1};
+    by_depth(multiply_block, &part, scratch);
   }
 }
 

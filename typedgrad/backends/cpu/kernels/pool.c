@@ -10,7 +10,6 @@
 #undef memset
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -18,8 +17,7 @@
 
 #define MOST_THREADS 256
 #define CHUNK_COST 16384 /* Less work than this is not worth handing over. */
-#define SPIN_NS 30000    /* Then a worker lets other threads go first, */
-#define AWAKE_NS 400000  /* and then it sleeps. */
+#define SPIN_NS 200000   /* Bridges the Python between two kernels. Yielding would lose the core. */
 
 /* Each thread starts on its own run of chunks, which its cache may still hold, and then steals. */
 typedef struct {
@@ -60,14 +58,12 @@ static i64 nanoseconds(void) {
 
 /* One turn of a wait that began at `start`. Gives how long it has lasted. */
 static i64 relax(i64 start) {
-  const i64 waited = nanoseconds() - start;
-  if (waited > SPIN_NS) sched_yield();
 #if defined __x86_64__
   __builtin_ia32_pause();
 #elif defined __aarch64__
   __asm__ volatile("yield");
 #endif
-  return waited;
+  return nanoseconds() - start;
 }
 
 static void work(i64 self, f32 *scratch) {
@@ -80,7 +76,7 @@ static void work(i64 self, f32 *scratch) {
 }
 
 static void await_job(i64 self, i64 seen) {
-  for (i64 start = nanoseconds(); self < wanted && relax(start) < AWAKE_NS;)
+  for (i64 start = nanoseconds(); self < wanted && relax(start) < SPIN_NS;)
     if (epoch != seen) return;
   pthread_mutex_lock(&bed);
   sleepers += self < wanted; /* A worker that is not wanted asks for no bell. */
@@ -148,7 +144,7 @@ void tg_parallel(Task *task, const void *arguments, i64 count, i64 cost) {
   work(0, scratch);
   is_open = 0;
   for (i64 start = inside ? nanoseconds() : 0; inside;)
-    if (relax(start) > 10 * AWAKE_NS) nanosleep(&(struct timespec){0, 50000}, NULL);
+    if (relax(start) > 2 * SPIN_NS) nanosleep(&(struct timespec){0, 10000}, NULL);
   taken = 0;
 }
 

@@ -18,7 +18,7 @@
 #endif
 
 #define STRIP 32    /* Running totals along a row, so that the loop vectorises. */
-#define COLUMNS 256 /* Reduced side by side. */
+#define COLUMNS 1024/* Reduced side by side. */
 
 typedef struct {
   i64 outer, length, inner;

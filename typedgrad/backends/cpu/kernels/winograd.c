@@ -199,12 +199,13 @@ TASK(forward_parts) {
       const i64 filter = panel * PANEL, filters = min(PANEL, w->filters - filter);
       const Planes weights = filter_panel(p, panel);
       const Planes sums = planes_at(after_planes(inputs), p->block, filters);
+      Ahead ahead = spread(weights.start, weights.plane - GAP, count, w->channels);
       for (int i = 0; i < POINTS; i++)
         tg_panel(&(Product){count, sums.width, w->channels,
                             {inputs.start + i * inputs.plane, inputs.width, 1},
                             {weights.start + i * weights.plane, weights.width, 1},
                             sums.start + i * sums.plane, sums.width,
-                            .next = weights.start + (i + 1) * weights.plane});
+                            .ahead = (ahead.start += weights.plane, ahead)});
       write_outputs(sums, w, p->y + filter, p->bias ? p->bias + filter : NULL, filters, first, count);
     }
   }
