@@ -172,6 +172,12 @@ def test_a_loop_that_never_waits_reuses_its_memory(fresh):
     assert (fresh.download(x) == 2000).all()
 
 
+def test_changing_shapes_do_not_pile_up_in_the_pool(fresh):
+    for megabytes in range(20, 60):
+        fresh.empty((megabytes << 20,), "u8")
+    assert fresh.driver.pool.managed_bytes < 400 << 20
+
+
 def test_an_upload_does_not_see_later_changes(gpu):
     values = np.zeros(10, np.float32)
     uploads = []

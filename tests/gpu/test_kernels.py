@@ -26,8 +26,27 @@ def test_float_primitives(gpu, dtype):
     agree(gpu, lambda on, a, b: on.elementwise(FLOAT_PRIMITIVES, (a, b), dtype), a, b)
 
 
-def test_integer_division_by_zero_does_not_trap(gpu):
-    a, b = sample((2100,), "i32"), sample((2100,), "i32", seed=1)
+@pytest.mark.parametrize("dtype", ["f32", "f16", "i32", "u8", "bool_"])
+def test_conversions_of_small_and_large_arrays(gpu, dtype):
+    """A CPU device interprets formulas on few elements, and builds them for many."""
+
+    def convert(on, *arrays):
+        return [on.copy(x, dtype) for x in arrays]
+
+    floats = np.float32([0, 0.5, -1.5, 255.9, 256, np.nan, -np.inf, 1e30])
+    agree(gpu, convert, floats, floats[:5].astype("f2"), np.int64([0, -3, 256]), floats > 1)
+    agree(gpu, convert, np.tile(floats, 600))
+
+
+def test_a_condition_of_another_dtype_keeps_its_truth(gpu):
+    choose = Formula("choose", lambda c, a: formula.where(c, a, -a))
+    inputs = np.float32([0.5, 0]), np.int32([1, 2])
+    agree(gpu, lambda on, c, a: on.elementwise(choose, (c, a), "i32"), *inputs)
+
+
+@pytest.mark.parametrize("count", [9, 2100])
+def test_integer_division_by_zero_does_not_trap(gpu, count):
+    a, b = sample((count,), "i32"), sample((count,), "i32", seed=1)
     a[:2], b[:2] = (-(2**31), 5), (-1, 0)
     agree(gpu, lambda on, a, b: on.elementwise(INTEGER_PRIMITIVES, (a, b), "i32"), a, b)
 
@@ -96,6 +115,14 @@ def test_large_sums_do_not_saturate(gpu):
     ones = gpu.full((20_000_000,), 1, "f32")
     assert gpu.download(gpu.reduce("sum", ones, (0,))) == 20_000_000
     assert gpu.download(gpu.scan(ones, 0).narrow(0, 19_999_999, 1)) == 20_000_000
+
+
+def test_large_scatters_to_one_place_stay_accurate(gpu):
+    def add(on, index, values):
+        on.scatter_add(target := on.full((2,), 0, "f32"), index, values, 0)
+        return target
+
+    agree(gpu, add, np.zeros(50_000, np.int64), np.full(50_000, 0.125 + 2**-12, np.float32))
 
 
 def test_arg_reduce_finds_the_first(gpu):

@@ -14,6 +14,7 @@ from tests.gpu import nvrtc
 from tests.gpu.on_hardware import DEVICE_TESTS, KERNEL_TESTS
 
 pytestmark = pytest.mark.slow
+ONLY_FOR_CPUS = {"product_in_registers", "interpret"}
 ROOT = Path(__file__).parents[2]
 
 
@@ -69,7 +70,7 @@ def test_cuda_runs_on_the_stand_in_and_compiles_with_nvrtc(tmp_path):
     paths = sorted(tmp_path.iterdir())
     files = Path(typedgrad.__file__).parent.glob("backends/gpu/kernels/*.cl")
     written = {name for file in files for name in re.findall(r"\nKERNEL (\w+)", file.read_text())}
-    assert written - {path.name.split("-")[0] for path in paths} == {"product_in_registers"}
+    assert written - {path.name.split("-")[0] for path in paths} == ONLY_FOR_CPUS
 
     def failures(path):
         logs = (nvrtc.errors(path.read_text(), capability) for capability in nvrtc.CAPABILITIES)

@@ -1,26 +1,37 @@
 """Turns the plan of a formula into a launch."""
 
-import math
 from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel, Operand
-from typedgrad.backends.gpu.driver import Driver
+from typedgrad.backends.gpu import interpreter
+from typedgrad.backends.gpu.driver import Driver, Launch
 from typedgrad.backends.program import Plan, computed_as
 from typedgrad.backends.render import render
-
-# From this size a CPU gets a vectorised kernel for the strides at hand. Below it, one kernel
-# serves all strides, and builds faster.
-_SPECIALISED_FROM = 2048
 
 
 def prepare(driver: Driver, plan: Plan) -> ElementwiseKernel:
     program = plan.program
     for dtype in (program.scalar_dtype, *program.operand_dtypes):
         driver.require(dtype)
-    specialised = driver.on_cpu and math.prod(plan.sizes) >= _SPECIALISED_FROM
+    launch = (driver.traits.interprets and interpreter.prepare(driver, plan)) or _build(
+        driver, plan
+    )
+    has_scalars, is_logic = None in program.operand_dtypes, program.scalar_dtype == "bool_"
+
+    def run(operands: Sequence[Operand], results: Sequence[Array]) -> None:
+        numbers = [x for x in operands if not isinstance(x, Array)] if has_scalars else []
+        given = [x for x in operands if isinstance(x, Array)]
+        launch(*given, *results, scalars=[*map(bool, numbers)] if is_logic else numbers)
+
+    return run
+
+
+def _build(driver: Driver, plan: Plan) -> Launch:
+    program = plan.program
+    # A CPU's loop vectorises only where its steps are known. Other strides are arguments.
     steps = [
-        own[-1] if specialised and own[-1] in (0, 1) else f"STRIDE({array}, 0)"
+        own[-1] if driver.on_cpu and own[-1] in (0, 1) else f"STRIDE({array}, 0)"
         for array, own in enumerate(plan.strides)
     ]
     places = (f"[w.at[{array}] + j * {step}]" for array, step in enumerate(steps))
@@ -42,7 +53,7 @@ def prepare(driver: Driver, plan: Plan) -> ElementwiseKernel:
         "loop_hint": "ONE_BY_ONE" if strided else "INDEPENDENT",
         "statements": "\n".join(statements),
     }
-    launch = driver.walk(
+    return driver.walk(
         "elementwise.elementwise",
         {},
         plan.sizes,
@@ -51,11 +62,3 @@ def prepare(driver: Driver, plan: Plan) -> ElementwiseKernel:
         fill=fill,
         buffered=False,
     )
-    convert = bool if program.scalar_dtype == "bool_" else None
-
-    def run(operands: Sequence[Operand], results: Sequence[Array]) -> None:
-        numbers = [x for x in operands if not isinstance(x, Array)] if scalars else []
-        given = [x for x in operands if isinstance(x, Array)]
-        launch(*given, *results, scalars=[*map(convert, numbers)] if convert else numbers)
-
-    return run

@@ -15,6 +15,7 @@ from typedgrad.backends.program import computed_as
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend
 
+_LONG_SUM = 1 << 14  # A running sum of more terms than this loses too many digits in f32.
 _CLAMPED = Formula(
     "clamped",
     lambda index, size: minimum(maximum(where(index < 0, index + size, index), 0), size - 1),
@@ -47,14 +48,13 @@ def scatter_add(gpu: GpuBackend, target: Array, index: Array, values: Array, axi
     if not (index.size and target.size):
         return
     length, traits = index.shape[axis], gpu.driver.traits
-    if gpu.driver.on_cpu:  # Only so many floats can go into one running sum.
-        in_order = length <= 1 << 22 or not values.dtype.startswith("f")
-    else:
-        in_order = length <= 32 or index.size // length >= 4 * traits.lanes * traits.units
-    if not in_order:
+    long_sums = length > _LONG_SUM and target.dtype.startswith("f")
+    summed_as = "f64" if long_sums else computed_as(target.dtype)
+    enough_lanes = gpu.driver.on_cpu or index.size // length >= 4 * traits.lanes * traits.units
+    if not (enough_lanes or length <= 32) or (long_sums and "f64" not in gpu.properties().features):
         _scatter_sorted(gpu, target, index, values, axis)
         return
-    wide = gpu.copy(target, computed_as(target.dtype)) if target.dtype == "f16" else target
+    wide = target if summed_as == target.dtype else gpu.copy(target, summed_as)
     _plan_in_order(gpu.driver, wide.layout, index.layout, values.layout, axis)(wide, index, values)
     if wide is not target:
         gpu.write(target, wide)
@@ -74,7 +74,8 @@ def _plan_in_order(
         "value_step": values.strides[axis],
     }
     name, work = "indexing.scatter_in_order", index.shape[axis]
-    return driver.walk(name, {"X": values.dtype}, *walk, work=work, numbers=numbers, buffered=False)
+    defines = {"X": values.dtype, "T": target.dtype}
+    return driver.walk(name, defines, *walk, work=work, numbers=numbers, buffered=False)
 
 
 def _scatter_sorted(gpu: GpuBackend, target: Array, index: Array, values: Array, axis: int) -> None:

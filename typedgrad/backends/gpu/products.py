@@ -87,7 +87,7 @@ def _plan(
     batch, rows = math.prod(y.shape[:first_row]), math.prod(y.shape[first_row:-1])
     depth, columns = math.prod(a.shape[first_depth:]), y.shape[-1]
     bias_strides = broadcast_strides(bias, y.shape) if bias else (0,) * len(y.shape)
-    if columns <= 2 and batch >= 8:
+    if columns <= 2 and batch >= 8 and (ranks.depth > 1 or depth <= _LEAST_PART):
         return _plan_by_element(driver, a, b, bias_strides if bias else None, y, ranks)
 
     tiling = _register_tiles if driver.on_cpu else _local_tiles

@@ -86,7 +86,8 @@ class _Entry:
             pointer = f"GLOBAL {'const ' * (kind == 'IN')}{dtype} *{name}"
             self.buffers.append(pointer)
             self.fields.append(f"i64 {name};")
-            self.locals.append(f"  {name} += arguments.{name};")
+            if dtype != "raw":  # Only the kernel knows the size of such an element.
+                self.locals.append(f"  {name} += arguments.{name};")
             self.arrays.append(dtype)
             self.format += "q"
         elif kind == "SCALAR":

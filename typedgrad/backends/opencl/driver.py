@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,13 +21,15 @@ from typedgrad.rules.errors import DeviceError
 
 _LEAD = 256  # The host runs at most twice this many commands ahead of the device.
 _SMALL = 1 << 20  # Bytes: an upload below this does not wait, and the pool is not weighed for it.
+_SPARE = 1 << 27
 
 
 def traits_of(hardware: cl.Device) -> Traits:
     units = hardware.max_compute_units
     is_cpu = hardware.type & cl.device_type.CPU and not hardware.type & cl.device_type.GPU
     if is_cpu or hardware.max_work_group_size < 64:
-        return Traits(1, units, min(64, max(16, 4 * hardware.native_vector_width_float)))
+        vector_bytes = min(64, max(16, 4 * hardware.native_vector_width_float))
+        return Traits(1, units, vector_bytes, interprets=bool(is_cpu))
     return Traits(256 if hardware.max_work_group_size >= 256 else 64, units)
 
 
@@ -53,7 +56,10 @@ class OpenCLDriver(Driver):
         self._lock = threading.RLock()
         self._recent: list[cl.Event] = []  # An upload's event keeps its host memory alive.
         self._earlier: list[cl.Event] = []
+        self._most_used = 0
         atexit.register(self._drain)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._drain)
 
     def allocate(self, nbytes: int) -> Any | None:
         pool = self.pool
@@ -62,8 +68,9 @@ class OpenCLDriver(Driver):
             memory = self.properties.memory
             if nbytes > min(self._largest_buffer, memory - pool.active_bytes):
                 return None
-            held = pool.managed_bytes
-            if held + nbytes > memory or held - pool.active_bytes > memory // 2:
+            # Shapes that keep changing would fill the pool with sizes that never come back.
+            self._most_used = max(self._most_used, pool.active_bytes + nbytes)
+            if pool.managed_bytes + nbytes > min(memory, 3 * self._most_used + _SPARE):
                 self.free_pool()
         try:
             return pool.allocate(nbytes)
@@ -118,11 +125,11 @@ class OpenCLDriver(Driver):
             self._earlier, self._recent = self._recent, []
 
     def _drain(self) -> None:
-        """A driver that is still at work while the process ends can crash it."""
+        """Unfinished work can crash a process as it ends, and hang a forked child as that ends."""
         if not self.guard.forked:
-            with contextlib.suppress(cl.Error):
+            with self._lock, contextlib.suppress(cl.Error):
                 self._queue.finish()
-            self._earlier, self._recent = [], []
+                self._earlier, self._recent = [], []
 
     @contextlib.contextmanager
     def _reporting(self, what: str) -> Iterator[None]:
