@@ -8,6 +8,7 @@ from typedgrad.mypy.contracts import Contract, own_variables
 from typedgrad.mypy.sites import Argument, Site
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, argument
+from typedgrad.rules.patterns import Pattern
 
 
 def checked_call(site: Site, signature: CallableType, result: Type, subject: str) -> Type:
@@ -54,6 +55,13 @@ def _default(site: Site, signature: CallableType, variable: TypeVarType) -> Type
             if default is not None:
                 return site.types.literal(default)
     return variable.default
+
+
+def filled(site: Site, result: Type, answer: object) -> Type:
+    """The type of a call whose rule gave an answer."""
+    return site.types.fill(
+        result if isinstance(answer, Pattern) else forgotten(site, result), answer
+    )
 
 
 def forgotten(site: Site, result: Type) -> Type:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mypy import nodes
 from mypy.nodes import ClassDef, Expression, TypeInfo, Var
 from mypy.plugin import AttributeContext, MethodContext
-from mypy.types import Instance, ProperType, Type, TypeVarLikeType, get_proper_type
+from mypy.types import FunctionLike, Instance, ProperType, Type, TypeVarLikeType, get_proper_type
 
 from typedgrad.mypy import walk
 from typedgrad.mypy.contracts import Contract, has_labels
@@ -81,8 +81,14 @@ def carries_sizes(t: Type) -> bool:
     return any(
         walk.is_number(part) or walk.is_variable(part)
         or (isinstance(part, Instance) and part.args and part.type.has_base(walk.MODULE))
-        for part in walk.parts(t)
+        for part in walk.parts(t, into_variables=False)
     )  # fmt: skip
+
+
+def is_followed(variable: Var) -> bool:
+    """Whether an attribute holds values with sizes, as opposed to a function of them."""
+    t = get_proper_type(variable.type)
+    return t is not None and not isinstance(t, FunctionLike) and carries_sizes(t)
 
 
 def forget(types: Translator, t: Type) -> Type:
@@ -112,6 +118,9 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
     count = sum(note["assigned"].get(variable.name, 0) for note in notes)
     if variable.is_inferred and count > 1:
         return forget(site.types, t)
+    is_users = not walk.in_library(variable.fullname)
+    if ctx.is_lvalue and is_users and not variable.is_inferred and walk.mentions_variable(t):
+        _check_new_value(site, t, variable.name)
     if notes and variable.type and not owner.has_base(walk.FUNCTION):
         of_a_method = any(v.id.raw_id < 0 for v in walk.type_variables(variable.type))
         if (of_a_method or has_labels(variable.type, site.types)) and not _is_callable(t):
@@ -119,8 +128,20 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
     return t
 
 
+def _check_new_value(site: Site, declared: Type, name: str) -> None:
+    """`self.state = value`, where `state` is annotated elsewhere."""
+    for s in statements(site.checker.body()):
+        if isinstance(s, nodes.AssignmentStmt) and s.lvalues == [site.ctx.context] and not s.type:
+            actual = site.exact(site.ctx.api.get_expression_type(s.rvalue, declared), s.rvalue)
+            of_a_method = [v for v in walk.type_variables(declared) if v.id.raw_id < 0]
+            try:
+                Contract(site.types, of_a_method).match(declared, actual, argument("its value"))
+            except MismatchError as error:
+                site.report(error, name)
+
+
 def _is_callable(t: Type) -> bool:
-    return any(hasattr(part, "is_type_obj") for part in walk.parts(t))
+    return any(isinstance(part, FunctionLike) for part in walk.parts(t))
 
 
 def store(ctx: MethodContext, method: str) -> Type:

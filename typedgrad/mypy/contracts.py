@@ -12,6 +12,7 @@ from mypy.types import (
     TupleType,
     Type,
     TypeType,
+    TypeVarId,
     TypeVarLikeType,
     TypeVarTupleType,
     TypeVarType,
@@ -26,21 +27,26 @@ from typedgrad.mypy.writing import Translator
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import Pattern, Run, dtype_variable
-from typedgrad.rules.sizes import UNKNOWN, Label, named, names_in
+from typedgrad.rules.sizes import UNKNOWN, Label, names_in
 from typedgrad.rules.spec import Kind, Spec
+
+_OWN_MODULES = ("typedgrad.core.typevars.", "typedgrad.nn.layer.")
 
 
 def own_variables(signature: CallableType) -> list[TypeVarLikeType]:
     """The type variables that stand for sizes, shapes, dtypes or devices. mypy solves the rest."""
-    variables = (part for part in walk.parts(signature) if walk.is_variable(part))
-    in_slots = {variable.id for x in variables for variable in walk.type_variables(x)}
-    return [
-        variable
-        for variable in signature.variables
-        if variable.id in in_slots
-        or walk.is_size_variable(variable)
-        or walk.is_slot_variable(variable)
-    ]
+    others = [variable for variable in signature.variables if not _is_plainly_own(variable)]
+    if others:
+        variables = filter(walk.is_variable, walk.parts(signature, into_variables=False))
+        in_slots = {variable.id for x in variables for variable in walk.type_variables(x)}
+        others = [variable for variable in others if variable.id not in in_slots]
+    return [variable for variable in signature.variables if variable not in others]
+
+
+def _is_plainly_own(variable: TypeVarLikeType) -> bool:
+    if variable.fullname.startswith(_OWN_MODULES):
+        return True
+    return walk.is_size_variable(variable) or walk.is_slot_variable(variable)
 
 
 def loosened(signature: CallableType, own: Sequence[TypeVarLikeType]) -> CallableType:
@@ -83,6 +89,7 @@ class Contract:
         self.values = values
         self.bindings = Bindings()
         self._free = {variable.id: variable for variable in free}
+        self._fixed: set[TypeVarId] = set()
         names = {variable.name for variable in self._free.values()}
         self._declared = Reader(
             values.modules, lambda v: v.id not in self._free and v.name in names
@@ -94,9 +101,9 @@ class Contract:
 
     def assume(self, declared: Type) -> None:
         """Let the names in a parameter stand for themselves, as in the function's body."""
-        for part in walk.parts(declared):
+        for part in walk.parts(declared, into_variables=False):
             if isinstance(part, Instance) and walk.is_variable(part):
-                self.bindings.assume(self.pattern(part))
+                self.bindings.assume(self._declared.pattern(part))
 
     def match(self, declared: Type, actual: Type, place: Place) -> None:
         options = walk.definite(declared)
@@ -141,9 +148,10 @@ class Contract:
 
     def _fix_outer_variables(self, declared: Type) -> None:
         for variable in walk.type_variables(declared):
-            if variable.id not in self._free:
+            if variable.id not in self._free and variable.id not in self._fixed:
+                self._fixed.add(variable.id)
                 key, name = self._declared.name(variable), self.values.name(variable)
-                self.bindings.sizes[key] = named(name)
+                self.bindings.sizes[key] = self.values.size(variable)
                 self.bindings.runs[key] = (Run(name),)
                 if isinstance(dtype := self.values.dtype(variable), str):
                     self.bindings.dtypes[key] = dtype

@@ -1,47 +1,34 @@
 """Decides from a name which hook runs. Names that have nothing to do with typedgrad get none."""
 
-import collections
+import functools
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from mypy import nodes
-from mypy.nodes import Context, SymbolTableNode, TypeInfo
+from mypy.nodes import SymbolTableNode, TypeInfo
 from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
     AttributeContext,
     ClassDefContext,
     FunctionContext,
-    FunctionSigContext,
     MethodContext,
-    MethodSigContext,
     Plugin,
 )
-from mypy.types import CallableType, Instance, Type, UnboundType, get_proper_type
+from mypy.types import CallableType, Instance, Type, UnboundType
 
-from typedgrad.mypy import (
-    annotations,
-    calls,
-    classes,
-    internals,
-    layers,
-    numbers,
-    ops,
-    statements,
-    walk,
-)
+from typedgrad.mypy import annotations, calls, classes, internals, numbers, statements, walk
 from typedgrad.mypy.annotations import Annotation
-from typedgrad.mypy.contracts import loosened, own_variables
-from typedgrad.mypy.internals import Analysis, Checker
+from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
+from typedgrad.mypy.internals import Analysis
 from typedgrad.mypy.sites import CallContext, Site
 
 _Context = TypeVar("_Context")
 _Result = TypeVar("_Result")
-SignatureContext = FunctionSigContext | MethodSigContext
+Hook = Callable[[_Context], _Result] | None
 
 _FOREIGN = sys.stdlib_module_names | {"numpy", "_typeshed", "typing_extensions", "mypy"}
-_NO_OPS = ("typedgrad.rules.", "typedgrad.backends.", "typedgrad.mypy.")
 _ANNOTATIONS: dict[str, Callable[[Annotation], Type]] = {
     **dict.fromkeys(walk.VARIABLE_CLASSES, Annotation.variable),
     **dict.fromkeys([*annotations.RANKS, annotations.ANY_RANK], Annotation.shape),
@@ -54,20 +41,19 @@ _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     internals.DEFAULT: statements.defaulted,
     "builtins.len": numbers.length,
 }
-
-
-class _Loosened(NamedTuple):
-    where: Context
-    declared: CallableType
-    checked: CallableType
+_METHODS: dict[str, Callable[[MethodContext], Type]] = {
+    **{name: functools.partial(numbers.arithmetic, name=name) for name in numbers.ARITHMETIC},
+    **{name: functools.partial(classes.store, method=name) for name in classes.STORING},
+    **dict.fromkeys(["builtins.float.__pow__", "builtins.float.__rpow__"], numbers.root),
+    "builtins.tuple.__getitem__": numbers.shape_item,
+}
 
 
 class TypedgradPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._passing = False  # Whether the next name in an annotation is left to mypy.
-        # A call hook is not told the signature, so the signature hook leaves it here.
-        self._loosened: collections.deque[_Loosened] = collections.deque(maxlen=1024)
+        self._calls = Calls()
 
     def _guarded(
         self, hook: Callable[[_Context], _Result], otherwise: Callable[[_Context], _Result]
@@ -88,16 +74,7 @@ class TypedgradPlugin(Plugin):
         is_foreign = fullname.partition(".")[0] in _FOREIGN
         return None if is_foreign else self.lookup_fully_qualified(fullname)
 
-    def _member(self, fullname: str) -> tuple[TypeInfo, SymbolTableNode] | None:
-        owner, _, name = fullname.rpartition(".")
-        symbol = self._lookup(owner)
-        cls = symbol.node if symbol else None
-        member = cls.get(name) if isinstance(cls, TypeInfo) else None
-        return (cls, member) if member and isinstance(cls, TypeInfo) else None
-
-    # Annotations and classes
-
-    def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+    def get_type_analyze_hook(self, fullname: str) -> Hook[AnalyzeTypeContext, Type]:
         if self._passing:
             self._passing = False
             return None
@@ -118,7 +95,7 @@ class TypedgradPlugin(Plugin):
             has_sizes = any(map(walk.is_size_variable, node.alias_tvars))
             return Annotation.alias if has_sizes or annotations.names_variable(node) else None
         if isinstance(node, TypeInfo):
-            return Annotation.generic if _has_own_parameters(node) else None
+            return Annotation.generic if walk.has_sizes(node) else None
         is_local = node is None  # As the parameters in Python 3.12's `def f[B: int]` are.
         return Annotation.type_variable if is_local or isinstance(node, nodes.TypeVarExpr) else None
 
@@ -129,189 +106,87 @@ class TypedgradPlugin(Plugin):
         finally:
             self._passing = False
 
-    def get_customize_class_mro_hook(
-        self, fullname: str
-    ) -> Callable[[ClassDefContext], None] | None:
+    def get_customize_class_mro_hook(self, fullname: str) -> Hook[ClassDefContext, None]:
         if fullname in walk.VARIABLE_CLASSES:
             return lambda ctx: internals.make_covariant(ctx.cls)
-        tree = next((m for m in map(self._module, _prefixes(fullname)) if m), None)
-        if tree is None or not internals.imports_library(tree):
+        if not internals.is_defined_with_library(self, fullname):
             return None
         return self._guarded(lambda ctx: classes.take_notes(ctx.cls), lambda ctx: None)
 
-    def _module(self, name: str) -> nodes.MypyFile | None:
-        return internals.loaded_modules(self).get(name)
-
-    def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
+    def get_attribute_hook(self, fullname: str) -> Hook[AttributeContext, Type]:
         hook: Callable[[AttributeContext], Type]
+        symbol = self._lookup(fullname)
         if fullname in numbers.PROPERTIES:
-            hook = lambda ctx: numbers.variable_property(ctx, fullname.rpartition(".")[2])  # noqa: E731
+            hook = functools.partial(numbers.variable_property, name=fullname.rpartition(".")[2])
+        elif symbol and isinstance(symbol.node, nodes.Var) and classes.is_followed(symbol.node):
+            hook = functools.partial(classes.attribute, variable=symbol.node)
         else:
-            symbol = self._lookup(fullname)
-            variable = symbol.node if symbol else None
-            if not isinstance(variable, nodes.Var) or variable.info.fullname == walk.METHODS:
-                return None
-            if variable.type is None or not classes.carries_sizes(variable.type):
-                return None
-            hook = lambda ctx: classes.attribute(ctx, variable)  # noqa: E731
+            return None
         return self._guarded(hook, lambda ctx: ctx.default_attr_type)
 
-    # Calls
+    def get_function_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:
+        return self._loosening(self._function(fullname))
 
-    def _takes_function(self, fullname: str) -> bool:
+    def get_method_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:
+        return self._loosening(self._method(fullname))
+
+    def get_function_hook(self, fullname: str) -> Hook[FunctionContext, Type]:
+        if fullname in _FUNCTIONS:
+            return self._guarded(_FUNCTIONS[fullname], lambda ctx: ctx.default_return_type)
+        return self._checking(self._function(fullname))
+
+    def get_method_hook(self, fullname: str) -> Hook[MethodContext, Type]:
+        if fullname in _METHODS:
+            return self._guarded(_METHODS[fullname], lambda ctx: ctx.default_return_type)
+        return self._checking(self._method(fullname))
+
+    def _function(self, fullname: str) -> Callee | None:
         if "." not in fullname:
-            return fullname.isidentifier()  # A local function, which cannot be looked up.
+            return Callee(fullname, None) if fullname.isidentifier() else None
         symbol = self._lookup(fullname)
         if symbol and isinstance(cls := symbol.node, TypeInfo):
-            constructor = cls.get("__init__") if not cls.is_named_tuple else cls.get("__new__")
-            return _has_own_parameters(cls) or _is_relevant(constructor)
-        return _is_relevant(symbol)
-
-    def _takes_method(self, fullname: str) -> bool:
-        found = self._member(fullname)
-        if found is None:
-            return False
-        cls, member = found
-        if fullname.endswith(".__call__") and member.node and walk.in_library(member.node.fullname):
-            return True
-        return cls.has_base(walk.VARIABLE) or _is_relevant(member)
-
-    def get_function_signature_hook(
-        self, fullname: str
-    ) -> Callable[[FunctionSigContext], CallableType] | None:
-        return self._loosening(fullname) if self._takes_function(fullname) else None
-
-    def get_method_signature_hook(
-        self, fullname: str
-    ) -> Callable[[MethodSigContext], CallableType] | None:
-        return self._loosening(fullname) if self._takes_method(fullname) else None
-
-    def _loosening(self, fullname: str) -> Callable[[SignatureContext], CallableType]:
-        def loosen(ctx: SignatureContext) -> CallableType:
-            signature = ctx.default_signature
-            if not _is_ours(ctx, fullname):
-                return signature
-
-            own = own_variables(signature)
-            if signature.is_type_obj():  # A layer's `Config`.
-                own += [
-                    v
-                    for v in signature.variables
-                    if walk.in_library(v.fullname) and v.name == "Config"
-                ]
-            checked = loosened(signature, own)
-            self._loosened.append(_Loosened(ctx.context, signature, checked))
-            return checked
-
-        return self._guarded(loosen, lambda ctx: ctx.default_signature)
-
-    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
-        if fullname in _FUNCTIONS:
-            return self._guarded(_FUNCTIONS[fullname], _unchecked_marker)
-        return self._calling(fullname) if self._takes_function(fullname) else None
-
-    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
-        hook: Callable[[MethodContext], Type]
-        if fullname in numbers.ARITHMETIC:
-            hook = lambda ctx: numbers.arithmetic(ctx, fullname)  # noqa: E731
-        elif fullname in classes.STORING:
-            hook = lambda ctx: classes.store(ctx, fullname)  # noqa: E731
-        elif fullname in ("builtins.float.__rpow__", "builtins.float.__pow__"):
-            hook = numbers.root
-        elif fullname == "builtins.tuple.__getitem__":
-            hook = numbers.shape_item
+            constructor = cls.get("__new__" if cls.is_named_tuple else "__init__")
+            is_ours = walk.has_sizes(cls) or _is_relevant(constructor)
         else:
-            return self._calling(fullname) if self._takes_method(fullname) else None
-        return self._guarded(hook, lambda ctx: ctx.default_return_type)
+            is_ours = _is_relevant(symbol)
+        return Callee(fullname, symbol) if is_ours else None
 
-    def _calling(self, fullname: str) -> Callable[[CallContext], Type]:
-        return self._guarded(
-            lambda ctx: self._call(ctx, fullname),
-            lambda ctx: calls.forgotten(Site(ctx), ctx.default_return_type),
-        )
+    def _method(self, fullname: str) -> Callee | None:
+        owner, _, name = fullname.rpartition(".")
+        symbol = self._lookup(owner)
+        if not symbol or not isinstance(cls := symbol.node, TypeInfo):
+            return None
+        member = cls.get(name)
+        if member is None:
+            return None
+        is_call = name == "__call__" and walk.in_library(member.fullname or "")
+        is_ours = is_call or cls.has_base(walk.VARIABLE) or _is_relevant(member)
+        return Callee(fullname, member, cls) if is_ours else None
 
-    def _recall(self, ctx: CallContext) -> _Loosened | None:
-        """The signature that was loosened for this call; of overloads, the one being tried."""
-        fitting = None
-        for entry in reversed(self._loosened):
-            if entry.where is ctx.context and entry.declared.arg_names == ctx.callee_arg_names:
-                if entry.declared.ret_type is ctx.default_return_type:
-                    return entry
-                fitting = fitting or entry
-            elif fitting and entry.where is not ctx.context:
-                break
-        return fitting
+    def _loosening(self, callee: Callee | None) -> Hook[SignatureContext, CallableType]:
+        if callee is None:
+            return None
+        loosen = functools.partial(self._calls.loosen, callee=callee)
+        return self._guarded(loosen, _unchanged_signature)
 
-    def _call(self, ctx: CallContext, fullname: str) -> Type:
-        result, entry = ctx.default_return_type, self._recall(ctx)
-        if entry is None:
-            return result
-        signature, name = entry.declared, fullname.rpartition(".")[2]
-        site = Site(ctx, entry.checked)
-        if isinstance(ctx, MethodContext):
-            return self._method_call(site, ctx, fullname, signature)
-        made = get_proper_type(result)
-        if signature.is_type_obj() and isinstance(made, Instance) and layers.is_layer(made):
-            return layers.construct(site, signature, made)
-        is_op = walk.in_library(fullname) and not fullname.startswith(_NO_OPS)
-        if is_op and not signature.is_type_obj() and ops.rule_of(name, site.checker.modules):
-            symbol = self.lookup_fully_qualified(fullname)
-            return ops.op_call(site, name, symbol.type if symbol else None, result, None)
-        return calls.checked_call(site, signature, result, name.partition("@")[0])
-
-    def _method_call(
-        self, site: Site, ctx: MethodContext, fullname: str, signature: CallableType
-    ) -> Type:
-        result, name, receiver = ctx.default_return_type, fullname.rpartition(".")[2], ctx.type
-        found = self._member(fullname)
-        assert found is not None
-        cls, member = found
-        if walk.is_variable(receiver) and member.node and walk.in_library(member.node.fullname):
-            return ops.op_call(site, name, member.type, result, receiver)
-        if site.whole(receiver) is not receiver:
-            return calls.forgotten(site, result)  # One of several modules, each for its own input.
-        if name not in ("__call__", "forward"):
-            return calls.checked_call(site, signature, result, name)
-        if isinstance(receiver, Instance) and layers.is_layer(receiver):
-            return layers.call(site, receiver, signature, result)
-        subject = f"{cls.name}.forward" if cls.has_base(walk.FUNCTION) else cls.name
-        return calls.checked_call(site, signature, result, subject)
+    def _checking(self, callee: Callee | None) -> Hook[CallContext, Type]:
+        if callee is None:
+            return None
+        return self._guarded(functools.partial(self._calls.check, callee=callee), _unknown_result)
 
 
-def _prefixes(fullname: str) -> list[str]:
-    return [fullname.rsplit(".", count)[0] for count in range(1, fullname.count(".") + 1)]
+def _unchanged_signature(ctx: SignatureContext) -> CallableType:
+    return ctx.default_signature
 
 
-def _has_own_parameters(cls: TypeInfo) -> bool:
-    variables = cls.defn.type_vars
-    return any(
-        walk.is_size_variable(v) or walk.is_slot_variable(v) or walk.in_library(v.fullname)
-        for v in variables
-    )
+def _unknown_result(ctx: CallContext) -> Type:
+    return calls.forgotten(Site(ctx), ctx.default_return_type)
 
 
 def _is_relevant(symbol: SymbolTableNode | None) -> bool:
     """Whether a Variable, or a class with sizes or a device, may pass through its signature."""
     t = symbol.type if symbol else None
     return t is not None and any(
-        walk.is_variable(part)
-        or (isinstance(part, Instance) and part.args and part.type.has_base(walk.MODULE))
-        for part in walk.parts(t)
+        isinstance(part, Instance) and (walk.is_variable(part) or walk.has_sizes(part.type))
+        for part in walk.parts(t, into_variables=False)
     )
-
-
-def _is_ours(ctx: SignatureContext, fullname: str) -> bool:
-    signature = ctx.default_signature
-    if signature.is_type_obj() and signature.type_object().fullname != fullname:
-        return False  # A class held in a variable: no call hook would follow under this name.
-    if isinstance(ctx, MethodSigContext) and walk.is_variable(ctx.type):
-        return True
-    bases = (walk.VARIABLE, walk.MODULE)
-    if any(walk.derives(part, base) for part in walk.parts(signature) for base in bases):
-        return True
-    own = own_variables(signature) if signature.is_type_obj() else []
-    return any(walk.in_library(v.fullname) or Checker(ctx.api).uses_library() for v in own)
-
-
-def _unchecked_marker(ctx: FunctionContext) -> Type:
-    return ctx.default_return_type

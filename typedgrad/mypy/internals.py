@@ -24,10 +24,10 @@ from mypy.nodes import (
     Statement,
     SymbolNode,
     TempNode,
-    TypeInfo,
 )
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface, Plugin
 from mypy.semanal import SemanticAnalyzer
+from mypy.server.subexpr import get_subexpressions
 from mypy.traverser import all_yield_expressions
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
@@ -149,9 +149,9 @@ class Analysis:
             for argument, annotation in zip(s.arguments, s.unanalyzed_type.arg_types, strict=False):
                 if argument.initializer and self._is_within(annotation):
                     argument.initializer = self._marked(argument.initializer, DEFAULT)
-        elif isinstance(s, AssignmentStmt) and self._api.is_class_scope():
-            if s.unanalyzed_type is self._annotation:
-                s.rvalue = self._marked(s.rvalue, DEFAULT)
+        is_field = isinstance(s, AssignmentStmt) and self._api.is_class_scope()
+        if is_field and isinstance(s, AssignmentStmt) and s.unanalyzed_type is self._annotation:
+            s.rvalue = self._marked(s.rvalue, DEFAULT)
 
     def _is_within(self, t: Type | None) -> bool:
         if t is self._annotation:
@@ -198,8 +198,13 @@ class Checker:
     def function(self) -> FuncItem | None:
         return self._api.scope.current_function()
 
-    def enclosing_class(self) -> TypeInfo | None:
-        return self._api.scope.enclosing_class()
+    def body(self) -> Block:
+        """The statements of the function at hand, or else of the module."""
+        function = self._api.scope.top_level_function()
+        inner = self.function()
+        is_lambda = isinstance(inner, nodes.LambdaExpr)
+        function = function if is_lambda or inner is None else inner
+        return function.body if function else Block(self._api.tree.defs)
 
     def declared_result(self) -> Type:
         """What the function at hand must return, or yield if it is a generator."""
@@ -226,5 +231,14 @@ class Checker:
             self._api.binder.cleanse(target)
 
 
-def loaded_modules(plugin: Plugin) -> dict[str, MypyFile]:
-    return plugin._modules or {}
+def is_defined_with_library(plugin: Plugin, fullname: str) -> bool:
+    """Whether the module in which a class stands imports typedgrad."""
+    modules = plugin._modules or {}
+    while fullname := fullname.rpartition(".")[0]:
+        if fullname in modules:
+            return imports_library(modules[fullname])
+    return False
+
+
+def subexpressions(node: nodes.Node) -> list[Expression]:
+    return get_subexpressions(node)

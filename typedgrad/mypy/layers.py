@@ -1,5 +1,6 @@
 """Built-in layers. The last type argument of one holds the arguments of its constructor."""
 
+from mypy.nodes import DictExpr
 from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from typedgrad.mypy import calls, walk
@@ -27,6 +28,8 @@ def construct(site: Site, signature: CallableType, result: Instance) -> Type:
         pass
     elif name == SEQUENTIAL:
         config = [argument.type for argument in arguments]
+        if len(written := site.expressions()) == 1 and isinstance(written[0], DictExpr):
+            config = [site.checked(value) for _, value in written[0].items]
         config = config if all(walk.derives(t, walk.MODULE) for t in config) else None
     elif rule is not None:
         given = {argument.name: argument.type for argument in arguments}
@@ -57,7 +60,7 @@ def call(site: Site, layer: Instance, signature: CallableType, result: Type) -> 
     if rule is not None and arguments is not None:
         try:
             answer = apply_rule(site, rule.forward, arguments)
-            return site.types.fill(calls.forgotten(site, result), answer)
+            return calls.filled(site, result, answer)
         except MismatchError as error:
             site.report(error, name)
             return calls.forgotten(site, result)

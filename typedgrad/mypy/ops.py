@@ -128,7 +128,7 @@ def op_call(
             site, op, arguments[::-1] if arguments and name in REFLECTED else arguments
         )
         if answer is not None and answer is not OPAQUE:
-            return site.types.fill(calls.forgotten(site, result), answer)
+            return calls.filled(site, result, answer)
         return _from_signature(site, declared, arguments, result, receiver is not None)
     except MismatchError as error:
         site.report(error, _SUBJECTS.get(op, op))

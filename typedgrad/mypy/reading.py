@@ -29,7 +29,8 @@ from mypy.types import (
 )
 
 from typedgrad.mypy import walk
-from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, has_many, is_size, join_all
+from typedgrad.mypy.trials import settled
+from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, is_size, join_all
 from typedgrad.rules import patterns, spec
 from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.patterns import DTypePattern, OrOne, Pattern, Run
@@ -68,6 +69,7 @@ class Reader:
     ):
         self.modules = modules
         self.variables: dict[str, TypeVarLikeType] = {}
+        self.blurs_options = False  # Whether to read the sizes of a class as unknown.
         self._taken = taken  # Tells which variables must not go by their own name.
 
     def node(self, fullname: str) -> object:
@@ -115,7 +117,7 @@ class Reader:
         if isinstance(t, TypeVarType):
             if walk.stands_for(t, walk.DEVICE):
                 return self.device(t)
-            return named(self.name(t)) if walk.is_size_variable(t) else self.value(t.upper_bound)
+            return self.size(t) if walk.is_size_variable(t) else self.value(t.upper_bound)
         made = t.item if isinstance(t, TypeType) else None
         if isinstance(t, FunctionLike) and t.is_type_obj():
             made = t.items[0].ret_type
@@ -219,7 +221,8 @@ class Reader:
         options = walk.definite(t)
         one = options[0] if options and all(o == options[0] for o in options[1:]) else None
         if isinstance(one, TypeVarType):
-            return named(self.name(one))
+            is_of_class = one.id.raw_id > 0
+            return UNKNOWN if is_of_class and self.blurs_options else named(self.name(one))
         if isinstance(one, Instance) and one.type.fullname == walk.SIZE:
             text = text_of(one.args[0])
             if text == OR_ONE:
@@ -243,10 +246,8 @@ class Reader:
             return None
         values = join_all(map(self._value, configs))
         options = dict(map(as_option, parameters(rule).values(), values))
-        if any(map(has_many, options.values())):
-            return None
         try:
-            return rule(**options)
+            return rule(**{name: settled(value) for name, value in options.items()})
         except (MismatchError, Undecided, TypeError):
             return None
 

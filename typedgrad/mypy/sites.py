@@ -1,6 +1,6 @@
 """One place in a program where a hook runs: its arguments, and where its errors go."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from mypy import errorcodes, nodes
@@ -20,7 +20,8 @@ from mypy.types import (
 )
 
 from typedgrad.mypy import walk
-from typedgrad.mypy.internals import Checker
+from typedgrad.mypy.conditions import Condition, condition_at
+from typedgrad.mypy.internals import Checker, statements, subexpressions
 from typedgrad.mypy.writing import Translator
 from typedgrad.rules.errors import MismatchError
 
@@ -41,6 +42,24 @@ class Argument(NamedTuple):
     many: bool  # Whether it is `*items` of unknown length, and `type` that of an item.
 
 
+class _MayBeEqual(Exception):
+    """Sizes clash in a branch that may run only when the sizes of the class are equal."""
+
+
+def at_site(
+    ctx: CallContext, check: "Callable[[Site], Type]", checked: CallableType | None = None
+) -> Type:
+    """Run a check, and if it must be excused, again without the sizes of the class."""
+    site = Site(ctx, checked)
+    site.may_retry = True
+    try:
+        return check(site)
+    except _MayBeEqual:
+        site = Site(ctx, checked)
+        site.types.blurs_options = True
+        return check(site)
+
+
 class Site:
     def __init__(
         self, ctx: CallContext | AttributeContext, checked: CallableType | None = None
@@ -49,10 +68,18 @@ class Site:
         self._checked_against = checked  # The signature that mypy held the arguments against.
         self.checker = Checker(ctx.api)
         self.types = Translator(self.checker.modules)
+        self.is_silent = False
+        self.may_retry = False
 
     def report(self, error: MismatchError, subject: str, where: Context | None = None) -> None:
-        if self._mypy_objects():
+        if self.is_silent or self._mypy_objects():
             return
+        if error.code == "shape" and where is None:
+            condition = condition_at(self.ctx.context, self.checker.body())
+            if condition is Condition.ON_SHAPES:
+                return
+            if condition is Condition.ON_OPTIONS and self.may_retry:
+                raise _MayBeEqual
         message = f"{error.subject or subject} {error.detail}"
         self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
 
@@ -110,8 +137,13 @@ class Site:
                     found.append(Argument(parameter, name, _item_of(proper), True))
         return found
 
+    def expressions(self) -> list[Expression]:
+        return [one for given in getattr(self.ctx, "args", ()) for one in given]
+
     def exact(self, t: Type, expression: Expression | None) -> Type:
         """The type of an argument with all that its syntax tells: constants, items and bounds."""
+        if walk.derives(t, "builtins.list") and walk.mentions_variable(t):
+            expression = self._untouched_list(expression) or expression
         if isinstance(expression, nodes.ListExpr | nodes.TupleExpr):
             items = [part for item in expression.items for part in self._items(item)]
             if sum(isinstance(item, UnpackType) for item in items) <= 1:
@@ -119,20 +151,39 @@ class Site:
             return self.types.instance("builtins.tuple", walk.ANY_TYPE)
         if isinstance(expression, nodes.SliceExpr):
             bounds = (expression.begin_index, expression.end_index, expression.stride)
-            types = [NoneType() if bound is None else self._checked(bound) for bound in bounds]
+            types = [NoneType() if bound is None else self.checked(bound) for bound in bounds]
             return self.types.instance("builtins.slice", *types)
         constant = _constant(expression)
         if constant is not None:
             return self.types.literal(constant)
         return walk.rewrite(t, _last_known_value)
 
-    def _checked(self, expression: Expression) -> Type:
+    def _untouched_list(self, name: Expression | None) -> nodes.ListExpr | None:
+        """The `[a, b]` that a variable was given, if this is the only other place that names it."""
+        if not isinstance(name, nodes.NameExpr) or not isinstance(name.node, nodes.Var):
+            return None
+        body = self.checker.body()
+        for s in statements(body):
+            is_it = (
+                isinstance(s, nodes.AssignmentStmt)
+                and getattr(s.lvalues[0], "node", None) is name.node
+            )
+            if (
+                is_it
+                and isinstance(s, nodes.AssignmentStmt)
+                and isinstance(s.rvalue, nodes.ListExpr)
+            ):
+                uses = sum(getattr(e, "node", None) is name.node for e in subexpressions(body))
+                return s.rvalue if uses == 2 else None
+        return None
+
+    def checked(self, expression: Expression) -> Type:
         return self.exact(self.checker.type_of(expression) or walk.ANY_TYPE, expression)
 
     def _items(self, expression: Expression) -> list[Type]:
         if not isinstance(expression, nodes.StarExpr):
-            return [self._checked(expression)]
-        t = get_proper_type(self._checked(expression.expr))
+            return [self.checked(expression)]
+        t = get_proper_type(self.checked(expression.expr))
         if isinstance(t, TupleType):
             return t.items
         return [UnpackType(self.types.instance("builtins.tuple", _item_of(t)))]

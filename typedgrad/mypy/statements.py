@@ -7,7 +7,7 @@ from mypy.types import AnyType, CallableType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy import mirror, walk
 from typedgrad.mypy.contracts import Contract
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy.sites import Site, at_site
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import RESULT, Place
 
@@ -15,18 +15,19 @@ _VALUE = Place("needs", "its value")
 
 
 def returned(ctx: FunctionContext) -> Type:
-    site = Site(ctx)
+    return at_site(ctx, lambda site: _returned(site, ctx))
+
+
+def _returned(site: Site, ctx: FunctionContext) -> Type:
     function, declared = site.checker.function(), site.checker.declared_result()
     assert function is not None
     actual = _value(ctx, declared)
-    cls = site.checker.enclosing_class()
-    is_module = cls and function.name == "forward" and cls.has_base(walk.MODULE)
-    is_function = cls and cls.has_base(walk.FUNCTION)
+    cls = function.info or None
     subject = function.name
-    if cls and (is_module or is_function):
-        subject = cls.name if is_module else f"{cls.name}.{function.name}"
+    if cls:
+        subject = cls.name if subject in ("forward", "__call__") else f"{cls.name}.{subject}"
     holds = _holds(site, function, declared, actual, RESULT, subject)
-    if holds and cls and is_function and function.name == "backward":
+    if holds and cls and cls.has_base(walk.FUNCTION) and function.name == "backward":
         mirror.check(site, cls, function, actual)
     # Unknown fits everything, so a Variable that came out of untyped code is no fault either.
     is_unknown = isinstance(get_proper_type(actual), AnyType)
@@ -34,12 +35,16 @@ def returned(ctx: FunctionContext) -> Type:
 
 
 def assigned(ctx: FunctionContext) -> Type:
-    site, declared = Site(ctx), ctx.api.type_context[-1]
+    declared = ctx.api.type_context[-1]
     if declared is None:
         return walk.ANY_TYPE  # mypy's second try, which must not replace the first.
     actual = _value(ctx, declared)
-    holds = _holds(site, site.checker.function(), declared, actual, _VALUE, "the annotation")
-    return actual if holds else declared
+
+    def check(site: Site) -> Type:
+        holds = _holds(site, site.checker.function(), declared, actual, _VALUE, "the annotation")
+        return actual if holds else declared
+
+    return at_site(ctx, check)
 
 
 def defaulted(ctx: FunctionContext) -> Type:

@@ -80,17 +80,27 @@ class _Trial:
             if (start := next(starts, None)) is not None:
                 shape[start : start + len(sizes)] = [run]
                 break
-        made_up = {str(size) for sizes in self.runs.values() for size in sizes}
-        shape = [UNKNOWN if isinstance(n, Unknown) or names_in(n) & made_up else n for n in shape]
+        if made_up := {str(size) for sizes in self.runs.values() for size in sizes}:
+            shape = [UNKNOWN if names_in(size) & made_up else size for size in shape]
+        shape = [UNKNOWN if isinstance(size, Unknown) else size for size in shape]
         return Pattern(result.dtype, tuple(shape), result.device)
+
+
+def settled(value: Any) -> Any:
+    """The value as a rule takes it. Raises Undecided if anything in it is open."""
+    trial = _Trial({})
+    concrete = trial.concrete(value)
+    if trial.open:
+        raise Undecided
+    return concrete
 
 
 def run_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """The rule's answer with Patterns for Specs. Raises its MismatchError, or Undecided."""
     values = (args, tuple(kwargs.values()))
 
-    def attempt(trial: _Trial) -> Any:
-        positional, by_name = trial.concrete(values)
+    def attempt(trial: _Trial, concrete: Any = None) -> Any:
+        positional, by_name = concrete or trial.concrete(values)
         try:
             return trial.general(rule(*positional, **dict(zip(kwargs, by_name, strict=True))))
         except (TypeError, AttributeError, ArithmeticError) as error:
@@ -99,9 +109,9 @@ def run_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[st
             raise Undecided from error  # An argument that mypy itself refuses, or cannot see.
 
     survey = _Trial({})
-    survey.concrete(values)
+    concrete = survey.concrete(values)
     if not survey.open:
-        return attempt(survey)
+        return attempt(survey, concrete)
     kinds = {key: options for key, options in survey.open.items() if isinstance(key, Kind)}
     ranks = {key: options for key, options in survey.open.items() if key not in kinds}
     if any(isinstance(key, Run) for key in ranks):

@@ -28,10 +28,6 @@ def is_sequence(value: object) -> bool:
     return type(value) is tuple
 
 
-def has_many(value: Any) -> bool:
-    return isinstance(value, Many) or (is_sequence(value) and any(map(has_many, value)))
-
-
 def is_size(value: object) -> bool:
     return type(value) is int or (isinstance(value, Symbolic) and value is not UNKNOWN_FLOAT)
 

@@ -1,7 +1,8 @@
 """Names of the library's classes, and ways to look through a mypy type."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+from mypy.nodes import TypeInfo
 from mypy.types import (
     AnyType,
     CallableType,
@@ -46,7 +47,7 @@ def in_library(fullname: str) -> bool:
 
 def derives(t: Type | None, base: str) -> bool:
     t = get_proper_type(t)
-    return isinstance(t, Instance) and t.type.has_base(base)
+    return type(t) is Instance and t.type.has_base(base)
 
 
 def is_variable(t: Type | None) -> bool:
@@ -105,33 +106,43 @@ def is_number(t: Type) -> bool:
     )
 
 
-def parts(t: Type) -> Iterator[ProperType]:
+def parts(t: Type, into_variables: bool = True) -> list[ProperType]:
     """The type and all inside it, except what is inside a recursive alias."""
-    if isinstance(t, TypeAliasType) and (t.alias is None or t.is_recursive):
-        return
-    t = get_proper_type(t)
-    yield t
-    inner: list[Type] | tuple[Type, ...] = ()
-    if isinstance(t, Instance):
-        inner = t.args
-    elif isinstance(t, UnionType | TupleType):
-        inner = t.items
-    elif isinstance(t, CallableType):
-        inner = [*t.arg_types, t.ret_type]
-    elif isinstance(t, Overloaded):
-        inner = [*t.items]
-    elif isinstance(t, TypedDictType):
-        inner = [*t.items.values()]
-    elif isinstance(t, TypeType):
-        inner = [t.item]
-    elif isinstance(t, UnpackType):
-        inner = [t.type]
-    for part in inner:
-        yield from parts(part)
+    found: list[ProperType] = []
+    waiting = [t]
+    for item in waiting:
+        if type(item) is TypeAliasType and (item.alias is None or item.is_recursive):
+            continue
+        part = get_proper_type(item)
+        found.append(part)
+        if type(part) is Instance:
+            if part.args and (into_variables or part.type.fullname not in VARIABLE_CLASSES):
+                waiting += part.args
+        elif isinstance(part, (UnionType, TupleType, Overloaded)):
+            waiting += part.items
+        elif type(part) is CallableType:
+            waiting += [*part.arg_types, part.ret_type]
+        elif type(part) is TypedDictType:
+            waiting += part.items.values()
+        elif type(part) is TypeType:
+            waiting.append(part.item)
+        elif type(part) is UnpackType:
+            waiting.append(part.type)
+    return found
 
 
 def mentions_variable(t: Type | None) -> bool:
-    return t is not None and any(map(is_variable, parts(t)))
+    return t is not None and any(map(is_variable, parts(t, into_variables=False)))
+
+
+def has_sizes(cls: TypeInfo) -> bool:
+    """Whether a class is generic in sizes or a device, or is a built-in layer."""
+    return any(
+        in_library(variable.fullname)
+        or is_size_variable(variable)
+        or (isinstance(variable, TypeVarType) and stands_for(variable, DEVICE))
+        for variable in cls.defn.type_vars
+    )
 
 
 def type_variables(t: Type) -> list[TypeVarLikeType]:

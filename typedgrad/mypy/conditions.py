@@ -1,0 +1,53 @@
+"""Finds the conditions under which a line runs, since they may make two sizes equal."""
+
+import enum
+from collections.abc import Iterator
+
+from mypy import nodes
+from mypy.nodes import Context, Expression
+
+from typedgrad.mypy.internals import statements, subexpressions
+
+
+class Condition(enum.IntEnum):
+    NONE = 0
+    ON_OPTIONS = 1  # Such as `if self.residual:`, which may mean that In and Out are equal.
+    ON_SHAPES = 2  # Such as `if h.shape == x.shape:`, after which any sizes may be.
+
+
+def condition_at(where: Context, body: nodes.Block) -> Condition:
+    return max(map(_kind, _tests(where, body)), default=Condition.NONE)
+
+
+def _tests(where: Context, body: nodes.Block) -> Iterator[Expression]:
+    for s in statements(body):
+        if isinstance(s, nodes.IfStmt) and s.line <= where.line:
+            branches = [*s.body, s.else_body] if s.else_body else s.body
+            is_inside = _contains(s, where) and not any(_contains(test, where) for test in s.expr)
+            if is_inside or (where.line > (s.end_line or s.line) and any(map(_leaves, branches))):
+                yield from s.expr
+        elif _contains(s, where):
+            for part in subexpressions(s):
+                is_choice = isinstance(part, nodes.ConditionalExpr) and _contains(part, where)
+                if is_choice and isinstance(part, nodes.ConditionalExpr):
+                    yield part.cond
+
+
+def _leaves(block: nodes.Block) -> bool:
+    return any(isinstance(s, nodes.ReturnStmt | nodes.ContinueStmt) for s in block.body)
+
+
+def _contains(outer: Context, inner: Context) -> bool:
+    end = (outer.end_line or outer.line, outer.end_column or 0)
+    return (outer.line, outer.column) <= (inner.line, inner.column) < end
+
+
+def _kind(test: Expression) -> Condition:
+    members = {part.name for part in subexpressions(test) if isinstance(part, nodes.MemberExpr)}
+    if members & {"shape", "ndim"}:
+        return Condition.ON_SHAPES
+    # An argument that may be left out, such as a mask, says nothing about sizes.
+    is_presence = isinstance(test, nodes.ComparisonExpr) and test.operators[0] in ("is", "is not")
+    if members == {"training"} or (is_presence and not members):
+        return Condition.NONE
+    return Condition.ON_OPTIONS

@@ -1,0 +1,113 @@
+"""The two hooks of a call: one loosens its signature for mypy, and one then checks it."""
+
+import collections
+from typing import NamedTuple
+
+from mypy.nodes import Context, SymbolTableNode, TypeInfo
+from mypy.plugin import FunctionSigContext, MethodContext, MethodSigContext
+from mypy.types import CallableType, Instance, Type, get_proper_type
+
+from typedgrad.mypy import calls, layers, ops, walk
+from typedgrad.mypy.contracts import loosened, own_variables
+from typedgrad.mypy.internals import Checker
+from typedgrad.mypy.sites import CallContext, Site, at_site
+
+SignatureContext = FunctionSigContext | MethodSigContext
+
+_NO_OPS = ("typedgrad.rules.", "typedgrad.backends.", "typedgrad.mypy.")
+
+
+class Callee(NamedTuple):
+    fullname: str
+    symbol: SymbolTableNode | None  # None for a local function, which cannot be looked up.
+    cls: TypeInfo | None = None  # That of the receiver, for a method.
+
+    @property
+    def name(self) -> str:
+        return self.fullname.rpartition(".")[2].partition("@")[0]
+
+
+class _Loosened(NamedTuple):
+    where: Context
+    declared: CallableType
+    checked: CallableType
+
+
+class Calls:
+    def __init__(self) -> None:
+        # A call hook is not told the signature, so the signature hook leaves it here.
+        self._recent: collections.deque[_Loosened] = collections.deque(maxlen=1024)
+
+    def loosen(self, ctx: SignatureContext, callee: Callee) -> CallableType:
+        signature = checked = ctx.default_signature
+        if not _is_ours(ctx, callee):
+            return signature
+        if signature.variables:
+            checked = loosened(signature, own_variables(signature))
+        self._recent.append(_Loosened(ctx.context, signature, checked))
+        return checked
+
+    def check(self, ctx: CallContext, callee: Callee) -> Type:
+        entry = self._recall(ctx)
+        if entry is None:
+            return ctx.default_return_type
+        if isinstance(ctx, MethodContext):
+            return at_site(ctx, lambda s: _method(s, ctx, callee, entry.declared), entry.checked)
+        result = ctx.default_return_type
+        return at_site(ctx, lambda s: _function(s, callee, entry.declared, result), entry.checked)
+
+    def _recall(self, ctx: CallContext) -> _Loosened | None:
+        """The signature that was loosened for this call; of overloads, the one being tried."""
+        fitting = None
+        for entry in reversed(self._recent):
+            if entry.where is ctx.context and entry.declared.arg_names == ctx.callee_arg_names:
+                if entry.declared.ret_type is ctx.default_return_type:
+                    return entry
+                fitting = fitting or entry
+            elif fitting and entry.where is not ctx.context:
+                break
+        return fitting
+
+
+def _is_ours(ctx: SignatureContext, callee: Callee) -> bool:
+    signature = ctx.default_signature
+    if signature.is_type_obj() and signature.type_object().fullname != callee.fullname:
+        return False  # A class held in a variable: no call hook would follow under this name.
+    if callee.cls and callee.cls.has_base(walk.VARIABLE):
+        return True
+    parts = walk.parts(signature)
+    if any(walk.is_variable(part) or walk.derives(part, walk.MODULE) for part in parts):
+        return True
+    if not any(isinstance(part, Instance) and walk.has_sizes(part.type) for part in parts):
+        return False
+    is_plain = not any(walk.in_library(variable.fullname) for variable in signature.variables)
+    return not is_plain or Checker(ctx.api).uses_library()
+
+
+def _function(site: Site, callee: Callee, signature: CallableType, result: Type) -> Type:
+    made = get_proper_type(result)
+    if signature.is_type_obj():
+        if isinstance(made, Instance) and layers.is_layer(made):
+            return layers.construct(site, signature, made)
+    elif callee.symbol and _is_op(site, callee):
+        return ops.op_call(site, callee.name, callee.symbol.type, result, None)
+    return calls.checked_call(site, signature, result, callee.name)
+
+
+def _is_op(site: Site, callee: Callee) -> bool:
+    may_be = walk.in_library(callee.fullname) and not callee.fullname.startswith(_NO_OPS)
+    return may_be and ops.rule_of(callee.name, site.checker.modules) is not None
+
+
+def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableType) -> Type:
+    result, receiver, name = ctx.default_return_type, ctx.type, callee.name
+    assert callee.cls and callee.symbol
+    if walk.is_variable(receiver) and walk.in_library(callee.symbol.fullname or ""):
+        return ops.op_call(site, name, callee.symbol.type, result, receiver)
+    if site.whole(receiver) is not receiver:
+        site.is_silent = True  # One of several modules, each of which may get an input of its own.
+    if name not in ("__call__", "forward"):
+        return calls.checked_call(site, signature, result, f"{callee.cls.name}.{name}")
+    if isinstance(receiver, Instance) and layers.is_layer(receiver):
+        return layers.call(site, receiver, signature, result)
+    return calls.checked_call(site, signature, result, callee.cls.name)
