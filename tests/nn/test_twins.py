@@ -292,3 +292,19 @@ def test_a_gradient_penalty(make, values, device):
             assert_close(parameter.grad, twin.grad, key)
     for key, value in ours.state_dict().items():  # The statistics moved once, not twice.
         assert_close(value, theirs.state_dict()[key], key)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_padded_sequences_have_first_and_second_derivatives(name):
+    layer = getattr(nn, name)(2, 2, bidirectional=True, dtype=tg.f64)
+
+    def outputs(x):
+        return flat(layer(x, lengths=tg.variable([2, 0, 3])))
+
+    def slope(x):
+        return tg.grad(sum(y.sin().sum() for y in outputs(x)), x, create_graph=True)
+
+    x = tg.randn((3, 3, 2), tg.f64, requires_grad=True)
+    (plain,) = tg.grad(sum(y.sin().sum() for y in outputs(x)), x)
+    assert abs(plain - slope(x)[0]).max().item() < 1e-12
+    assert tg.gradcheck(slope, [x])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Generic
+from typing import Any, Generic
 
 from typedgrad.backends.devices import Device
 from typedgrad.core.check import check
@@ -13,11 +13,12 @@ from typedgrad.dims import B, T
 from typedgrad.nn.layer import Config, Dev, F, Hidden, In, Layer, OrNone, blank, fill_uniformly
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.broadcasting import with_shape
+from typedgrad.ops.cells import CELLS
 from typedgrad.ops.creation import arange, zeros
 from typedgrad.ops.dropout import dropout
 from typedgrad.ops.indexing import need_in_range
 from typedgrad.ops.joining import concat, stack
-from typedgrad.ops.recurrent import State, Weights, step, sweep, unstack
+from typedgrad.ops.recurrent import State, Weights, sweep, unstack
 from typedgrad.ops.shape import flip
 from typedgrad.rules import recurrent as rules
 
@@ -25,7 +26,6 @@ from typedgrad.rules import recurrent as rules
 class _Recurrence(Layer, Generic[In, Hidden, Dev, F]):
     """What cells and stacked layers share."""
 
-    _gates: ClassVar[int]
     _cell: str
     _rule: Any
     input_size: In
@@ -33,7 +33,7 @@ class _Recurrence(Layer, Generic[In, Hidden, Dev, F]):
     bias: bool
 
     def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: Any) -> None:
-        rows = self._gates * self.hidden_size
+        rows = CELLS[self._cell].gates * self.hidden_size
         shapes: list[tuple[int, ...]] = [(rows, inputs), (rows, self.hidden_size), (rows,), (rows,)]
         for name, shape in zip(Weights._fields, shapes, strict=True):
             wanted = self.bias or name.startswith("weight")
@@ -44,7 +44,7 @@ class _Recurrence(Layer, Generic[In, Hidden, Dev, F]):
 
     def _zero_state(self, x: Variable) -> State:
         empty = zeros((x.shape[0], self.hidden_size), x.dtype, device=x.device)
-        return (empty, empty) if self._cell == "lstm" else (empty,)
+        return (empty,) * CELLS[self._cell].states
 
     def reset_parameters(self) -> None:
         fill_uniformly(self.hidden_size, *self.parameters())
@@ -121,8 +121,6 @@ class _SingleState(_Stack[In, Hidden, Dev, F]):
 class RNN(_SingleState[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
     """`h = tanh(W x + U h + b)` at each step, or the same with "relu". Otherwise as `GRU`."""
 
-    _gates = 1
-
     def __init__(
         self: RNN[In, Hidden, OrCPU, FloatOrF32],
         input_size: In,
@@ -151,8 +149,6 @@ class GRU(_SingleState[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config])
     layers. With `lengths`, each sequence stops at its own end, and its later outputs are zero.
     """
 
-    _gates = 3
-
     def __init__(
         self: GRU[In, Hidden, OrCPU, FloatOrF32],
         input_size: In,
@@ -173,8 +169,6 @@ class GRU(_SingleState[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config])
 
 class LSTM(_Stack[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
     """Layers of `LSTMCell`. As `GRU`, but the state is a pair (h, c)."""
-
-    _gates = 4
 
     def __init__(
         self: LSTM[In, Hidden, OrCPU, FloatOrF32],
@@ -223,7 +217,8 @@ class _Cell(_Recurrence[In, Hidden, Dev, F]):
     def _step(self, x: Variable, hx: Any) -> State:
         check(self._rule.forward, x, hx)
         state = (hx,) if isinstance(hx, Variable) else hx or self._zero_state(x)
-        return step(self._cell, x, state, self._weights(""))
+        sequence = with_shape(x, (x.shape[0], 1, x.shape[1]))
+        return sweep(self._cell, sequence, state, self._weights(""))[1:]
 
 
 class _SingleStateCell(_Cell[In, Hidden, Dev, F]):
@@ -235,8 +230,6 @@ class _SingleStateCell(_Cell[In, Hidden, Dev, F]):
 
 class RNNCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
     """One step of `h = tanh(W x + U h + b)`, from (B, In) and (B, Hidden) to (B, Hidden)."""
-
-    _gates = 1
 
     def __init__(
         self: RNNCell[In, Hidden, OrCPU, FloatOrF32],
@@ -255,8 +248,6 @@ class RNNCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, 
 class GRUCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
     """One step of `h = (1 - z) * tanh(W x + b + r * (U h + d)) + z * h`, with gates r and z."""
 
-    _gates = 3
-
     def __init__(
         self: GRUCell[In, Hidden, OrCPU, FloatOrF32],
         input_size: In,
@@ -271,8 +262,6 @@ class GRUCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, 
 
 class LSTMCell(_Cell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
     """One step of `c = f * c + i * g` and `h = o * tanh(c)`, with gates in the order i, f, g, o."""
-
-    _gates = 4
 
     def __init__(
         self: LSTMCell[In, Hidden, OrCPU, FloatOrF32],
