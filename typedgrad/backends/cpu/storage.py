@@ -62,6 +62,11 @@ class _Blocks:
         self.lent += size
         return block
 
+    def give_back(self, block: _Block) -> None:
+        size = block[1].size
+        self.lent -= size
+        self.idle[size].append(block)
+
     def _grow(self, size: int, now: int) -> _Block:
         """Idle and lent blocks together stay within 1.5 times the most that was in use."""
         needed = self.lent + size
@@ -99,9 +104,8 @@ class _LentStorage(HostStorage):
     __slots__ = ()
 
     def __del__(self, blocks: _Blocks = blocks) -> None:  # Bound early, to outlive the module.
-        size = len(self.memory)
-        blocks.lent -= size
-        blocks.idle[size].append((self.buffer, self.memory))
+        if hasattr(self, "memory"):  # Ctrl-C may have cut its making short.
+            blocks.give_back((self.buffer, self.memory))
 
 
 class _Window:
