@@ -36,10 +36,7 @@ class Program(NamedTuple):
     mended: str
     line: int
     code: str
-    words: list[str]
-
-    def missing_from(self, message, words=None):
-        return [w for w in words or self.words if not re.search(rf"\b{w}\b", message)]
+    words: str
 
 
 def _version(body, kept, dropped):
@@ -55,7 +52,7 @@ def _read(text):
     (found,) = _EXPECTED.finditer(faulty)
     line = faulty.count("\n", 0, found.start()) + 1
     faulty, mended = _EXPECTED.sub("", faulty), _EXPECTED.sub("", mended)
-    return Program(name, note.strip("()"), faulty, mended, line, found[1], found[2].split())
+    return Program(name, note.strip("()"), faulty, mended, line, found[1], found[2])
 
 
 PROGRAMS = [

@@ -224,11 +224,15 @@ def test_names_from_a_config_a_field_and_a_base():
     class Fixed(Same[Literal[4]]):
         pass
 
+    class Heir(Configured[N], Generic[N]):
+        def forward(self, x: Row) -> Variable:
+            return x
+
     free = Same()
     assert [free(zeros(n)).shape for n in (4, 5)] == [(4,), (5,)]
-    for model in (Configured(Config(4)), Fields(4), Fixed()):
+    for model in (Configured(Config(4)), Fields(4), Fixed(), Heir(Config(4))):
         model(zeros(4))
-        with pytest.raises(tg.ShapeError, match="not H = 4"):
+        with pytest.raises(tg.ShapeError, match=r"not [HN] = 4"):
             model(zeros(5))
 
 

@@ -105,6 +105,9 @@ LOOPS = [
     "for _ in enumerate(range(10**4)): step()",
     "import itertools\nfor _ in itertools.count(): step()",
     "while True: step()",
+    "fast = tg.jit(step)\nfor _ in range(10**9): fast(xs, ys)",
+    "batches = tg.data.batches(xs, ys, batch_size=1)\n"
+    "tg.train.Trainer(model, optimizer, lambda x, y: model(x).sum(), batches).run(10**9)",
     "while step().item() > 1e-3: pass",
     "while model(xs).argmax().item() != 0: pass",
     "losses = [step() for _ in range(10**9)]",

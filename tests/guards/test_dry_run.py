@@ -135,6 +135,7 @@ def test_placeholders_and_upper_bounds():
         assert x[x > 0].shape == tg.masked_select(x, x > 0).shape == (12,)
         assert x[x[:, 0] > 0].shape == (3, 4)
         assert copy.deepcopy(x).shape == (3, 4)
+        assert tg.from_dlpack(np.from_dlpack(x)).shape == (3, 4)
 
 
 def test_host_data_reads_as_it_is_until_it_is_written():

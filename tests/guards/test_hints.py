@@ -126,6 +126,7 @@ def test_a_subscripted_parameter_is_still_a_constructor():
         ("Variable[D2, f32]", "D2 is not a dtype"),
         ("Variable[f32, CPU, D2]", "CPU is not a shape; write D0 to D6"),
         ("Variable[f32, (B, 784)]", "as in Variable[f32, D2[B, 784], CPU]"),
+        ("Variable[f32, [64, 784]]", "[64, 784] is not a shape"),
         ("Variable[f32, B]", "B is not a shape"),
         ("Variable[f32, 'batch 784']", 'Float32[Variable, "batch 784"]'),
         ("Variable[f32, D2, CPU()]", "without parentheses"),

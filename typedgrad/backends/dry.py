@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
-from typedgrad.backends.devices import CUDA, Device
+from typedgrad.backends.devices import CPU, CUDA, Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.program import Plan
@@ -68,6 +68,15 @@ class DryBackend(Backend):
             return known
         self.placeholders_read += 1
         return np.broadcast_to(np.ones((), NUMPY_TYPES[x.dtype]), x.shape)
+
+    def to_dlpack(self, x: Array) -> Any:
+        return self.download(x).copy()
+
+    def from_dlpack(self, data: Any) -> Array:
+        if isinstance(self.device, CPU):
+            return self.upload(np.from_dlpack(data))
+        dtype = np.dtype(str(data.dtype).rpartition(".")[2])  # As in "torch.float32".
+        return self.empty(tuple(data.shape), dtype_name(dtype))
 
     def mark_written(self, storage: Storage) -> None:
         if isinstance(storage, DryStorage):

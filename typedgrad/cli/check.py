@@ -26,7 +26,7 @@ _MORE_TIME = " (raise --seconds)"
 _ABOUT_LAYOUT = re.compile(r"\b(shape|ndim|dtype|device|isinstance)\b")
 _COMPARISON = re.compile(r"[<>]|==|close|finite|nan|\b(all|any)\(")
 # As from `losses[epoch]`, or from plotting four losses against a hundred epochs.
-_OF_MISSING_TURNS = (LookupError, ValueError, ArithmeticError, FileNotFoundError)
+_OF_MISSING_TURNS = (LookupError, ValueError, ArithmeticError, FileNotFoundError, StopIteration)
 
 
 class _OutOfTime(BaseException):

@@ -83,11 +83,17 @@ class _WithBeartype(Guard):
         rest = {
             name: _erased(hint)
             for name, hint in self.hints.items()
-            if as_variable(hints.unaliased(hint)) is None and not _is_beyond_beartype(hint)
+            if not (_is_all_guarded(hint) or _is_beyond_beartype(hint))
         }
         if rest:
             self.target = _under_beartype(self.function, rest)
         return slots
+
+
+def _is_all_guarded(hint: Any) -> bool:
+    hint = hints.unaliased(hint)
+    options = [x for x in get_args(hint) if x is not type(None)] if hints.is_union(hint) else [hint]
+    return all(as_variable(hints.unaliased(option)) for option in options)
 
 
 def _is_beyond_beartype(hint: Any) -> bool:

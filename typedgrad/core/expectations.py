@@ -29,6 +29,8 @@ from typedgrad.rules.sizes import named
 
 _SEQUENCES = (list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
 _MAPPINGS = (dict, collections.abc.Mapping, collections.abc.MutableMapping, collections.OrderedDict)
+_CONTAINERS = (tuple, list, dict)
+_BINDERS = (int, np.integer, Device, type, np.dtype)  # What a plain argument binds a name to.
 _DTYPE_NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items()}
 
 
@@ -61,7 +63,7 @@ class Name:
     name: str
 
     def applies_to(self, value: object) -> bool:
-        return isinstance(value, int | np.integer | Device | type | np.dtype | tuple)
+        return isinstance(value, (*_BINDERS, tuple))
 
     def check(self, value: object, bindings: Bindings, place: Place) -> None:
         if isinstance(value, Device):
@@ -102,10 +104,10 @@ class Each:
     item: Expectation
 
     def applies_to(self, value: object) -> bool:
-        return isinstance(value, tuple | list | dict)
+        return isinstance(value, _CONTAINERS)
 
     def check(self, value: object, bindings: Bindings, place: Place) -> None:
-        if isinstance(value, tuple | list | dict):
+        if isinstance(value, _CONTAINERS):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self.item.check(item, bindings, _inside(place, key))
 
@@ -214,14 +216,13 @@ def variables_in(hint: Any) -> Iterable[AVariable]:
 def fingerprint(value: Any, numbers: bool = False) -> object:
     """All of a value that an expectation can look at, as a key to remember verdicts by."""
     kind = type(value)
-    if kind is Variable:
-        return value._array.layout
+    if value is None:
+        return None
+    if kind is tuple or isinstance(value, _CONTAINERS):
+        parts: list[object] = [kind]
+        for x in value.values() if isinstance(value, dict) else value:
+            parts.append(x._array.layout if type(x) is Variable else fingerprint(x, numbers))
+        return tuple(parts)
     if isinstance(value, Variable):
         return kind, value._array.layout
-    if isinstance(value, tuple | list):
-        return kind, *[fingerprint(item, numbers) for item in value]
-    if isinstance(value, dict):
-        return kind, *[fingerprint(item, numbers) for item in value.values()]
-    if numbers and isinstance(value, int | np.integer | Device | type | np.dtype):
-        return kind, value
-    return kind
+    return (kind, value) if numbers and isinstance(value, _BINDERS) else kind

@@ -88,8 +88,10 @@ class Guard:
             count = len(args)
             for position, name, numbers in slots:
                 value = args[position] if position < count else kwargs.get(name, _ABSENT)
-                is_plain = type(value) is Variable
-                key.append(value._array.layout if is_plain else fingerprint(value, numbers))
+                if type(value) is Variable:
+                    key.append(value._array.layout)
+                else:
+                    key.append(value if value is _ABSENT else fingerprint(value, numbers))
             if self.variadic:
                 key += fingerprint((args, kwargs), True), *kwargs
             verdict = verdicts.get(tuple(key)) or self.judge(tuple(key), args, kwargs)

@@ -352,7 +352,14 @@ def _hint(base: type, pattern: Pattern, parameters: tuple[Any, ...]) -> Hint:
 
 def variable_hint(cls: type, slots: Any) -> Hint:
     """`cls[slots]`, for Variable or a subclass."""
-    slots = _listed(slots)
+    try:
+        return _read_remembered(cls, *_listed(slots))
+    except TypeError:  # It is malformed, perhaps to the point of having no hash.
+        pass
+    return _read(cls, *_listed(slots))
+
+
+def _read(cls: type, *slots: Any) -> Hint:
     if not 1 <= len(slots) <= 3:
         raise AnnotationError(
             f"{cls.__name__} takes a dtype, a shape and a device, but got {len(slots)} arguments; "
@@ -361,3 +368,6 @@ def variable_hint(cls: type, slots: Any) -> Hint:
     dtype, shape, device = (*slots, Any, Any)[:3]
     pattern = Pattern(read_dtype(dtype), read_shape(shape), read_device(device))
     return _hint(cls, pattern, _parameters_in(slots))
+
+
+_read_remembered = functools.lru_cache(maxsize=4096, typed=True)(_read)

@@ -63,7 +63,7 @@ def bind_leniently(bindings: Bindings, cls: type, hint: Any, value: object) -> N
 
 
 def names_of(instance: object, cls: type) -> Names:
-    """What its constructor bound; or else what its fields and its written type arguments say."""
+    """What its constructor bound; or else what its fields and its bases say."""
     state = getattr(instance, "__dict__", {})
     known: Names | None = state.get(attribute_for(cls))
     if known is not None:
@@ -71,6 +71,8 @@ def names_of(instance: object, cls: type) -> Names:
     bindings = Bindings()
     for name, hint in _fields(cls).items():
         bind_leniently(bindings, cls, hint, getattr(instance, name, None))
+    for base in vars(cls).get("__orig_bases__", ()):  # It may have inherited its constructor.
+        bind_leniently(bindings, cls, base, instance)
     return frozen(bindings, cls) | written_names(instance, cls)
 
 
