@@ -56,9 +56,16 @@ def test_characters(saved):
 
 
 def test_pairs(saved):
-    text = '"Go."\tVa\u202f!\tCC-BY 2.0\n\n\t\nHi.\tÀ toi\u2028là \n"A ""b"""\tc\n'
-    expected = [('"Go."', "Va\u202f!"), ("Hi.", "À toi\u2028là"), ('A "b"', "c")]
-    assert tg.data.read_pairs(saved(text)) == expected
+    for text, expected in {
+        '"Go."\tVa\u202f!\tCC-BY 2.0\n\n\t\nHi.\tÀ\u2028b ': [
+            ('"Go."', "Va\u202f!"),
+            ("Hi.", "À\u2028b"),
+        ],
+        '"No," I say.\t"Non\n"a\tb"\n': [('"No," I say.', '"Non'), ('"a', 'b"')],
+        '"A ""b"""\tc\n"d\te"\tf\n': [('A "b"', "c"), ("d\te", "f")],
+        '"a"\t"b"\n': [("a", "b")],
+    }.items():
+        assert tg.data.read_pairs(saved(text)) == expected
     assert tg.data.read_pairs(saved("1\ta\t2\tb\n"), columns=(3, 1)) == [("b", "a")]
 
 
@@ -156,6 +163,13 @@ def test_every_kind_of_picture_is_rgb(tmp_path, kind):
     image = tg.data.read_image(write_all(tmp_path, {"a.jpg": content}) / "a.jpg", (6, 8))
     expected = np.broadcast_to(np.array(colour, np.uint8)[:, None, None], (3, 6, 8))
     np.testing.assert_array_equal(image.numpy(), expected, strict=True)
+
+
+def test_a_size_scales_the_short_side_and_cuts_out_the_centre(tmp_path):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 37, 3), np.uint8))
+    ours = tg.data.read_image(write_all(tmp_path, {"a": encoded(image)}) / "a", 9).numpy()
+    expected = image.resize((16, 9), Image.BICUBIC).crop((4, 0, 13, 9))
+    np.testing.assert_allclose(ours.transpose(1, 2, 0).astype(int), expected, atol=1)
 
 
 def test_pictures_are_turned_upright(tmp_path):

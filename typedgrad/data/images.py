@@ -53,8 +53,20 @@ def read_image(
             raise Malformed(f"is a damaged or truncated picture: {error}") from error
     if size is not None:
         height, width = size if isinstance(size, tuple | list) else (size, size)
-        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+        image = image.resize((width, height), Image.BICUBIC, _centre(image.size, (width, height)))
     return from_host(np.asarray(image).transpose(2, 0, 1))
+
+
+def _centre(have: tuple[int, int], want: tuple[int, int]) -> tuple[float, ...]:
+    """The box that scaling and then cutting at whole pixels keeps, as pretrained models expect."""
+    wanted, held = max(zip(want, have, strict=True), key=lambda pair: pair[0] / pair[1])
+    starts, ends = [], []
+    for size, kept in zip(have, want, strict=True):
+        scaled = size * wanted // held
+        start = round((scaled - kept) / 2)
+        starts.append(start * size / scaled)
+        ends.append((start + kept) * size / scaled)
+    return (*starts, *ends)
 
 
 def _rgb(image: Any) -> Any:

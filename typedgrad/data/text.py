@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +21,7 @@ from typedgrad.dims import I
 from typedgrad.io.files import Malformed, PathLike, blaming, peek, reading, refuse_impostor
 
 END_OF_LINE = "<eos>"
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?![^\t\n])')
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16",
@@ -92,8 +95,8 @@ def read_pairs(
         raise ValueError(f"read_pairs counts columns from 0, but got columns={columns}")
     pairs = []
     with blaming(path):
-        for number, line in read_lines(path, encoding):
-            cells = [_unquoted(cell.strip()) for cell in line.split("\t")]
+        for number, row in _rows(read_text(path, encoding)):
+            cells, line = [cell.strip() for cell in row], "\t".join(row)
             if not any(cells):
                 continue
             if len(cells) <= max(columns) or not all(cells[column] for column in columns):
@@ -146,11 +149,22 @@ def _unzipped(file: IO[bytes]) -> bytes:
     return raw
 
 
-def _unquoted(cell: str) -> str:
-    """A spreadsheet wraps a cell that holds quotes in quotes, and doubles the inner ones."""
-    inner = cell[1:-1]
-    is_wrapped = cell[:1] == cell[-1:] == '"' and '""' in inner
-    return inner.replace('""', '"') if is_wrapped and '"' not in inner.replace('""', "") else cell
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and cells. Quotes are part of the text, unless a spreadsheet set them."""
+    quoted = _QUOTED_CELL.findall(text) if '"' in text else []
+    rest = _QUOTED_CELL.sub("", text) if quoted else text
+    needed = any(re.search('["\t\n]', inner) for inner in quoted)
+    is_export = '"' not in rest and (needed or not rest.strip())
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter="\t",
+        quoting=csv.QUOTE_MINIMAL if is_export else csv.QUOTE_NONE,
+    )
+    try:
+        for row in reader:
+            yield reader.line_num, row
+    except csv.Error as error:
+        raise Malformed(f"cannot be read at line {reader.line_num}: {error}") from None
 
 
 def _corpus(path: PathLike, tokens: Iterable[str], vocabulary: Vocabulary) -> Corpus:

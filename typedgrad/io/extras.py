@@ -40,5 +40,7 @@ def progress_bar(title: str, total: int | None, **options: Any) -> Iterator[Call
         yield lambda count: None
     else:
         tqdm = importlib.import_module("tqdm").tqdm
+        if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
+            options |= {"mininterval": 30, "maxinterval": 60}  # A log file keeps every refresh.
         with tqdm(desc=title, total=total, leave=False, dynamic_ncols=True, **options) as bar:
             yield bar.update

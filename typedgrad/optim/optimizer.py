@@ -19,7 +19,7 @@ from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 
-Params: TypeAlias = Iterable[Variable] | Iterable[Mapping[str, Any]]
+Params: TypeAlias = Iterable[Variable | Mapping[str, Any]]
 
 
 class Table(dict[str, Any]):
