@@ -308,3 +308,18 @@ def test_padded_sequences_have_first_and_second_derivatives(name):
     (plain,) = tg.grad(sum(y.sin().sum() for y in outputs(x)), x)
     assert abs(plain - slope(x)[0]).max().item() < 1e-12
     assert tg.gradcheck(slope, [x])
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [("LSTM", (8, 3)), ("BatchNorm1d", (5,)), ("TransformerEncoderLayer", (8, 2, 4, 0.0))],
+)
+def test_f16_follows_f32_where_squares_would_overflow(name, args):
+    wide, narrow = getattr(nn, name)(*args), getattr(nn, name)(*args, dtype=tg.f16)
+    narrow.load_state_dict(wide.state_dict())
+    x = tg.variable(MEMORY * (1 if name == "LSTM" else 200))
+    y = flat(narrow(x.astype(tg.f16)))[0]
+    y.sin().sum().backward()
+    assert y.dtype is next(narrow.parameters()).grad.dtype is tg.f16
+    np.testing.assert_allclose(y.numpy(), flat(wide(x))[0].numpy(), atol=0.02)
+    assert all(tg.isfinite(value.astype(tg.f32)).all().item() for value in narrow.buffers())
