@@ -5,11 +5,11 @@ python examples/cartpole.py
 
 from typing import Generic, NamedTuple
 
-import common
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+import common
 import typedgrad as tg
 from typedgrad import DN, Variable, f32, i64, nn, optim
 from typedgrad.dims import Dev, Lead

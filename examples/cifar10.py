@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Generic
 
-import common
 import numpy as np
 
+import common
 import typedgrad as tg
 from typedgrad import CPU, D1, D2, D4, Variable, f32, i64, nn, optim, u8
 from typedgrad.dims import B, Dev, H, In, N, Out, W

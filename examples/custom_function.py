@@ -5,7 +5,6 @@ python examples/custom_function.py --device opencl:0
 """
 
 import common
-
 import typedgrad as tg
 from typedgrad import D1, D2, Variable, nn, optim
 from typedgrad.dims import B, C, Dev, F
@@ -29,11 +28,11 @@ class Snake(tg.Function):
         return gy + inner * self.a, (inner * self.x).sum(axis=0)
 
 
-def check(device: tg.Device) -> None:
+def check(device: tg.Device) -> bool:
     """Compare `backward` with finite differences, which raises if they disagree."""
     x = tg.randn((4, 3), device=device, requires_grad=True)
     a = tg.rand((3,), device=device, requires_grad=True)
-    tg.gradcheck(lambda x, a: Snake()(x, a), [x, a])
+    return tg.gradcheck(lambda x, a: Snake()(x, a), [x, a])
 
 
 def fit_a_wave(steps: int, device: Dev) -> float:

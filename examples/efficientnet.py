@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, Generic
 
 import common
-from convnets import EfficientNet, ResNet18, Style, timm_key
-
 import typedgrad as tg
+from convnets import EfficientNet, ResNet18, Style, timm_key
 from typedgrad import CPU, D2, D4, Variable, f32, nn, optim, u8
 from typedgrad.dims import B, Dev
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Generic
 
 import common
-
 import typedgrad as tg
 from typedgrad import D0, D1, D2, D4, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, Dev

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import common
-from gpt import GPT, pick
 from tokenizers import Tokenizer
 
+import common
 import typedgrad as tg
+from gpt import GPT, pick
 from typedgrad.dims import D, Dev, V
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")

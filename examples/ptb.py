@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Generic, TypeAlias
 
 import common
-
 import typedgrad as tg
 from typedgrad import D1, D2, D3, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, Dev, T, V

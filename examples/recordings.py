@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import common
 import numpy as np
 from numpy.typing import NDArray
 
+import common
 import typedgrad as tg
 from typedgrad import CPU, D2, Variable, f32
 

@@ -7,9 +7,8 @@ python examples/shakespeare.py --data input.txt --model rnn --prompt "ROMEO:"
 from typing import Any, Generic, TypeAlias
 
 import common
-from gpt import GPT, pick
-
 import typedgrad as tg
+from gpt import GPT, pick
 from typedgrad import D1, D2, D3, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, Dev, T, V
 

@@ -3,6 +3,7 @@
 python examples/translate.py --data fra-eng.zip --sentence "I am very happy."
 """
 
+import argparse
 import random
 import re
 import zlib
@@ -12,9 +13,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeAlias
 
 import common
-from scores import bleu
-
 import typedgrad as tg
+from scores import bleu
 from typedgrad import CPU, D2, D3, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, Dev, In, L, Out, T
 
@@ -143,19 +143,24 @@ def train(model: Translator[In, Out, Dev], corpus: Corpus, epochs: int, seed: in
         log.write(epoch=epoch, **metrics.means(), bleu=corpus.bleu(model.greedy))
 
 
-def main() -> None:
+def prepare() -> tuple[argparse.Namespace, Corpus, Translator[Any, Any, tg.Device]]:
     parser = common.options(__doc__, data="tab-separated pairs, zipped or not, or their folder")
     parser.add_argument("--epochs", type=common.positive, default=2)
     parser.add_argument("--longest", type=common.positive, default=7, help="in English tokens")
     parser.add_argument("--sentence", action="append", default=[], help="to translate at the end")
     args = parser.parse_args()
     device = common.start(args)
-    epochs, longest = (1, 4) if args.quick else (args.epochs, args.longest)
-    corpus = Corpus(common.find_file(args.data, "fra.txt", "fra-eng.zip", source=SOURCE), longest)
+    if args.quick:
+        args.epochs, args.longest = 1, 3
+    path = common.find_file(args.data, "fra.txt", "fra-eng.zip", source=SOURCE)
+    corpus = Corpus(path, args.longest)
     print(f"{len(corpus.pairs)} pairs to learn from, {len(corpus.held_out)} sentences held out")
-    model = Translator(len(corpus.english), len(corpus.french), device)
-    train(model, corpus, epochs, args.seed)
+    return args, corpus, Translator(len(corpus.english), len(corpus.french), device)
 
+
+def main() -> None:
+    args, corpus, model = prepare()
+    train(model, corpus, args.epochs, args.seed)
     shown = [words for words in map(words_of, args.sentence) if words] or [*corpus.held_out][-5:]
     for english, french in zip(shown, corpus.translate(model.greedy, shown), strict=True):
         print(*english, "->", " ".join(french).replace("' ", "'"))
