@@ -1,12 +1,12 @@
 """The spellings of a shape: `D0` to `D6`, and `DN`.
 
-A checker without the plugin sees a tuple of the right length, whose sizes fit anything.
+A checker without the plugin sees a tuple of the right length, and no sizes.
 """
 
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeAliasType, TypeVar, TypeVarTuple
+    from typing_extensions import TypeAliasType, TypeVar, TypeVarTuple, Unpack
 
     _A = TypeVar("_A", default=Any)
     _B = TypeVar("_B", default=Any)
@@ -14,23 +14,33 @@ if TYPE_CHECKING:
     _D = TypeVar("_D", default=Any)
     _E = TypeVar("_E", default=Any)
     _F = TypeVar("_F", default=Any)
-    _Sizes = TypeVarTuple("_Sizes")
+    _Sizes = TypeVarTuple("_Sizes", default=Unpack[tuple[Any, ...]])
 
-    D0 = TypeAliasType("D0", tuple[()])
-    D1 = TypeAliasType("D1", tuple[Any], type_params=(_A,))
-    D2 = TypeAliasType("D2", tuple[Any, Any], type_params=(_A, _B))
-    D3 = TypeAliasType("D3", tuple[Any, Any, Any], type_params=(_A, _B, _C))
-    D4 = TypeAliasType("D4", tuple[Any, Any, Any, Any], type_params=(_A, _B, _C, _D))
-    D5 = TypeAliasType("D5", tuple[Any, Any, Any, Any, Any], type_params=(_A, _B, _C, _D, _E))
-    D6 = TypeAliasType(
-        "D6", tuple[Any, Any, Any, Any, Any, Any], type_params=(_A, _B, _C, _D, _E, _F)
+    # Only this kind of alias may leave its parameters unused.
+    _D1 = TypeAliasType("_D1", tuple[int], type_params=(_A,))
+    _D2 = TypeAliasType("_D2", tuple[int, int], type_params=(_A, _B))
+    _D3 = TypeAliasType("_D3", tuple[int, int, int], type_params=(_A, _B, _C))
+    _D4 = TypeAliasType("_D4", tuple[int, int, int, int], type_params=(_A, _B, _C, _D))
+    _D5 = TypeAliasType("_D5", tuple[int, int, int, int, int], type_params=(_A, _B, _C, _D, _E))
+    _D6 = TypeAliasType(
+        "_D6", tuple[int, int, int, int, int, int], type_params=(_A, _B, _C, _D, _E, _F)
     )
-    DN = TypeAliasType("DN", Any, type_params=(_Sizes,))
+    _DN = TypeAliasType("_DN", Any, type_params=(_Sizes,))
+
+    # Through a plain alias, mypy does not mind that a call leaves those parameters unsolved.
+    D0: TypeAlias = tuple[()]
+    D1: TypeAlias = _D1[_A]
+    D2: TypeAlias = _D2[_A, _B]
+    D3: TypeAlias = _D3[_A, _B, _C]
+    D4: TypeAlias = _D4[_A, _B, _C, _D]
+    D5: TypeAlias = _D5[_A, _B, _C, _D, _E]
+    D6: TypeAlias = _D6[_A, _B, _C, _D, _E, _F]
+    DN: TypeAlias = _DN[*_Sizes]
 
     # The plugin writes the two classes below into types. Programs never name them.
     _Slot_co = TypeVar("_Slot_co", covariant=True)
 
-    class Known(Any, Generic[_Slot_co]):  # type: ignore[misc]
+    class Known(Any, Generic, TypeAlias[_Slot_co]):  # type: ignore[misc]
         """A slot of a Variable. Its base keeps mypy from comparing slots: the rules do that."""
 
     class Size(int, Generic[*_Sizes]):

@@ -20,7 +20,16 @@ NewDT = TypeVar("NewDT", bound=np.generic)
 Num = TypeVar("Num", bound=np.number[Any])
 Bits = TypeVar("Bits", bound=np.integer[Any] | np.bool_)
 NewDev = TypeVar("NewDev", bound=Device)
-Sizes = TypeVar("Sizes", bound=tuple[int, ...])
+# Its constraints keep the rank of a tuple, and drop what a checker may know of the sizes.
+Sizes = TypeVar(
+    "Sizes",
+    tuple[()],
+    tuple[int],
+    tuple[int, int],
+    tuple[int, int, int],
+    tuple[int, int, int, int],
+    tuple[int, int, int, int, int],
+)
 Axes = TypeVarTuple("Axes")
 
 # For parameters with a default: `dtype: type[OrF32] = DEFAULT_F32` is f32 when it is left out.
@@ -28,6 +37,12 @@ OrF32 = TypeVar("OrF32", bound=np.generic, default=np.float32)
 FloatOrF32 = TypeVar("FloatOrF32", bound=np.floating[Any], default=np.float32)
 OrI64 = TypeVar("OrI64", bound=np.generic, default=np.int64)
 OrCPU = TypeVar("OrCPU", bound=Device, default=CPU)
-DEFAULT_F32: Any = np.float32
-DEFAULT_I64: Any = np.int64
-DEFAULT_CPU: Any = CPU()
+
+
+def _defaults():  # type: ignore[no-untyped-def]
+    """Not annotated on purpose: mypy takes only Any as the default of a type variable, and pyright
+    solves the variable from the type that it infers here."""
+    return np.float32, np.int64, CPU()
+
+
+DEFAULT_F32, DEFAULT_I64, DEFAULT_CPU = _defaults()  # type: ignore[no-untyped-call]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, Generic, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, cast, overload, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,6 +116,10 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
         """The same storage, cut off from the graph."""
         return Variable(self._array)
 
+    @overload
+    def numpy(self: Variable[_DT, Any, CPU]) -> NDArray[_DT]: ...
+    @overload
+    def numpy(self: Variable[_DT, Any, Device]) -> NDArray[_DT]: ...
     def numpy(self) -> NDArray[_DT]:
         """A read-only view of the values, which must be on the CPU."""
         if self._array.layout.device is not CPU():

@@ -200,6 +200,7 @@ class Annotation:
         if isinstance(written, UnboundType) and not written.args:
             node = self._analysis.symbol(written.name)
             if isinstance(node, Var) and node.fullname not in _ANY_NAMES:
+                self._analysis.withdraw_error(written)
                 return self._types.write_size(self._named_size(written.name))
             if node is None and written.original_str_expr:
                 return self._arithmetic(written.original_str_expr)

@@ -16,6 +16,7 @@ from mypy.types import (
     TypeVarLikeType,
     TypeVarTupleType,
     TypeVarType,
+    UnionType,
     UnpackType,
     get_proper_type,
 )
@@ -24,10 +25,10 @@ from typedgrad.mypy import walk
 from typedgrad.mypy.reading import Reader
 from typedgrad.mypy.values import dtypes_of, is_size
 from typedgrad.mypy.writing import Translator
-from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.errors import MismatchError, ShapeError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import Pattern, Run, dtype_variable
-from typedgrad.rules.sizes import UNKNOWN, Label, names_in
+from typedgrad.rules.sizes import UNKNOWN, Label, Shape, names_in, show_shape
 from typedgrad.rules.spec import Kind, Spec
 
 _OWN_MODULES = ("typedgrad.core.typevars.", "typedgrad.nn.layer.")
@@ -60,7 +61,7 @@ def loosened(signature: CallableType, own: Sequence[TypeVarLikeType]) -> Callabl
 
     def loosen(t: ProperType) -> Type | None:
         if isinstance(t, TypeVarType) and t.id in ids:
-            return t.upper_bound
+            return UnionType.make_union(t.values) if t.values else t.upper_bound
         return None if len(walk.alternatives(t)) > 1 else walk.rewrite(t, erase)
 
     return signature.copy_modified(
@@ -126,7 +127,10 @@ class Contract:
     def _match_one(self, declared: ProperType, actual: Type, place: Place, in_union: bool) -> None:
         if isinstance(declared, Instance) and walk.is_variable(declared):
             wanted = self.pattern(declared)
-            self.bindings.match(wanted, as_spec(self.values.variable(actual), wanted), place)
+            x = self.values.variable(actual)
+            self.bindings.match(wanted, as_spec(x, wanted), place)
+            if not x.shape and is_any_shape(shape := self.bindings.instantiate(wanted).shape):
+                raise ShapeError(f"{place} with the shape {show_shape(shape)}, but it has rank 0")
         elif _is_size(declared) or (in_union and isinstance(declared, LiteralType)):
             self._fix_outer_variables(declared)
             sizes = [self.values.value(option) for option in walk.definite(actual)]
@@ -194,6 +198,12 @@ class Contract:
                 return walk.or_any(values.write_size(bindings.sizes.get(t.name, UNKNOWN)))
             return values.write_dtype(bindings.dtypes.get(t.name))
         return walk.erased(t) if isinstance(t, TypeVarTupleType) else None
+
+
+def is_any_shape(shape: Shape) -> bool:
+    """Whether it is a whole `S`. That may have any rank, but code that is generic in it gives
+    rank 0 only by mistake, as in `gy.sum()`."""
+    return len(shape) == 1 and isinstance(shape[0], Run) and bool(shape[0].name)
 
 
 def has_labels(t: Type, reader: Reader) -> bool:

@@ -35,16 +35,14 @@ _ANNOTATIONS: dict[str, Callable[[Annotation], Type]] = {
     **dict.fromkeys(["typing.Annotated", "typing_extensions.Annotated"], Annotation.annotated),
 }
 _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
-    internals.RETURN: statements.returned,
-    internals.YIELD: statements.returned,
+    internals.RESULT: statements.returned,
     internals.ASSIGNMENT: statements.assigned,
     internals.DEFAULT: statements.defaulted,
     "builtins.len": numbers.length,
 }
 _METHODS: dict[str, Callable[[MethodContext], Type]] = {
-    **{name: functools.partial(numbers.arithmetic, name=name) for name in numbers.ARITHMETIC},
+    **{name: functools.partial(numbers.operation, name=name) for name in numbers.OPERATIONS},
     **{name: functools.partial(classes.store, method=name) for name in classes.STORING},
-    **dict.fromkeys(["builtins.float.__pow__", "builtins.float.__rpow__"], numbers.root),
     "builtins.tuple.__getitem__": numbers.shape_item,
 }
 
@@ -128,6 +126,8 @@ class TypedgradPlugin(Plugin):
         return self._loosening(self._function(fullname))
 
     def get_method_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:
+        if fullname in numbers.WITH_A_VARIABLE:
+            return self._guarded(numbers.take_variable, _unchanged_signature)
         return self._loosening(self._method(fullname))
 
     def get_function_hook(self, fullname: str) -> Hook[FunctionContext, Type]:

@@ -28,7 +28,7 @@ from mypy.nodes import (
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface, Plugin
 from mypy.semanal import SemanticAnalyzer
 from mypy.server.subexpr import get_subexpressions
-from mypy.traverser import all_yield_expressions
+from mypy.traverser import all_yield_expressions, has_yield_from_expression
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
     CallableType,
@@ -43,8 +43,7 @@ from mypy.types import (
 
 from typedgrad.mypy.walk import ANY_TYPE
 
-RETURN = "typedgrad:return"
-YIELD = "typedgrad:yield"
+RESULT = "typedgrad:result"
 ASSIGNMENT = "typedgrad:assignment"
 DEFAULT = "typedgrad:default"
 
@@ -118,12 +117,7 @@ class Analysis:
         errors = self._api.errors
         where = (argument.line, argument.column, errorcodes.VALID_TYPE)
         if found := errors.error_info_map.get(errors.file):
-            found[:] = [
-                error
-                for error in found
-                if (error.line, error.column, error.code) != where
-                or not error.message.startswith("Invalid type")
-            ]
+            found[:] = [error for error in found if (error.line, error.column, error.code) != where]
             if not found:
                 del errors.error_info_map[errors.file]
 
@@ -133,12 +127,12 @@ class Analysis:
         if isinstance(s, FuncDef) and isinstance(s.unanalyzed_type, CallableType):
             if not self._is_within(s.unanalyzed_type.ret_type):
                 return
-            for inner in statements(s.body):
-                if isinstance(inner, nodes.ReturnStmt) and inner.expr and not s.is_generator:
-                    inner.expr = self._marked(inner.expr, RETURN)
-            for expression, _ in all_yield_expressions(s) if s.is_generator else ():
-                if expression.expr:
-                    expression.expr = self._marked(expression.expr, YIELD)
+            returns = [one for one in statements(s.body) if isinstance(one, nodes.ReturnStmt)]
+            yields = [expression for expression, _ in all_yield_expressions(s)]
+            is_generator = yields or has_yield_from_expression(s)
+            for result in yields if is_generator else returns:
+                if result.expr:
+                    result.expr = self._marked(result.expr, RESULT)
         elif isinstance(s, AssignmentStmt) and self._is_within(s.unanalyzed_type):
             s.rvalue = self._marked(s.rvalue, ASSIGNMENT)
 

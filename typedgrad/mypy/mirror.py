@@ -12,12 +12,13 @@ from mypy.types import (
 )
 
 from typedgrad.mypy import walk
-from typedgrad.mypy.contracts import Contract, own_variables
+from typedgrad.mypy.contracts import Contract, is_any_shape, own_variables
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.trials import run_rule
 from typedgrad.rules.errors import MismatchError, ShapeError, Undecided
 from typedgrad.rules.matching import argument
 from typedgrad.rules.patterns import Pattern
+from typedgrad.rules.sizes import named
 from typedgrad.rules.values import need_mirror
 
 
@@ -95,6 +96,8 @@ def _need_mirror(site: Site, inputs: tuple[Pattern, ...], result: Type) -> None:
     if len(gradients) != len(inputs):
         run_rule(need_mirror, ((Pattern(shape=()),) * len(inputs), (None,) * len(gradients)), {})
     for position, (x, gradient) in enumerate(zip(inputs, gradients, strict=True)):
+        if gradient is not None and not gradient.shape and is_any_shape(x.shape):
+            x = x._replace(shape=(named(str(x.shape[0])),))
         # One pair at a time, in its place, so that few ranks need trying.
         scalars, nones = (Pattern(shape=()),) * position, (None,) * position
         run_rule(need_mirror, ((*scalars, x), (*nones, gradient)), {})

@@ -4,10 +4,17 @@ import operator
 from collections.abc import Callable
 
 from mypy import nodes
-from mypy.plugin import AttributeContext, FunctionContext, MethodContext
-from mypy.types import AnyType, Instance, LiteralType, Type, get_proper_type
+from mypy.plugin import (
+    AttributeContext,
+    FunctionContext,
+    FunctionSigContext,
+    MethodContext,
+    MethodSigContext,
+)
+from mypy.types import AnyType, CallableType, Instance, LiteralType, Type, TypeType, get_proper_type
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import ops, walk
+from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.trials import run_rule
 from typedgrad.mypy.values import BARE, OPAQUE, is_size
@@ -24,22 +31,46 @@ _OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
     "floordiv": operator.floordiv,
 }
 # On a value whose type is a type variable, mypy knows a method only by its description.
-ARITHMETIC = {
+_ARITHMETIC = {
     form.format(f"__{side}{method}__"): (function, bool(side))
     for method, function in _OPERATORS.items()
     for side in ("", "r")
     for form in ("builtins.int.{}", walk.SIZE + ".{}", "{} of int")
 }
+WITH_A_VARIABLE = {
+    f"builtins.{cls}.__{method[3:]}" for cls in ("int", "float") for method in ops.REFLECTED
+}
+_POWERS = ("builtins.float.__pow__", "builtins.float.__rpow__")
+OPERATIONS = {*_ARITHMETIC, *WITH_A_VARIABLE, *_POWERS}
 PROPERTIES = {f"{walk.VARIABLE}.{name}" for name in ("shape", "size", "dtype", "device")} | {
     f"{walk.METHODS}.{name}" for name in ("T", "mT")
 }
 
 
-def arithmetic(ctx: MethodContext, name: str) -> Type:
+def take_variable(ctx: FunctionSigContext | MethodSigContext) -> CallableType:
+    """Lets `2 * x` be the number's own operation. Otherwise mypy words a fault in it, and badly."""
+    signature = ctx.default_signature
+    operand = Checker(ctx.api).type_of(ctx.args[0][0]) if ctx.args and ctx.args[0] else None
+    if not walk.is_variable(operand):
+        return signature
+    return signature.copy_modified(arg_types=[walk.ANY_TYPE, *signature.arg_types[1:]])
+
+
+def operation(ctx: MethodContext, name: str) -> Type:
+    operand = ctx.arg_types[0][0] if ctx.arg_types and ctx.arg_types[0] else None
+    if name in WITH_A_VARIABLE and walk.is_variable(operand):
+        site = Site(ctx)
+        return ops.op_call(site, name.rpartition(".")[2], None, site.types.write(BARE), ctx.type)
+    if name in _ARITHMETIC:
+        return _arithmetic(ctx, name)
+    return _root(ctx) if name in _POWERS else ctx.default_return_type
+
+
+def _arithmetic(ctx: MethodContext, name: str) -> Type:
     site, result = Site(ctx), ctx.default_return_type
     if not site.checker.uses_library() or not ctx.arg_types or not ctx.arg_types[0]:
         return result
-    function, is_reflected = ARITHMETIC[name]
+    function, is_reflected = _ARITHMETIC[name]
     types = [ctx.type, ctx.arg_types[0][0]][:: -1 if is_reflected else 1]
     where = ctx.context
     syntax = [where.left, where.right] if isinstance(where, nodes.OpExpr) else [None, None]
@@ -56,7 +87,7 @@ def arithmetic(ctx: MethodContext, name: str) -> Type:
     return site.types.write_number(size)
 
 
-def root(ctx: MethodContext) -> Type:
+def _root(ctx: MethodContext) -> Type:
     """`width ** -0.5`, which mypy takes for Any, since a negative base would make it complex."""
     site, where = Site(ctx), ctx.context
     if site.checker.uses_library() and isinstance(where, nodes.OpExpr) and ctx.arg_types[0]:
@@ -75,8 +106,14 @@ def _is_plain_int(t: Type) -> bool:
 def variable_property(ctx: AttributeContext, name: str) -> Type:
     site, default = Site(ctx), ctx.default_attr_type
     x = site.types.variable(site.whole(ctx.type))
-    if name in ("dtype", "device"):
-        return unwrapped(default)
+    if name == "device":
+        return (
+            site.types.write_device(x.device)
+            if x.device
+            else walk.or_any(site.types.instance(walk.DEVICE))
+        )
+    if name == "dtype":
+        return TypeType.make_normalized(site.types.write_dtype(x.dtype))
     if name in ("shape", "size") and find_run(x.shape) is not None:
         return default
     if name == "shape":

@@ -12,7 +12,7 @@ from typedgrad.mypy import calls, walk
 from typedgrad.mypy.reading import Reader, as_option, parameters
 from typedgrad.mypy.sites import Argument, Site
 from typedgrad.mypy.trials import run_rule
-from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, is_sequence, join_all
+from typedgrad.mypy.values import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.mypy.writing import unwrapped
 from typedgrad.rules import elementwise, spec
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
@@ -181,6 +181,7 @@ def _from_signature(
         except MismatchError:
             continue
     if len(results) > 1 and all(map(walk.is_variable, results)):
-        x = join_all(map(site.types.variable, results))
-        return site.types.write(x if isinstance(x, Pattern) else BARE)
+        # The dtype picks an overload, as it does for mypy. Options that may pick one are not known.
+        each = [site.types.variable(t) for t in results]
+        return site.types.write(join_all(each)._replace(dtype=each[0].dtype))
     return results[0] if len(results) == 1 else calls.forgotten(site, unwrapped(result))

@@ -23,19 +23,19 @@ _multiply = Pointwise("multiply", NUMBER, lambda a, b: a * b)
 _divide = Pointwise("divide", FLOAT, lambda a, b: a / b)
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def add(a: Operand, b: Operand) -> Variable:
     """`a + b`."""
     return _add(a, b)
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def subtract(a: Operand, b: Operand) -> Variable:
     """`a - b`."""
     return _subtract(a, b)
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def multiply(a: Operand, b: Operand) -> Variable:
     """`a * b`."""
     return _multiply(a, b)
@@ -51,13 +51,13 @@ _floor_divide = Pointwise("floor_divide", NUMBER, lambda a, b: a // b)
 _remainder = Pointwise("remainder", NUMBER, lambda a, b: a % b)
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def floor_divide(a: Operand, b: Operand) -> Variable:
     """`a // b`, rounded down as in Python. Dividing integers by zero raises."""
     return _without_integer_zero(_floor_divide, a, b)
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def remainder(a: Operand, b: Operand) -> Variable:
     """`a % b`, with the sign of `b` as in Python. Dividing integers by zero raises."""
     return _without_integer_zero(_remainder, a, b)
@@ -89,7 +89,7 @@ _powers = {
 }
 
 
-@typed_as(signatures.binary)
+@typed_as(signatures.arithmetic)
 def pow(a: Operand, b: Operand) -> Variable:
     """`a ** b`."""
     if not isinstance(b, int | float):

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,12 +161,25 @@ def _need_between(
         raise IndexRangeError(f"got {role} of {found}, but {valid}", subject)
 
 
+DropsAnAxis: TypeAlias = int | tuple[slice | EllipsisType, int] | tuple[slice, int, slice]
 Index: TypeAlias = (
     Variable | SupportsIndex | slice | EllipsisType | Sequence[Any] | NDArray[Any] | None
 )
 
 
-def getitem(x: Variable[DT, Any, Dev], key: Index) -> Variable[DT, Any, Dev]:
+@overload
+def getitem(
+    x: Variable[DT, tuple[int, *Axes], Dev], key: DropsAnAxis
+) -> Variable[DT, tuple[*Axes], Dev]: ...
+@overload
+def getitem(
+    x: Variable[DT, tuple[*Axes], Dev], key: None
+) -> Variable[DT, tuple[int, *Axes], Dev]: ...
+@overload
+def getitem(x: Variable[DT, S, Dev], key: slice) -> Variable[DT, S, Dev]: ...
+@overload
+def getitem(x: Variable[DT, Any, Dev], key: Index) -> Variable[DT, Any, Dev]: ...
+def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
     items = [_normalised(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     result = check(rules.getitem, x, items, name="indexing")
@@ -286,9 +299,15 @@ def masked_select(
 _matches = Pointwise("one_hot", ANY, lambda label, position: f.equal(label, position))
 
 
+@overload
 def one_hot(
     x: Variable[I, tuple[*Axes], Dev], num_classes: int, dtype: type[OrI64] = DEFAULT_I64
-) -> Variable[OrI64, tuple[*Axes, Any], Dev]:
+) -> Variable[OrI64, tuple[*Axes, int], Dev]: ...
+@overload
+def one_hot(
+    x: Variable[I, S, Dev], num_classes: int, dtype: type[OrI64] = DEFAULT_I64
+) -> Variable[OrI64, Any, Dev]: ...
+def one_hot(x: Variable, num_classes: int, dtype: Any = DEFAULT_I64) -> Variable:
     """For each label, a new last axis that is 1 at the label and 0 elsewhere."""
     check(rules.one_hot, x, num_classes, dtype)
     need_in_range(x, num_classes, "a label", "one_hot", negative=False)

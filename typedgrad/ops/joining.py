@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of, translate
@@ -65,9 +65,13 @@ def concat(arrays: Sequence[Variable[DT, S, Dev]], axis: int = 0) -> Variable[DT
     return Concat(axis % rank)(*arrays)
 
 
+@overload
 def stack(
     arrays: Sequence[Variable[DT, tuple[*Axes], Dev]], axis: int = 0
-) -> Variable[DT, tuple[Any, *Axes], Dev]:
+) -> Variable[DT, tuple[int, *Axes], Dev]: ...
+@overload
+def stack(arrays: Sequence[Variable[DT, S, Dev]], axis: int = 0) -> Variable[DT, Any, Dev]: ...
+def stack(arrays: Sequence[Variable], axis: int = 0) -> Variable:
     """Variables of one shape joined along a new axis."""
     result = check(rules.stack, arrays, axis)
     axis %= result.rank

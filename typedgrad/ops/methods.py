@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedgrad.core import autograd
 from typedgrad.core.check import check
-from typedgrad.core.typevars import DT
+from typedgrad.core.typevars import DT, bool_
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.dims import Dev, S
 from typedgrad.ops import (
@@ -65,18 +65,28 @@ class Methods:
     __and__ = arithmetic.bitwise_and
     __or__ = arithmetic.bitwise_or
     __xor__ = arithmetic.bitwise_xor
-    __radd__ = typed_as(signatures.binary)(_reflected(arithmetic.add))
-    __rsub__ = typed_as(signatures.binary)(_reflected(arithmetic.subtract))
-    __rmul__ = typed_as(signatures.binary)(_reflected(arithmetic.multiply))
+    __radd__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.add))
+    __rsub__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.subtract))
+    __rmul__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.multiply))
     __rtruediv__ = typed_as(signatures.float_binary)(_reflected(arithmetic.divide))
-    __rfloordiv__ = typed_as(signatures.binary)(_reflected(arithmetic.floor_divide))
-    __rmod__ = typed_as(signatures.binary)(_reflected(arithmetic.remainder))
-    __rpow__ = typed_as(signatures.binary)(_reflected(arithmetic.pow))
+    __rfloordiv__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.floor_divide))
+    __rmod__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.remainder))
+    __rpow__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.pow))
     __rand__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_and))
     __ror__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_or))
     __rxor__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_xor))
-    __eq__ = typed_as(signatures.comparison)(_comparing(arithmetic.equal))  # type: ignore[assignment]
-    __ne__ = typed_as(signatures.comparison)(_comparing(arithmetic.not_equal))  # type: ignore[assignment]
+    if TYPE_CHECKING:  # Written out, since pyright gives an assigned `__eq__` the type of object's.
+
+        def __eq__(  # type: ignore[override]
+            self: Variable[DT, Any, Dev], other: Variable[DT, Any, Dev] | float
+        ) -> Variable[bool_, Any, Dev]: ...
+
+        def __ne__(  # type: ignore[override]
+            self: Variable[DT, Any, Dev], other: Variable[DT, Any, Dev] | float
+        ) -> Variable[bool_, Any, Dev]: ...
+    else:
+        __eq__ = _comparing(arithmetic.equal)
+        __ne__ = _comparing(arithmetic.not_equal)
     __hash__ = object.__hash__
     __lt__ = arithmetic.less
     __le__ = arithmetic.less_equal

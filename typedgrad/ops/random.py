@@ -126,15 +126,16 @@ def normal(
     return leaf(_gaussian(sizes, mean, std, own, device), requires_grad)
 
 
+@typed_as(signatures.making_integers)
 def randint(
     low: int,
     high: int,
     shape: Shape,
-    dtype: type[OrI64] = DEFAULT_I64,
+    dtype: Any = DEFAULT_I64,
     *,
-    device: OrCPU = DEFAULT_CPU,
+    device: Device = DEFAULT_CPU,
     requires_grad: bool = False,
-) -> Variable[OrI64, Any, OrCPU]:
+) -> Variable:
     """Integers from `low` up to, but without, `high`."""
     sizes, own = planned("randint", rules.randint, [low, high, shape], dtype, device, requires_grad)
     backend = backend_of(device)

@@ -1,7 +1,7 @@
 """Ops that rearrange one Variable. Most give views, which share its storage."""
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of, translate
@@ -58,21 +58,37 @@ def reshape(x: Variable, *sizes: int | Sequence[int]) -> Variable:
     return with_shape(x, sizes_of(check(rules.reshape, x, *sizes)))
 
 
+@overload
+def flatten(x: Variable[DT, Any, Dev], start_axis: Literal[0] = 0) -> Variable[DT, D1, Dev]: ...
+@overload
+def flatten(x: Variable[DT, Any, Dev], start_axis: Literal[1]) -> Variable[DT, D2, Dev]: ...
+@overload
 def flatten(
     x: Variable[DT, Any, Dev], start_axis: int = 0, end_axis: int = -1
-) -> Variable[DT, Any, Dev]:
+) -> Variable[DT, Any, Dev]: ...
+def flatten(x: Variable, start_axis: int = 0, end_axis: int = -1) -> Variable:
     """The axes from `start_axis` to `end_axis`, both included, merged into one."""
     return with_shape(x, sizes_of(check(rules.flatten, x, start_axis, end_axis)))
 
 
-def squeeze(x: Variable[DT, Any, Dev], axis: int | Sequence[int]) -> Variable[DT, Any, Dev]:
+@overload
+def squeeze(
+    x: Variable[DT, tuple[int, *Axes], Dev], axis: int
+) -> Variable[DT, tuple[*Axes], Dev]: ...
+@overload
+def squeeze(x: Variable[DT, Any, Dev], axis: int | Sequence[int]) -> Variable[DT, Any, Dev]: ...
+def squeeze(x: Variable, axis: int | Sequence[int]) -> Variable:
     """`x` without an axis of size 1."""
     return with_shape(x, sizes_of(check(rules.squeeze, x, axis)))
 
 
+@overload
 def unsqueeze(
     x: Variable[DT, tuple[*Axes], Dev], axis: int
-) -> Variable[DT, tuple[Any, *Axes], Dev]:
+) -> Variable[DT, tuple[int, *Axes], Dev]: ...
+@overload
+def unsqueeze(x: Variable[DT, S, Dev], axis: int) -> Variable[DT, Any, Dev]: ...
+def unsqueeze(x: Variable, axis: int) -> Variable:
     """`x` with a new axis of size 1."""
     return with_shape(x, sizes_of(check(rules.unsqueeze, x, axis)))
 

@@ -11,8 +11,10 @@ from typedgrad.core.typevars import (
     FloatOrF32,
     NewDev,
     NewDT,
+    Num,
     OrCPU,
     OrF32,
+    OrI64,
     Sizes,
     bool_,
     i64,
@@ -37,6 +39,8 @@ def typed_as(signature: _Signature) -> Callable[[Callable[..., Variable]], _Sign
 @overload
 def binary(a: Variable[DT, S, Dev], b: float) -> Variable[DT, S, Dev]: ...
 @overload
+def binary(a: Variable[DT, S, Dev], b: Variable[DT, S, Dev]) -> Variable[DT, S, Dev]: ...
+@overload
 def binary(a: Variable[DT, Any, Dev], b: Variable[DT, Any, Dev]) -> Variable[DT, Any, Dev]: ...
 @overload
 def binary(a: float, b: Variable[DT, S, Dev]) -> Variable[DT, S, Dev]: ...
@@ -44,7 +48,22 @@ def binary(a: Any, b: Any) -> Any: ...
 
 
 @overload
+def arithmetic(a: Variable[Num, S, Dev], b: float) -> Variable[Num, S, Dev]: ...
+@overload
+def arithmetic(a: Variable[Num, S, Dev], b: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]: ...
+@overload
+def arithmetic(
+    a: Variable[Num, Any, Dev], b: Variable[Num, Any, Dev]
+) -> Variable[Num, Any, Dev]: ...
+@overload
+def arithmetic(a: float, b: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]: ...
+def arithmetic(a: Any, b: Any) -> Any: ...
+
+
+@overload
 def float_binary(a: Variable[F, S, Dev], b: float) -> Variable[F, S, Dev]: ...
+@overload
+def float_binary(a: Variable[F, S, Dev], b: Variable[F, S, Dev]) -> Variable[F, S, Dev]: ...
 @overload
 def float_binary(a: Variable[F, Any, Dev], b: Variable[F, Any, Dev]) -> Variable[F, Any, Dev]: ...
 @overload
@@ -54,6 +73,8 @@ def float_binary(a: Any, b: Any) -> Any: ...
 
 @overload
 def bitwise(a: Variable[Bits, S, Dev], b: int) -> Variable[Bits, S, Dev]: ...
+@overload
+def bitwise(a: Variable[Bits, S, Dev], b: Variable[Bits, S, Dev]) -> Variable[Bits, S, Dev]: ...
 @overload
 def bitwise(
     a: Variable[Bits, Any, Dev], b: Variable[Bits, Any, Dev]
@@ -65,6 +86,8 @@ def bitwise(a: Any, b: Any) -> Any: ...
 
 @overload
 def comparison(a: Variable[Any, S, Dev], b: float) -> Variable[bool_, S, Dev]: ...
+@overload
+def comparison(a: Variable[DT, S, Dev], b: Variable[DT, S, Dev]) -> Variable[bool_, S, Dev]: ...
 @overload
 def comparison(
     a: Variable[DT, Any, Dev], b: Variable[DT, Any, Dev]
@@ -80,7 +103,7 @@ def reduction(
 ) -> Variable[DT, D0, Dev]: ...
 @overload
 def reduction(
-    x: Variable[DT, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+    x: Variable[DT, tuple[int, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
 ) -> Variable[DT, tuple[*Axes], Dev]: ...
 @overload
 def reduction(
@@ -95,7 +118,7 @@ def float_reduction(
 ) -> Variable[F, D0, Dev]: ...
 @overload
 def float_reduction(
-    x: Variable[F, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+    x: Variable[F, tuple[int, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
 ) -> Variable[F, tuple[*Axes], Dev]: ...
 @overload
 def float_reduction(
@@ -114,7 +137,7 @@ def spread(
 ) -> Variable[F, D0, Dev]: ...
 @overload
 def spread(
-    x: Variable[F, tuple[Any, *Axes], Dev],
+    x: Variable[F, tuple[int, *Axes], Dev],
     axis: int,
     *,
     ddof: float = 0,
@@ -133,7 +156,7 @@ def truth_reduction(
 ) -> Variable[bool_, D0, Dev]: ...
 @overload
 def truth_reduction(
-    x: Variable[Any, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+    x: Variable[Any, tuple[int, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
 ) -> Variable[bool_, tuple[*Axes], Dev]: ...
 @overload
 def truth_reduction(
@@ -148,7 +171,7 @@ def position_reduction(
 ) -> Variable[i64, D0, Dev]: ...
 @overload
 def position_reduction(
-    x: Variable[Any, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+    x: Variable[Any, tuple[int, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
 ) -> Variable[i64, tuple[*Axes], Dev]: ...
 @overload
 def position_reduction(
@@ -163,7 +186,7 @@ def total(
 ) -> Variable[F, D0, Dev]: ...
 @overload
 def total(
-    x: Variable[F, tuple[Any, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
+    x: Variable[F, tuple[int, *Axes], Dev], axis: int, *, keepdims: Literal[False] = False
 ) -> Variable[F, tuple[*Axes], Dev]: ...
 @overload
 def total(
@@ -190,6 +213,37 @@ def making(
 ) -> Variable[OrF32, Any, OrCPU]: ...
 def making(
     shape: Any, dtype: Any = ..., *, device: Any = ..., requires_grad: bool = False
+) -> Any: ...
+
+
+@overload
+def making_integers(
+    low: int,
+    high: int,
+    shape: Sizes,
+    dtype: type[OrI64] = ...,
+    *,
+    device: OrCPU = ...,
+    requires_grad: bool = False,
+) -> Variable[OrI64, Sizes, OrCPU]: ...
+@overload
+def making_integers(
+    low: int,
+    high: int,
+    shape: int | Sequence[int],
+    dtype: type[OrI64] = ...,
+    *,
+    device: OrCPU = ...,
+    requires_grad: bool = False,
+) -> Variable[OrI64, Any, OrCPU]: ...
+def making_integers(
+    low: int,
+    high: int,
+    shape: Any,
+    dtype: Any = ...,
+    *,
+    device: Any = ...,
+    requires_grad: bool = False,
 ) -> Any: ...
 
 
