@@ -119,10 +119,16 @@ def train(folder: Path, epochs: int, limit: int | None, device: Dev) -> None:
                 metrics.add(len(y), test_accuracy=tg.accuracy(model(scaled(pixels)), y))
         log.write(epoch=epoch, **metrics.means(), augmentation_percent=percent)
 
+    with tg.no_grad():
+        for pixels, y in test_batches:
+            scores = model(scaled(pixels)) + model(scaled(tg.flip(pixels, 3)))
+            metrics.add(len(y), test_accuracy_with_mirror_images=tg.accuracy(scores, y))
+    log.write(**metrics.means())
+
 
 def main() -> None:
     parser = common.options(__doc__, data="a folder with CIFAR-10's binary version")
-    parser.add_argument("--epochs", type=common.positive, default=8)
+    parser.add_argument("--epochs", type=common.positive, default=10)
     args = parser.parse_args()
     epochs, limit = (1, 5000) if args.quick else (args.epochs, None)
     train(args.data, epochs, limit, common.start(args))

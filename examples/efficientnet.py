@@ -38,19 +38,22 @@ class Classifier(Generic[Dev]):
         self.head_name = "fc" if name == "resnet18" else "classifier"
         bias = state.get(f"{self.head_name}.bias")
         self.classes = 1000 if bias is None else bias.size
-        self.net: ResNet18[Any, Dev] | EfficientNet[Any, Dev] = (
-            ResNet18(self.classes, device)
-            if name == "resnet18"
-            else EfficientNet(self.classes, Style(name == "lite0", self.from_tensorflow, device))
-        )
-        common.load_weights(self.net.eval(), state, weights)
+        self.name, self.device = name, device
+        self.net = self._new_net()
+        common.load_weights(self.net, state, weights)
         levels = LITE if name == "lite0" and self.from_tensorflow else IMAGENET
         self.levels = tg.variable(levels, f32, device=device).reshape(2, 3, 1, 1)
+
+    def _new_net(self) -> ResNet18[Any, Dev] | EfficientNet[Any, Dev]:
+        if self.name == "resnet18":
+            return ResNet18(self.classes, self.device).eval()
+        style = Style(self.name == "lite0", self.from_tensorflow, self.device)
+        return EfficientNet(self.classes, style).eval()
 
     def prepare(
         self, pictures: Variable[u8, D4[B, 3, 256, 256], CPU]
     ) -> Variable[f32, D4[B, 3, 224, 224], Dev]:
-        centres = pictures[:, :, 16:240, 16:240].to(self.levels.device).astype(f32)
+        centres = pictures[:, :, 16:240, 16:240].to(self.device).astype(f32)
         return (centres - self.levels[0]) / self.levels[1]
 
     def chances(self, pictures: Variable[u8, D4[B, 3, 256, 256], CPU]) -> Variable[f32, D2, Dev]:
@@ -59,7 +62,7 @@ class Classifier(Generic[Dev]):
 
     def fine_tune(self, pictures: tg.data.ImageFolder, epochs: int) -> None:
         """Train a new last layer. The others stay as they are, so each picture is read once."""
-        device, rows, labels = self.levels.device, [], []
+        device, rows, labels = self.device, [], []
         with tg.no_grad():
             for x, y in tg.train.progress(tg.data.loader(pictures, batch_size=16), "reading"):
                 rows.append(self.net.features(self.prepare(x)))
@@ -77,8 +80,11 @@ class Classifier(Generic[Dev]):
                 optimizer.step()
                 metrics.add(len(y), loss=loss, training_accuracy=tg.accuracy(scores, y))
             log.write(epoch=epoch, **metrics.means())
-        setattr(self.net, self.head_name, head)
+        state = self.net.state_dict()
+        state.update({f"{self.head_name}.{key}": x for key, x in head.state_dict().items()})
         self.classes = len(pictures.classes)
+        self.net = self._new_net()
+        self.net.load_state_dict(state)
 
     def save(self, path: Path) -> None:
         tg.save({**self.net.state_dict(), "from_tensorflow": self.from_tensorflow}, path)

@@ -74,7 +74,8 @@ class VAE(Generic[Dev]):
         logits = self.painter(mean + tg.exp(log_variance / 2) * tg.randn_like(mean), digits)
         error = 28 * 28 * tg.binary_cross_entropy_with_logits(logits, images)
         divergence = (mean**2 + tg.exp(log_variance) - log_variance - 1).sum(axis=1).mean() / 2
-        descend(self.optimizers[0], error + divergence)
+        # A code that costs more holds only the style, and leaves the digit to the label.
+        descend(self.optimizers[0], error + 4 * divergence)
         return {"reconstruction": error, "divergence": divergence}
 
 

@@ -88,7 +88,7 @@ def sample(
 def main() -> None:
     parser = common.options(__doc__, data="a text file, or a folder with input.txt")
     parser.add_argument("--model", choices=["gpt", "rnn"], default="gpt")
-    parser.add_argument("--steps", type=common.positive, default=1500)
+    parser.add_argument("--steps", type=common.positive, default=1200)
     parser.add_argument("--prompt", default="", help="how the sample starts")
     parser.add_argument("--length", type=common.positive, default=400, help="of the sample")
     parser.add_argument("--temperature", type=float, default=0.8)
