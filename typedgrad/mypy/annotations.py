@@ -1,5 +1,6 @@
 """Reads annotations: `Variable[...]`, shapes, bare numbers, quoted arithmetic and jaxtyping."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from mypy import errorcodes, nodes
@@ -48,7 +49,7 @@ class Annotation:
         self._written = ctx.type
         self._analysis = Analysis(ctx)
         self._types = Translator(self._analysis.modules)
-        self._plainly = lambda t: plainly(self._analysis, t)
+        self._plainly = functools.partial(plainly, self._analysis)
 
     def read(self, how: Callable[["Annotation"], Type]) -> Type:
         try:

@@ -1,7 +1,7 @@
 """Calls that are checked from their signature: users' functions, modules and classes."""
 
 from mypy.nodes import ARG_STAR, ARG_STAR2
-from mypy.types import CallableType, Instance, Type, TypeVarType, get_proper_type
+from mypy.types import CallableType, Instance, ProperType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy import classes, walk
 from typedgrad.mypy.contracts import Contract, own_variables
@@ -35,6 +35,8 @@ def bound_result(
         place = INPUT if is_single and inputs == [declared] else argument(name)
         contract.match(declared, given.type, place)
     contract.bindings.settle()
+    for wanted, callback in contract.callbacks:
+        _check_callback(site, contract.passed_to(wanted), get_proper_type(callback))
 
     passed = {given.parameter for given in arguments}
     met = {v.id for i in passed for v in walk.type_variables(signature.arg_types[i])}
@@ -42,6 +44,23 @@ def bound_result(
         if isinstance(variable, TypeVarType) and variable.id not in met:
             contract.default_to(variable.name, _default(site, signature, variable))
     return contract.instantiate(result)
+
+
+def _check_callback(site: Site, passed: list[Type], callback: ProperType) -> None:
+    """A function that is handed over must take the Variables that it will be called with."""
+    if not isinstance(callback, CallableType) or not all(
+        k.is_positional() for k in callback.arg_kinds
+    ):
+        return
+    names = zip(callback.arg_names, passed, strict=False)
+    arguments = [
+        Argument(i, name, t, False) for i, (name, t) in enumerate(names) if walk.is_variable(t)
+    ]
+    try:
+        bound_result(site, callback, arguments, walk.ANY_TYPE)
+    except MismatchError as error:
+        error.subject = error.subject or (callback.name or "the callback").partition(" of ")[0]
+        raise
 
 
 def _default(site: Site, signature: CallableType, variable: TypeVarType) -> Type:

@@ -33,20 +33,28 @@ STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
 
 
 def take_notes(cls: ClassDef) -> None:
-    """Note how often each attribute is assigned, and the constructor's constant defaults."""
+    """Note how attributes are assigned, and the constructor's constant defaults."""
     assigned: collections.Counter[str] = collections.Counter()
+    annotated: list[str] = []
     defaults: dict[str, Expression | None] = {}
     for member in cls.defs.body:
         method = member.func if isinstance(member, nodes.Decorator) else member
         if isinstance(method, nodes.FuncDef):
-            assigned.update(name for s in statements(method.body) for name in _assigned(s))
+            for s in statements(method.body):
+                assigned.update(_assigned(s))
+                if isinstance(s, nodes.AssignmentStmt) and s.unanalyzed_type:
+                    annotated += _assigned(s)
             if method.name == "__init__":
                 defaults |= {a.variable.name: a.initializer for a in method.arguments}
         elif isinstance(member, nodes.AssignmentStmt):
             defaults[getattr(member.lvalues[0], "name", "")] = member.rvalue
     constants = {name: _constant(value) for name, value in defaults.items() if value}
     known = {name: value for name, value in constants.items() if value is not None}
-    cls.info.metadata[_KEY] = {"assigned": dict(assigned), "defaults": known}
+    cls.info.metadata[_KEY] = {
+        "assigned": dict(assigned),
+        "annotated": annotated,
+        "defaults": known,
+    }
 
 
 def _assigned(statement: nodes.Statement) -> Iterator[str]:
@@ -85,6 +93,12 @@ def carries_sizes(t: Type) -> bool:
     )  # fmt: skip
 
 
+def _is_inferred(variable: Var) -> bool:
+    """mypy's own flag stays set for `self.x: T = ...`."""
+    notes = variable.info.metadata.get(_KEY, {}) if variable.info else {}
+    return variable.is_inferred and variable.name not in notes.get("annotated", ())
+
+
 def is_followed(variable: Var) -> bool:
     """Whether an attribute holds values with sizes, as opposed to a function of them."""
     t = get_proper_type(variable.type)
@@ -116,10 +130,10 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
     owner = ctx.type.type if isinstance(ctx.type, Instance) else variable.info
     notes = [cls.metadata[_KEY] for cls in owner.mro if _KEY in cls.metadata]
     count = sum(note["assigned"].get(variable.name, 0) for note in notes)
-    if variable.is_inferred and count > 1:
+    if _is_inferred(variable) and count > 1:
         return forget(site.types, t)
     is_users = not walk.in_library(variable.fullname)
-    if ctx.is_lvalue and is_users and not variable.is_inferred and walk.mentions_variable(t):
+    if ctx.is_lvalue and is_users and not _is_inferred(variable) and walk.mentions_variable(t):
         _check_new_value(site, t, variable.name)
     if notes and variable.type and not owner.has_base(walk.FUNCTION):
         of_a_method = any(v.id.raw_id < 0 for v in walk.type_variables(variable.type))
@@ -161,7 +175,7 @@ def store(ctx: MethodContext, method: str) -> Type:
     variable = _variable_of(site, target)
     if variable is None or not isinstance(target, nodes.RefExpr):
         return result
-    if variable.is_inferred:
+    if _is_inferred(variable):
         site.checker.widen(target, variable, container, item)
     elif walk.is_variable(container.args[-1]):
         try:

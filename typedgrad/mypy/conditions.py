@@ -8,15 +8,36 @@ from mypy.nodes import Context, Expression
 
 from typedgrad.mypy.internals import statements, subexpressions
 
+_CONSTANTS = (nodes.IntExpr, nodes.StrExpr, nodes.TupleExpr)
+
 
 class Condition(enum.IntEnum):
     NONE = 0
     ON_OPTIONS = 1  # Such as `if self.residual:`, which may mean that In and Out are equal.
-    ON_SHAPES = 2  # Such as `if h.shape == x.shape:`, after which any sizes may be.
+    ON_EQUALITY = 2  # After `assert q.shape[1] == k.shape[1]`, two names may be equal.
+    ON_SHAPES = 3  # Such as `if h.shape == x.shape:`, after which any sizes may be.
 
 
 def condition_at(where: Context, body: nodes.Block) -> Condition:
-    return max(map(_kind, _tests(where, body)), default=Condition.NONE)
+    condition = max(map(_kind, _tests(where, body)), default=Condition.NONE)
+    asserted = any(_demands_equality(s) for s in statements(body) if s.line < where.line)
+    return max(condition, Condition.ON_EQUALITY) if asserted else condition
+
+
+def _demands_equality(s: nodes.Statement) -> bool:
+    """Whether it stops the function unless two values, neither of them a constant, are equal."""
+    if isinstance(s, nodes.AssertStmt):
+        test = s.expr
+    elif isinstance(s, nodes.IfStmt) and any(type(t) is nodes.RaiseStmt for t in s.body[0].body):
+        test = s.expr[0]
+    else:
+        return False
+    return any(
+        isinstance(part, nodes.ComparisonExpr)
+        and part.operators[0] in ("==", "!=")
+        and not any(isinstance(side, _CONSTANTS) for side in part.operands)
+        for part in subexpressions(test)
+    )
 
 
 def _tests(where: Context, body: nodes.Block) -> Iterator[Expression]:

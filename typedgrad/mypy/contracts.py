@@ -91,6 +91,8 @@ class Contract:
         self.bindings = Bindings()
         self._free = {variable.id: variable for variable in free}
         self._fixed: set[TypeVarId] = set()
+        self.callbacks: list[tuple[CallableType, Type]] = []
+        self._packs: dict[tuple[Type, ...], list[Type]] = {}  # What each `tuple[*Ts]` has met.
         names = {variable.name for variable in self._free.values()}
         self._declared = Reader(
             values.modules, lambda v: v.id not in self._free and v.name in names
@@ -146,7 +148,11 @@ class Contract:
         elif isinstance(declared, TypeType):
             if isinstance(dtype := self.values.value(actual), str):
                 self.match(declared.item, self.values.write_dtype(dtype), place)
+        elif isinstance(declared, CallableType):
+            self.callbacks.append((declared, actual))
         elif len(given := walk.definite(actual)) == 1:
+            if isinstance(declared, TupleType) and isinstance(given[0], TupleType):
+                self._packs.setdefault(tuple(declared.items), given[0].items)
             for wanted_part, part in _paired(declared, given[0]):
                 self.match(wanted_part, part, place)
 
@@ -161,6 +167,11 @@ class Contract:
                     self.bindings.dtypes[key] = dtype
                 if device := self.values.device(variable):
                     self.bindings.devices[key] = device
+
+    def passed_to(self, callback: CallableType) -> list[Type]:
+        """The arguments that a declared callback will get."""
+        packed = self._packs.get(tuple(callback.arg_types))
+        return packed or [self.instantiate(t) for t in callback.arg_types]
 
     def default_to(self, name: str, value: Type) -> None:
         """Bind a free variable that no argument has bound."""

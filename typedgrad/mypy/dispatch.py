@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from mypy.nodes import Context, SymbolTableNode, TypeInfo
 from mypy.plugin import FunctionSigContext, MethodContext, MethodSigContext
-from mypy.types import CallableType, Instance, Type, get_proper_type
+from mypy.types import (
+    CallableType,
+    Instance,
+    LiteralType,
+    Overloaded,
+    TupleType,
+    Type,
+    get_proper_type,
+)
 
 from typedgrad.mypy import calls, layers, ops, walk
 from typedgrad.mypy.contracts import loosened, own_variables
@@ -44,6 +52,9 @@ class Calls:
             return signature
         if signature.variables:
             checked = loosened(signature, own_variables(signature))
+        declared = get_proper_type(callee.symbol.type) if callee.symbol else None
+        if isinstance(declared, Overloaded) and _is_op(callee, Checker(ctx.api)):
+            checked = _with_any_options(checked, declared.items[-1])
         self._recent.append(_Loosened(ctx.context, signature, checked))
         return checked
 
@@ -84,25 +95,43 @@ def _is_ours(ctx: SignatureContext, callee: Callee) -> bool:
     return not is_plain or Checker(ctx.api).uses_library()
 
 
+def _with_any_options(overload: CallableType, general: CallableType) -> CallableType:
+    """An overload of an op that takes what the general one does in place of constants and tuples.
+
+    When a rule fails them all, mypy repeats the first that looks alike, and must not refuse it.
+    """
+    wider = dict(zip(general.arg_names, general.arg_types, strict=True))
+    types = list(overload.arg_types)
+    for position, name in enumerate(overload.arg_names):
+        parts = walk.parts(types[position], into_variables=False)
+        is_narrow = any(isinstance(part, LiteralType | TupleType) for part in parts)
+        if is_narrow and name and name in wider and not walk.type_variables(wider[name]):
+            types[position] = wider[name]
+    return overload.copy_modified(arg_types=types)
+
+
 def _function(site: Site, callee: Callee, signature: CallableType, result: Type) -> Type:
     made = get_proper_type(result)
     if signature.is_type_obj():
         if isinstance(made, Instance) and layers.is_layer(made):
             return layers.construct(site, signature, made)
-    elif callee.symbol and _is_op(site, callee):
+    elif callee.symbol and _is_op(callee, site.checker):
         return ops.op_call(site, callee.name, callee.symbol.type, result, None)
     return calls.checked_call(site, signature, result, callee.name)
 
 
-def _is_op(site: Site, callee: Callee) -> bool:
+def _is_op(callee: Callee, checker: Checker) -> bool:
+    if callee.cls:
+        name = callee.symbol.fullname if callee.symbol else None
+        return callee.cls.has_base(walk.VARIABLE) and walk.in_library(name or "")
     may_be = walk.in_library(callee.fullname) and not callee.fullname.startswith(_NO_OPS)
-    return may_be and ops.rule_of(callee.name, site.checker.modules) is not None
+    return may_be and ops.rule_of(callee.name, checker.modules) is not None
 
 
 def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableType) -> Type:
     result, receiver, name = ctx.default_return_type, ctx.type, callee.name
     assert callee.cls and callee.symbol
-    if walk.is_variable(receiver) and walk.in_library(callee.symbol.fullname or ""):
+    if walk.is_variable(receiver) and _is_op(callee, site.checker):
         return ops.op_call(site, name, callee.symbol.type, result, receiver)
     if site.whole(receiver) is not receiver:
         site.is_silent = True  # One of several modules, each of which may get an input of its own.

@@ -18,7 +18,6 @@ from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.trials import run_rule
 from typedgrad.mypy.values import BARE, OPAQUE, is_size
-from typedgrad.mypy.writing import unwrapped
 from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.patterns import Run, find_run
 from typedgrad.rules.registry import find_rule

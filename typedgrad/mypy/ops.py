@@ -16,7 +16,6 @@ from typedgrad.mypy.values import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.mypy.writing import unwrapped
 from typedgrad.rules import elementwise, spec
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
-from typedgrad.rules.patterns import Pattern
 from typedgrad.rules.registry import find_rule
 
 _BINARY = {
@@ -31,7 +30,7 @@ _OTHERS = {
 }  # fmt: skip
 REFLECTED = {f"__r{method}__": op for method, op in _BINARY.items()}
 OPERATORS = {f"__{method}__": op for method, op in (_BINARY | _OTHERS).items()} | REFLECTED
-_ELEMENTWISE_MODULES = ("arithmetic", "elementwise", "activations")
+ELEMENTWISE_MODULES = ("arithmetic", "elementwise", "activations")
 _KINDS = (spec.FLOAT, spec.INTEGER, spec.BOOL, spec.NUMBER, spec.BITS)
 _SUBJECTS = {"getitem": "indexing"}
 
@@ -42,7 +41,7 @@ def rule_of(name: str, modules: dict[str, MypyFile]) -> Rule | None:
     """The op's own rule, or else the one for elementwise ops that its signature implies."""
     if (rule := find_rule(name)) is not None:
         return rule
-    for module in _ELEMENTWISE_MODULES:
+    for module in ELEMENTWISE_MODULES:
         tree = modules.get(f"typedgrad.ops.{module}")
         symbol = tree.names.get(name) if tree and not name.startswith("_") else None
         is_its_own = symbol and symbol.fullname == f"typedgrad.ops.{module}.{name}"
@@ -171,7 +170,8 @@ def _from_signature(
     function, ctx = get_proper_type(declared), site.ctx
     items = function.items if isinstance(function, FunctionLike) else []
     count = len(getattr(ctx, "callee_arg_names", ())) + bound
-    items = [i for i in items if len(i.arg_types) == count and (bound or i.ret_type == result)]
+    items = [item for item in items if len(item.arg_types) == count]
+    items.sort(key=lambda item: item.ret_type != result)  # The one that mypy chose comes first.
     results = []
     for item in items:
         if not item.variables:
@@ -181,7 +181,11 @@ def _from_signature(
         except MismatchError:
             continue
     if len(results) > 1 and all(map(walk.is_variable, results)):
-        # The dtype picks an overload, as it does for mypy. Options that may pick one are not known.
+        # The arguments' dtypes pick an overload. The options that decide the rank are not known.
         each = [site.types.variable(t) for t in results]
-        return site.types.write(join_all(each)._replace(dtype=each[0].dtype))
-    return results[0] if len(results) == 1 else calls.forgotten(site, unwrapped(result))
+        return site.types.write(each[0]._replace(shape=join_all(each).shape))
+    return (
+        results[0]
+        if len(results) == 1 or (results and not bound)
+        else calls.forgotten(site, unwrapped(result))
+    )

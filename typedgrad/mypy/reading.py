@@ -70,6 +70,7 @@ class Reader:
         self.modules = modules
         self.variables: dict[str, TypeVarLikeType] = {}
         self.blurs_options = False  # Whether to read the sizes of a class as unknown.
+        self.blurs_names = False  # Whether to read every name so.
         self._taken = taken  # Tells which variables must not go by their own name.
 
     def node(self, fullname: str) -> object:
@@ -221,8 +222,8 @@ class Reader:
         options = walk.definite(t)
         one = options[0] if options and all(o == options[0] for o in options[1:]) else None
         if isinstance(one, TypeVarType):
-            is_of_class = one.id.raw_id > 0
-            return UNKNOWN if is_of_class and self.blurs_options else named(self.name(one))
+            is_blurred = self.blurs_names or (self.blurs_options and one.id.raw_id > 0)
+            return UNKNOWN if is_blurred else named(self.name(one))
         if isinstance(one, Instance) and one.type.fullname == walk.SIZE:
             text = text_of(one.args[0])
             if text == OR_ONE:
@@ -230,7 +231,7 @@ class Reader:
             if text is None:
                 return UNKNOWN
             if len(one.args) == 1:
-                return named(Label(text))
+                return UNKNOWN if self.blurs_names else named(Label(text))
             names = sorted(names_in(parsed(text)))
             return substitute(
                 parsed(text), dict(zip(names, map(self.size, one.args[1:]), strict=False))

@@ -43,20 +43,21 @@ class Argument(NamedTuple):
 
 
 class _MayBeEqual(Exception):
-    """Sizes clash in a branch that may run only when the sizes of the class are equal."""
+    """Named sizes clash on a line that may run only when they are equal."""
 
 
 def at_site(
     ctx: CallContext, check: "Callable[[Site], Type]", checked: CallableType | None = None
 ) -> Type:
-    """Run a check, and if it must be excused, again without the sizes of the class."""
+    """Run a check, and if it must be excused, again without those names."""
     site = Site(ctx, checked)
     site.may_retry = True
     try:
         return check(site)
-    except _MayBeEqual:
+    except _MayBeEqual as excuse:
         site = Site(ctx, checked)
         site.types.blurs_options = True
+        site.types.blurs_names = excuse.args[0] is Condition.ON_EQUALITY
         return check(site)
 
 
@@ -78,8 +79,8 @@ class Site:
             condition = condition_at(self.ctx.context, self.checker.body())
             if condition is Condition.ON_SHAPES:
                 return
-            if condition is Condition.ON_OPTIONS and self.may_retry:
-                raise _MayBeEqual
+            if condition is not Condition.NONE and self.may_retry:
+                raise _MayBeEqual(condition)
         message = f"{error.subject or subject} {error.detail}"
         self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
 
