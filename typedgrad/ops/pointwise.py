@@ -30,6 +30,11 @@ class _Partial(NamedTuple):
     uses: tuple[int, ...]
 
 
+class _Joint(NamedTuple):
+    formula: Formula
+    uses: tuple[int, ...]
+
+
 class Pointwise:
     """An elementwise op: `Pointwise("softsign", FLOAT, lambda x: x / (1 + abs(x)))`.
 
@@ -107,6 +112,20 @@ class Pointwise:
         op._arity = len(used)
         return _Partial(op, tuple(int(term.value) for term in used))
 
+    @functools.cache  # noqa: B019
+    def joint(self, positions: tuple[int, ...]) -> _Joint | None:
+        """The partials of these operands as one formula, if each of them is an op."""
+        partials = [self.partial(position) for position in positions]
+        parts = [(one.op._write, one.uses) for one in partials if one and one.op]
+        if len(parts) < len(positions):
+            return None
+        uses = sorted({use for _, own in parts for use in own})
+
+        def write(*terms: Term) -> tuple[TermLike, ...]:
+            return tuple(part(*(terms[uses.index(use)] for use in own)) for part, own in parts)
+
+        return _Joint(Formula(f"{self.name}_grad", write, len(uses)), tuple(uses))
+
 
 def _inspect(operands: Sequence[Any]) -> tuple[tuple[object, ...], list[Any]]:
     """All that a recipe depends on, and what the kernel takes."""
@@ -131,30 +150,32 @@ class _Recipe:
         self.wanted = {
             position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
         }
-        self.partials: list[tuple[int, Layout, _Partial | None]] | None = None
-        self.uses: set[int] = set()  # The positions of (gy, y, *operands) that they read.
+        self.needs = [position in self.wanted for position in range(self.count)]
+        self.uses: set[int] | None = None  # The positions of (y, *operands) to save, from 1.
+        self.joint: _Joint | None = None
 
     def follow(self, operands: Sequence[Any], arrays: list[Any]) -> Variable:
         array = backend_of(self.device).elementwise(self.formula, arrays, self.dtype)[0]
         y: Variable = Variable(array)
         if self.wanted and mode.recording and array.layout.dtype in FLOAT.dtypes:
-            if self.partials is None:
-                self._derive()
+            uses = self._derive(array.layout) if self.uses is None else self.uses
             edges: list[Edge | None] = [None] * self.count
             for position in self.wanted:
                 x = operands[position]
                 edges[position] = (x._node or x, x._index)
             saved = {}
-            for use in self.uses:
+            for use in uses:
                 saved[use] = array if use == 1 else operands[use - 2]
             y._node = Node(_Call(self, saved), edges, (array.layout,))
             y._requires_grad = True
         return y
 
-    def _derive(self) -> None:
-        partials = [(i, layout, self.op.partial(i)) for i, layout in self.wanted.items()]
-        self.uses = {use for _, _, partial in partials if partial for use in partial.uses if use}
-        self.partials = partials
+    def _derive(self, output: Layout) -> set[int]:
+        if all((x.shape, x.dtype) == (output.shape, output.dtype) for x in self.wanted.values()):
+            self.joint = self.op.joint(tuple(self.wanted))
+        partials = map(self.op.partial, self.wanted)
+        self.uses = {use for partial in partials if partial for use in partial.uses if use}
+        return self.uses
 
 
 class _Call:
@@ -170,35 +191,39 @@ class _Call:
         return self.recipe.op.name
 
     def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
-        recipe, output, recording = self.recipe, node.outputs[0], mode.recording
-        values: dict[int, Any] = {0: gradients[0], **self.saved}
-        if recording and 1 in values:
-            values[1] = node.attach(values[1])
+        recipe = self.recipe
         results: list[Variable | None] = [None] * recipe.count
-        for position, layout, partial in recipe.partials or ():
-            if not self.needs_grad[position]:
-                continue
-            if partial is None:
-                results[position] = zeros_for(layout)
-                continue
-            op, uses = partial
-            if op is None:
-                gx = values[0]
-            elif recording:
-                gx = op.run(output.device, output.dtype, [values[use] for use in uses])
-            else:
-                arrays = []
-                for use in uses:
-                    x = values[use]
-                    arrays.append(x._array if isinstance(x, Variable) else x)
-                backend = backend_of(output.device)
-                gx = Variable(backend.elementwise(op.formula, arrays, output.dtype)[0])
-            if layout is not output:
-                gx = sum_to(gx, layout.shape) if layout.shape != output.shape else gx
-                if layout.dtype != output.dtype:
-                    gx = CONVERT.run(output.device, layout.dtype, (gx,))
-            results[position] = gx
+        if recipe.joint is None or mode.recording or self.needs_grad != recipe.needs:
+            for position, layout in recipe.wanted.items():
+                if self.needs_grad[position]:
+                    results[position] = self._gradient(node, gradients[0], position, layout)
+            return results
+        # The usual case: one kernel gives all the gradients, and none needs summing or converting.
+        formula, uses = recipe.joint
+        arrays = []
+        for use in uses:
+            x: Any = self.saved[use] if use else gradients[0]
+            arrays.append(x._array if isinstance(x, Variable) else x)
+        made = backend_of(recipe.device).elementwise(formula, arrays, recipe.dtype)
+        for index, position in enumerate(recipe.wanted):
+            results[position] = Variable(made[index])
         return results
+
+    def _gradient(self, node: Node, gy: Any, position: int, layout: Layout) -> Variable:
+        partial, output = self.recipe.op.partial(position), node.outputs[0]
+        if partial is None:
+            return zeros_for(layout)
+        gx: Variable = gy
+        if partial.op is not None:
+            values = {0: gy, **self.saved}
+            if 1 in values:
+                values[1] = node.attach(values[1])
+            gx = partial.op.run(output.device, output.dtype, [values[use] for use in partial.uses])
+        if layout.shape != output.shape:
+            gx = sum_to(gx, layout.shape)
+        if layout.dtype != output.dtype:
+            gx = CONVERT.run(output.device, layout.dtype, (gx,))
+        return gx
 
 
 CONVERT = Pointwise("astype", FLOAT, lambda x: x)

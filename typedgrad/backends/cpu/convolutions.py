@@ -1,5 +1,6 @@
 """Chooses a method for each convolution. Every method reads and writes channels last."""
 
+import functools
 import math
 from typing import Literal
 
@@ -116,7 +117,8 @@ class ConvolutionKernels(ChannelwiseKernels):
         split = (groups, filters // groups, *shape[1:])
         totals = self.empty((parts, *split), "f32", (0, 1, 4, 5, 3, 2))
         numbers = describe(window, batch, channels, filters)
-        numbers += integers(_patch_block(shape, 128), parts, slices)
+        cached = max(48, 80_000 // math.prod(shape[1:]))  # Beside the sums that it adds to.
+        numbers += integers(_patch_block(shape, min(cached, 128)), parts, slices)
         source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
         self.run("conv", "filter_grad", numbers, source, totals, grads, None)
         return self.reshape(
@@ -165,6 +167,7 @@ class ConvolutionKernels(ChannelwiseKernels):
         return self.contiguous(self.total(totals))
 
 
+@functools.lru_cache(maxsize=1024)
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
     pixels = batch * math.prod(window.output)
     if not pixels or math.prod(window.kernel) * channels // window.groups > _PATCH_FLOATS // 8:

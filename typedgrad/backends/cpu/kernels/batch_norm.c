@@ -74,7 +74,8 @@ TASK(apply_rows) {
       const Vector distance = load_some(p.x + at + c, left) - load_some(p.mean + c, left);
       Vector y = distance * load_some(p.factors + c, left) +
                  load_some(p.factors + p.channels + c, left);
-      if (p.gy) y += load_some(p.gy + at + c, left) * load_some(p.factors + 2 * p.channels + c, left);
+      if (p.gy)
+        y += load_some(p.gy + at + c, left) * load_some(p.factors + 2 * p.channels + c, left);
       store_some(p.y + at + c, y, left);
     }
 }

@@ -57,7 +57,8 @@ INLINE void visit_patches(const Window *w, f32 *x, f32 *patches, i64 pixel, i64 
           move_runs(x + (line + column) * w->channels, w->stride.x * w->channels, patch, stride,
                     run, taps * channels, adding);
         else
-          for (i64 i = 0; i < run && !adding; i++) clear_floats(patch + i * stride, taps * channels);
+          for (i64 i = 0; i < run && !adding; i++)
+            clear_floats(patch + i * stride, taps * channels);
       }
     }
     at[2] += run - 1;
@@ -129,8 +130,10 @@ TASK(data_grad_parts) {
   const i64 channels = group_channels(w), filters = group_filters(w), depth = patch_size(w);
   f32 *patches = scratch + GEMM_SCRATCH;
   EACH_PART(p, at) {
-    const i64 image = share(w->batch, at[0], p->parts), after = share(w->batch, at[0] + 1, p->parts);
-    const Pair band = {share(w->input.y, at[2], p->slices), share(w->input.y, at[2] + 1, p->slices)};
+    const i64 image = share(w->batch, at[0], p->parts);
+    const i64 after = share(w->batch, at[0] + 1, p->parts);
+    const Pair band = {share(w->input.y, at[2], p->slices),
+                       share(w->input.y, at[2] + 1, p->slices)};
     const i64 reach = band.y + w->padding.y - (w->kernel.y - 1) * w->dilation.y;
     const i64 top = ceil_div(max(reach, 0), w->stride.y);
     const i64 bottom = min(w->output.y, ceil_div(band.x + w->padding.y, w->stride.y));

@@ -59,7 +59,8 @@ static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
     for (i64 r = 0; r < rows; r++)
       __builtin_memmove(to.start + r * to.row, from.start + r * from.row, columns * width);
   } else if (width == 4 && to.column == 4 && from.row == 4) {
-    transpose_floats((f32 *)to.start, to.row / 4, (f32 *)from.start, from.column / 4, rows, columns);
+    transpose_floats((f32 *)to.start, to.row / 4, (f32 *)from.start, from.column / 4, rows,
+                     columns);
   } else if (width == 1) {
     COPY_ITEMS(u8)
   } else if (width == 2) {

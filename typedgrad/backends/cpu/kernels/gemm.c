@@ -17,11 +17,13 @@ INLINE void tile(const int rows, const int vectors, const Product *p) {
       if (v * LANES % LINE == 0) __builtin_prefetch(p->c + r * p->c_row + v * LANES, 1);
     }
   }
-  const f32 *a = p->a.start, *lower = a + 6 * p->a.row, *b = p->b.start, *next = p->ahead.start;
+  const f32 *a = p->a.start, *lower = a + 6 * p->a.row;
+  const f32 *b = p->b.start, *next = p->ahead.start;
   const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row, next_step = p->ahead.step;
-  for (i64 left = p->depth; left; left--, a += a_step, lower += a_step, b += b_step, next += next_step) {
+  for (i64 left = p->depth; left; left--, a += a_step, lower += a_step, b += b_step) {
     Vector across[PANEL / LANES];
     __builtin_prefetch(next, 0, 2);
+    next += next_step;
     UNROLLED for (int v = 0; v < vectors; v++) across[v] = load(b + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
       const Vector down = splat((r < 6 ? a : lower)[r % 6 * a_row]);
@@ -44,12 +46,13 @@ INLINE void tile(const int rows, const int vectors, const Product *p) {
 
 #if PANEL == 4 * LANES
 #define EACH_WIDTH(f, rows) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
-#define EACH_TALL(f) f(12, 1) f(12, 2)
+#define EACH_TALL(f) f(12, 1) f(12, 2) f(8, 3)
 #else
 #define EACH_WIDTH(f, rows) f(rows, 1) f(rows, 2)
 #define EACH_TALL(f) f(12, 1)
 #endif
-#define EACH_TILE(f) EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 4) EACH_WIDTH(f, 6) EACH_TALL(f)
+#define EACH_TILE(f) \
+  EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 4) EACH_WIDTH(f, 6) EACH_TALL(f)
 #define DEFINE_TILE(rows, vectors) \
   static void tile_##rows##_##vectors(const Product *p) { tile(rows, vectors, p); }
 #define LIST_TILE(rows, vectors) [rows][vectors] = tile_##rows##_##vectors,
@@ -66,6 +69,7 @@ void tg_panel(const Product *p) {
     const i64 left = p->rows - row;
     rows = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : min(left, 2);
     if (left >= 12 && tiles[12][vectors]) rows = 12; /* Keeps enough sums in flight. */
+    else if (left >= 8 && tiles[8][vectors]) rows = 8;
     f32 *c = p->c + row * p->c_row;
     const f32 *addend = p->addend ? p->addend + row * p->addend_row : NULL;
     part.a.start = p->a.start + row * p->a.row;
@@ -91,7 +95,8 @@ void tg_pack(f32 *panel, Matrix b, i64 depth, i64 columns) {
       }
     return;
   }
-  for (i64 k = 0; k < depth && width > columns; k++) store(panel + (k + 1) * width - LANES, splat(0));
+  for (i64 k = 0; k < depth && width > columns; k++)
+    store(panel + (k + 1) * width - LANES, splat(0));
   if (b.row == 1) transpose_floats(panel, width, b.start, b.column, depth, columns);
   else
     for (i64 k = 0; k < depth; k++)
@@ -145,7 +150,8 @@ INLINE void by_depth(void multiply(const Product *, f32 *), const Product *p, f3
   for (i64 k = 0; k < p->depth; k += depth) {
     part.depth = min(depth, p->depth - k);
     part.a = corner(p->a, 0, k), part.b = corner(p->b, k, 0);
-    if (p->ahead.tiles) part.ahead = spread(p->ahead.start + k * PANEL, part.depth * PANEL, p->rows, part.depth);
+    if (p->ahead.tiles)
+      part.ahead = spread(p->ahead.start + k * PANEL, part.depth * PANEL, p->rows, part.depth);
     multiply(&part, scratch);
     part.addend = part.c, part.addend_row = part.c_row;
   }
@@ -165,7 +171,8 @@ static void multiply_block(const Product *p, f32 *scratch) {
   f32 *panels = scratch + BLOCK_DEPTH * PACKED_ROWS;
   const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
   /* A stride of an odd number of lines spreads over the cache's sets as it is. */
-  const int thrashes = p->a.row == 1 && p->a.column > PACKED_ROWS && p->a.column % (2 * LINE) != LINE;
+  const int thrashes =
+      p->a.row == 1 && p->a.column > PACKED_ROWS && p->a.column % (2 * LINE) != LINE;
   for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
     const i64 rows = min(BLOCK_ROWS, p->rows - row);
     Matrix a = corner(p->a, row, 0);

@@ -15,29 +15,47 @@ INLINE i64 clamped(i64 index, i64 length) {
   return max(0, min(index < 0 ? index + length : index, length - 1));
 }
 
+INLINE void visit_span(const Indexing p, T *table, const i64 *index, T *values, i64 columns,
+                       const int gathering) {
+  if (p.index_column || p.table_column != 1 || p.value_column != 1) {
+    for (i64 i = 0; i < columns; i++) {
+      T *place = table + i * p.table_column + clamped(index[i * p.index_column], p.length) * p.step;
+      if (gathering) values[i * p.value_column] = *place;
+      else *place += values[i * p.value_column];
+    }
+    return;
+  }
+  table += clamped(*index, p.length) * p.step;
+  if (!gathering) {
+    INDEPENDENT for (i64 i = 0; i < columns; i++) table[i] += values[i];
+  } else if (columns > 256) {
+    memcpy(values, table, columns * sizeof(T));
+  } else { /* Too short to repay a call. */
+    __builtin_prefetch((char *)table + 1024);
+    INDEPENDENT for (i64 i = 0; i < columns; i++) values[i] = table[i];
+  }
+}
+
 INLINE void visit(const Indexing *p, i64 begin, i64 end, const int gathering) {
-  const i64 rank = p->rank, *sizes = p->rest, length = p->length, step = p->step;
-  const i64 table_column = p->table_column, value_column = p->value_column;
-  const i64 index_column = p->index_column;
+  const i64 rank = p->rank, *sizes = p->rest;
+  const i64 *steps[] = {sizes + rank, sizes + 2 * rank, sizes + 3 * rank};
   void *const *arrays = (void *const *)(sizes + 4 * rank);
+  /* Rows of one span go in runs along the axis before them. */
+  const i64 axis = rank > 1 && sizes[rank - 1] == 1 ? rank - 2 : rank - 1;
+  const Indexing own = *p;
   i64 position[rank];
   locate(position, sizes, rank, begin);
-  for (i64 item = begin; item < end; item++, advance(position, sizes, rank)) {
-    T *table = (T *)arrays[0] + offset_of(position, sizes + rank, rank);
-    const i64 *index = (i64 *)arrays[1] + offset_of(position, sizes + 2 * rank, rank);
-    T *values = (T *)arrays[2] + offset_of(position, sizes + 3 * rank, rank);
-    const i64 columns = min(SPAN, p->columns - position[rank - 1] * SPAN);
-    if (!index_column && table_column == 1 && value_column == 1) {
-      table += clamped(*index, length) * step;
-      if (gathering) memcpy(values, table, columns * sizeof(T));
-      else INDEPENDENT for (i64 i = 0; i < columns; i++) table[i] += values[i];
-      continue;
-    }
-    for (i64 i = 0; i < columns; i++) {
-      T *place = table + i * table_column + clamped(index[i * index_column], length) * step;
-      if (gathering) values[i * value_column] = *place;
-      else *place += values[i * value_column];
-    }
+  for (i64 item = begin; item < end; position[axis]--, advance(position, sizes, rank)) {
+    T *table = (T *)arrays[0] + offset_of(position, steps[0], rank);
+    const i64 *index = (i64 *)arrays[1] + offset_of(position, steps[1], rank);
+    T *values = (T *)arrays[2] + offset_of(position, steps[2], rank);
+    const i64 run = min(end - item, sizes[axis] - position[axis]);
+    const i64 table_step = steps[0][axis], index_step = steps[1][axis], value_step = steps[2][axis];
+    const i64 shrink = axis == rank - 1 ? SPAN : 0;
+    for (i64 i = 0, left = own.columns - position[rank - 1] * SPAN; i < run; i++, left -= shrink)
+      visit_span(own, table + i * table_step, index + i * index_step, values + i * value_step,
+                 min(SPAN, left), gathering);
+    item += run, position[axis] += run;
   }
 }
 
@@ -79,11 +97,14 @@ TASK(select_parts) {
   const T *x = p->x;
   T *y = p->y + p->starts[begin], *const full = p->y + p->starts[end];
   const i64 last = share(p->size, end, p->parts);
+  i64 i = share(p->size, begin, p->parts);
   /* Writes every item and keeps some, so that there is no branch to mispredict. */
-  for (i64 i = share(p->size, begin, p->parts); i < last && y < full; i++) {
-    *y = x ? x[i] : (T)i;
-    y += mask[i] != 0;
-  }
+#define KEEP(item) (*y = (item), y += mask[i] != 0, i++)
+  while (x && full - y >= 8 && last - i >= 8)
+    UNROLLED for (int turn = 0; turn < 8; turn++) KEEP(x[i]);
+  while (!x && full - y >= 8 && last - i >= 8)
+    UNROLLED for (int turn = 0; turn < 8; turn++) KEEP((T)i);
+  while (i < last && y < full) KEEP(x ? x[i] : (T)i);
 }
 
 KERNEL(select_items, Selection, select_parts, p->parts, 2 * p->size / p->parts)

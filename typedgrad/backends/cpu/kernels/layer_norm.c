@@ -28,8 +28,8 @@ TASK(forward_rows) {
     const f32 spread = 1 / __builtin_sqrtf(variance + (f32)p.eps);
     p.moments[3 * row] = mean, p.moments[3 * row + 1] = rest, p.moments[3 * row + 2] = spread;
     EACH_VECTOR(i, left, p.width) {
-      const Vector y = NORMAL(i, left) * load_or(p.weight, i, left, 1) + load_or(p.bias, i, left, 0);
-      store_some(p.y + row * p.width + i, y, left);
+      const Vector y = NORMAL(i, left) * load_or(p.weight, i, left, 1);
+      store_some(p.y + row * p.width + i, y + load_or(p.bias, i, left, 0), left);
     }
   }
 }
@@ -50,7 +50,8 @@ TASK(backward_parts) {
       const f32 slope = SUM_OVER(i, left, p.width, SCALED(i, left) * NORMAL(i, left)) * each;
       EACH_VECTOR(i, left, p.width) {
         const Vector normal = NORMAL(i, left), g = load_some(gy + i, left);
-        store_some(p.y + row * p.width + i, (SCALED(i, left) - shift - normal * slope) * spread, left);
+        const Vector gx = (SCALED(i, left) - shift - normal * slope) * spread;
+        store_some(p.y + row * p.width + i, gx, left);
         store_some(weight_grad + i, load_some(weight_grad + i, left) + g * normal, left);
         store_some(bias_grad + i, load_some(bias_grad + i, left) + g, left);
       }

@@ -157,7 +157,7 @@ EXPORT void set_threads(const i64 *count) {
 
 /* A forked child has none of the workers, and may have inherited a job or a held lock. */
 static void forget_workers(void) {
-  workers = is_open = inside = sleepers = taken = 0;
+  workers = 0, is_open = 0, inside = 0, sleepers = 0, taken = 0;
   pthread_mutex_init(&bed, NULL);
   pthread_mutex_init(&spare_lock, NULL);
   pthread_cond_init(&bell, NULL);

@@ -14,7 +14,7 @@ typedef struct {
   f32 *packed;
   const f32 *bias;       /* A GRU's, for the hidden state. */
   const f32 *h, *c;      /* The first states. */
-  f32 *activations;      /* (batch, steps, gates * hidden): the inputs' share, and then the gates. */
+  f32 *activations;      /* (batch, steps, gates * hidden): the inputs' share, then the gates. */
   f32 *y;                /* (batch, steps, hidden) */
   f32 *cells;            /* Like y. For a GRU, the hidden state's share of the new gate. */
   const f32 *gy;         /* May be absent. */
@@ -74,7 +74,8 @@ TASK(forward_step) {
         PUT(p->cells, at, cell), PUT(p->y, at, output * vector_tanh(cell));
       } else {
         Vector shares[3];
-        for (int i = 0; i < 3; i++) shares[i] = sums[i] + load_or(p->bias, i * hidden + unit, left, 0);
+        for (int i = 0; i < 3; i++)
+          shares[i] = sums[i] + load_or(p->bias, i * hidden + unit, left, 0);
         const Vector reset = vector_sigmoid(shares[0] + GET(gates, 0));
         const Vector keep = vector_sigmoid(shares[1] + GET(gates, hidden));
         const Vector fresh = vector_tanh(reset * shares[2] + GET(gates, 2 * hidden));
@@ -145,9 +146,9 @@ TASK(backward_step) {
     const i64 unit = item / blocks * UNITS, units = min(UNITS, hidden - unit);
     const i64 first = item % blocks * ROWS, rows = min(ROWS, p->batch - first);
     const i64 width = round_up(units, LANES);
+    const f32 *later = p->own_grads + (first * p->steps + step + 1) * depth;
     if (!is_last)
-      tg_panel(&(Product){rows, width, depth,
-                          {p->own_grads + (first * p->steps + step + 1) * depth, p->steps * depth, 1},
+      tg_panel(&(Product){rows, width, depth, {later, p->steps * depth, 1},
                           {p->packed + unit * depth, width, 1}, scratch, width});
     for (i64 row = first; row < first + rows; row++)
       EACH_VECTOR(i, left, units) {

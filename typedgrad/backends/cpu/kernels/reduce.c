@@ -13,7 +13,7 @@
 #else
 #define BEATS(x, best) ((x) < (best))
 #endif
-#define COMBINE(total, x) (BEATS(x, total) | ((x) != (x)) ? (x) : (total))
+#define COMBINE(total, x) ((BEATS(x, total) | ((x) != (x))) ? (x) : (total))
 #define START(first) (first)
 #endif
 

@@ -1,4 +1,4 @@
-/* `Backend.elementwise` for calls that Python has planned before, at a fifth of its cost.
+/* `Backend.elementwise` for calls that Python has planned before, without running any Python.
  *
  * It needs no Python.h, which many machines lack: it declares the few functions of CPython that it
  * calls, and reads no field of any object.
@@ -19,7 +19,8 @@ int PyObject_SetAttr(Object *, Object *, Object *), PyTuple_SetItem(Object *, Si
 Size PyTuple_Size(Object *), PyBytes_Size(Object *), PyLong_AsSsize_t(Object *);
 char *PyBytes_AsString(Object *), *PyByteArray_AsString(Object *);
 double PyFloat_AsDouble(Object *);
-void Py_IncRef(Object *), Py_DecRef(Object *), *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+void Py_IncRef(Object *), Py_DecRef(Object *);
+void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 
 /* The items of the two tuples that shortcut.py makes. */
 enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO,
@@ -90,7 +91,8 @@ static i64 address_of(Object *given, Object *x, i64 width) {
 }
 
 /* Packs the block as `Launcher.launch` does. A width of 0 marks a scalar. */
-static int launch(Object *given, Object *plan, Object *const *operands, Size count, Object *results) {
+static int launch(Object *given, Object *plan, Object *const *operands, Size count,
+                  Object *results) {
   Object *numbers = PyTuple_GetItem(plan, NUMBERS);
   const char *widths = PyBytes_AsString(PyTuple_GetItem(plan, WIDTHS));
   const Size total = count + PyTuple_Size(results);

@@ -206,7 +206,8 @@ TASK(forward_parts) {
                             {weights.start + i * weights.plane, weights.width, 1},
                             sums.start + i * sums.plane, sums.width,
                             .ahead = (ahead.start += weights.plane, ahead)});
-      write_outputs(sums, w, p->y + filter, p->bias ? p->bias + filter : NULL, filters, first, count);
+      write_outputs(sums, w, p->y + filter, p->bias ? p->bias + filter : NULL, filters, first,
+                    count);
     }
   }
 }
