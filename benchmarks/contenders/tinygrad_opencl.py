@@ -28,7 +28,7 @@ def _layers(name: str) -> list[Any]:
 
 def training(name: str) -> Step:
     on_opencl.limit_threads()
-    with Context(DEV="CL"):
+    with Context(DEV="CL", PARALLEL=0):
         layers = _layers(name)
         for key, value in nn.state.get_state_dict(layers).items():
             value.replace(Tensor(workloads.weight(key, value.shape)).contiguous().realize())
@@ -45,7 +45,7 @@ def training(name: str) -> Step:
 
     def run() -> float:
         signal.alarm(_PATIENCE)
-        with Context(DEV="CL", TRAINING=1):
+        with Context(DEV="CL", PARALLEL=0, TRAINING=1):
             loss = step(x, labels).item()
             Device["CL"].synchronize()
         signal.alarm(0)

@@ -45,7 +45,7 @@ def test_both_builds_of_pocl_are_installed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "from_pip"), [("opencl-gpu", False), ("opencl", True), ("opencl-gpu", True)]
+    ("target", "from_pip"), [("opencl-gpu", False), ("opencl", True), ("opencl-gpu-quick", True)]
 )
 def test_op_table_on_pocl(target, from_pip, tmp_path):
     environment = only_pocl_from_pip(tmp_path) if from_pip else {}

@@ -31,7 +31,7 @@ def open_emulated_cuda(device):
 TARGETS = {
     "opencl": (OpenCL(), open_opencl),
     "opencl-gpu": (OpenCL(), functools.partial(open_opencl, lanes=64, interprets=False)),
-    "opencl-built": (OpenCL(), functools.partial(open_opencl, interprets=False)),
+    "opencl-gpu-quick": (OpenCL(), functools.partial(open_opencl, lanes=64, interprets=True)),
     "opencl-avx2": (OpenCL(), functools.partial(open_opencl, lanes=1, vector_bytes=32)),
     "cuda-emulated": (CUDA(), open_emulated_cuda),
     "cuda": (CUDA(), open_cuda),

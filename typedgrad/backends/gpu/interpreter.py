@@ -52,10 +52,10 @@ def prepare(driver: Driver, plan: Plan) -> Callable[..., None] | None:
         return None
     spare = _ARRAYS - len(plan.strides)
     dtype = program.scalar_dtype
+    room = {"INSTRUCTIONS": _INSTRUCTIONS, "CONSTANTS": _CONSTANTS}
     launch = driver.walk(
         "interpret.interpret",
-        {"X": dtype, "X_IS_BOOL": int(dtype == "bool_")}
-        | {"INSTRUCTIONS": _INSTRUCTIONS, "CONSTANTS": _CONSTANTS},
+        {"X": dtype, "X_IS_BOOL": int(dtype == "bool_"), **room},
         plan.sizes,
         [*plan.strides, *[plan.strides[-1]] * spare],
         work=len(code.instructions),
