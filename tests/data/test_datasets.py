@@ -95,6 +95,7 @@ def test_the_shipped_sample():
     assert data.classes[int(data.train[1][0])] == "Ankle boot"
 
 
+@pytest.mark.slow
 def test_real_mnist(data_folder):
     images, labels = tg.data.mnist(data_folder / "mnist").test
     assert images.shape == (10000, 1, 28, 28)

@@ -85,6 +85,7 @@ def test_bad_text(tmp_path, content, message):
         tg.data.read_pairs(write_all(tmp_path, {"a.txt": content}) / "a.txt")
 
 
+@pytest.mark.slow
 def test_real_texts(data_folder):
     assert len(tg.data.read_words(data_folder / "ptb/ptb.train.txt").vocabulary) == 10_000
     ids, vocabulary = tg.data.read_characters(data_folder / "tinyshakespeare/input.txt")
@@ -149,7 +150,7 @@ def encoded(image, kind="PNG", **options):
 
 PICTURES = {
     "rgb": (encoded(Image.new("RGB", (5, 9), (10, 20, 30))), (10, 20, 30)),
-    "grey": (encoded(Image.new("L", (40, 3), 77), "BMP"), (77, 77, 77)),
+    "grey": (encoded(Image.new("L", (4000, 3), 77), "BMP"), (77, 77, 77)),
     "16 bits": (encoded(Image.new("I;16", (4, 4), 77 << 8)), (77, 77, 77)),
     "palette": (encoded(Image.new("RGB", (4, 4), (255, 0, 0)).quantize(), "GIF"), (255, 0, 0)),
     "clear": (encoded(Image.new("RGBA", (1, 1), (0, 0, 0, 0))), (255, 255, 255)),
@@ -168,8 +169,8 @@ def test_every_kind_of_picture_is_rgb(tmp_path, kind):
 def test_a_size_scales_the_short_side_and_cuts_out_the_centre(tmp_path):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 37, 3), np.uint8))
     ours = tg.data.read_image(write_all(tmp_path, {"a": encoded(image)}) / "a", 9).numpy()
-    expected = image.resize((16, 9), Image.BICUBIC).crop((4, 0, 13, 9))
-    np.testing.assert_allclose(ours.transpose(1, 2, 0).astype(int), expected, atol=1)
+    expected = image.resize((17, 9), Image.BICUBIC).crop((4, 0, 13, 9))
+    np.testing.assert_array_equal(ours.transpose(1, 2, 0), expected)
 
 
 def test_pictures_are_turned_upright(tmp_path):

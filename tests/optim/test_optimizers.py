@@ -117,6 +117,16 @@ def test_small_updates_of_f16_add_up_and_assign_wins(device):
     np.testing.assert_allclose(to_host(parameter), -1e-4, rtol=1e-2)
 
 
+def test_decaying_state_does_not_stick_at_a_denormal(device):
+    parameter = nn.Parameter(tg.ones((2,), device=device))
+    optimizer = optim.Adam([parameter])
+    parameter.grad = tg.full((2,), 1e-30, device=device)
+    for _ in range(100):
+        optimizer.step()
+        parameter.grad = tg.zeros((2,), device=device)
+    assert optimizer.state[parameter]["exp_avg"].tolist() == [0, 0]
+
+
 def test_a_step_between_forward_and_backward_raises():
     parameter = nn.Parameter(tg.ones((2,)))
     parameter.grad = tg.ones((2,))

@@ -46,7 +46,16 @@ def with_trainer(folder):
     tg.save(state, folder / f"trainer{tg.train.rank()}")
 
 
+def place_in_the_data():
+    whole = tg.data.batches(tg.arange(12), batch_size=6)
+    next(iter(tg.train.shard(whole)))
+    whole.load_state_dict(whole.state_dict())
+    (rest,) = [x.tolist() for (x,) in tg.train.shard(whole)]
+    assert rest[0] == 6 + 6 * tg.train.rank() // tg.train.world_size()
+
+
 def everything(folder):
+    place_in_the_data()
     loop(folder)
     with_trainer(folder)
     tg.train.Trainer._plot = lambda self: None

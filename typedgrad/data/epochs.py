@@ -25,6 +25,11 @@ class _Place(NamedTuple):
     done: int
 
 
+class _Cursor:
+    place: _Place | None = None  # In the epoch that is under way.
+    resuming = False
+
+
 class Batches(ABC, Generic[Batch_co]):
     """The batches of a data set. Each loop over it is one epoch, and `len` counts its batches."""
 
@@ -32,25 +37,24 @@ class Batches(ABC, Generic[Batch_co]):
         check(rules.need_batch_size, batch_size, name="batches")
         self._count, self._batch_size = count, int(batch_size)
         self._shuffle, self._drop_last = shuffle, drop_last
-        self._place: _Place | None = None  # In the epoch that is under way.
-        self._resuming = False
+        self._cursor = _Cursor()
 
     def __len__(self) -> int:
         whole, rest = divmod(self._count, self._batch_size)
         return whole + bool(rest and not self._drop_last)
 
     def __iter__(self) -> Iterator[Batch_co]:
-        remember(self, "_place", "_resuming")
-        if not self._resuming or self._place is None:
-            self._place = _Place(self._new_order(), 0)
-        self._resuming = False
-        return self._epoch(*self._place)
+        remember(self._cursor, "place", "resuming")
+        if not self._cursor.resuming or self._cursor.place is None:
+            self._cursor.place = _Place(self._new_order(), 0)
+        self._cursor.resuming = False
+        return self._epoch(*self._cursor.place)
 
     def state_dict(self) -> dict[str, Variable]:
         """The place in the epoch that is under way, after the batch that was last given."""
         state = {"count": self._count, "batch_size": self._batch_size}
-        if self._place is not None:
-            (key, draw), done = self._place
+        if self._cursor.place is not None:
+            (key, draw), done = self._cursor.place
             state |= {"key": wrap_unsigned(key), "draw": draw, "done": done}
         return flatten(state)
 
@@ -64,10 +68,10 @@ class Batches(ABC, Generic[Batch_co]):
                 f"on {self._count} rows in batches of {self._batch_size}",
                 "batches",
             )
-        remember(self, "_place", "_resuming")
-        self._resuming = "done" in saved
-        if self._resuming:
-            self._place = _Place((saved["key"] % 2**64, saved["draw"]), saved["done"])
+        remember(self._cursor, "place", "resuming")
+        self._cursor.resuming = "done" in saved
+        if self._cursor.resuming:
+            self._cursor.place = _Place((saved["key"] % 2**64, saved["draw"]), saved["done"])
 
     @abstractmethod
     def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Batch_co]:
@@ -76,10 +80,10 @@ class Batches(ABC, Generic[Batch_co]):
     def _epoch(self, order: Order, done: int) -> Iterator[Batch_co]:
         spans = map(self._span, rehearsal.shortened(range(done, len(self))))
         for given, batch in enumerate(self._read(order, spans), done + 1):
-            remember(self, "_place")
-            self._place = _Place(order, given)
+            remember(self._cursor, "place")
+            self._cursor.place = _Place(order, given)
             yield batch
-        self._place = None
+        self._cursor.place = None
 
     def _span(self, position: int) -> range:
         start = position * self._batch_size

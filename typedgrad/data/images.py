@@ -53,20 +53,23 @@ def read_image(
             raise Malformed(f"is a damaged or truncated picture: {error}") from error
     if size is not None:
         height, width = size if isinstance(size, tuple | list) else (size, size)
-        image = image.resize((width, height), Image.BICUBIC, _centre(image.size, (width, height)))
+        image = _fitted(image, width, height)
     return from_host(np.asarray(image).transpose(2, 0, 1))
 
 
-def _centre(have: tuple[int, int], want: tuple[int, int]) -> tuple[float, ...]:
-    """The box that scaling and then cutting at whole pixels keeps, as pretrained models expect."""
-    wanted, held = max(zip(want, have, strict=True), key=lambda pair: pair[0] / pair[1])
-    starts, ends = [], []
-    for size, kept in zip(have, want, strict=True):
-        scaled = size * wanted // held
-        start = round((scaled - kept) / 2)
-        starts.append(start * size / scaled)
-        ends.append((start + kept) * size / scaled)
-    return (*starts, *ends)
+def _fitted(image: Any, width: int, height: int) -> Any:
+    """Scaled, and then cut at whole pixels, as pretrained models expect."""
+    bicubic, scale = pillow("Image").BICUBIC, max(width / image.width, height / image.height)
+    across, down = round(image.width * scale), round(image.height * scale)
+    left, top = (across - width) // 2, (down - height) // 2
+    box = (left, top, left + width, top + height)
+    if across * down <= 64 * width * height:
+        return image.resize((across, down), bicubic).crop(box)
+    # All of a thin strip would be huge once it is scaled.
+    sizes = zip(box, image.size * 2, (across, down) * 2, strict=True)
+    return image.resize(
+        (width, height), bicubic, [at * size / scaled for at, size, scaled in sizes]
+    )
 
 
 def _rgb(image: Any) -> Any:

@@ -18,6 +18,9 @@ Terms: TypeAlias = dict[str, Term]
 Group: TypeAlias = Mapping[str, Any]
 _Write: TypeAlias = Callable[[Term, Term, Terms, Terms], Term]
 
+# Where a gradient stays 0, as for a dead ReLU, a running mean decays to a denormal number and sticks
+# there. Processors are several times slower on those, so state this small becomes 0.
+_NEGLIGIBLE = {"f16": 1e-33, "f32": 1e-33, "f64": 1e-300}
 _MASTER = "master"
 _KEEP_IF_CURRENT = Formula(
     "refresh", lambda master, rounded, value: where(equal(rounded, value), master, value)
@@ -54,7 +57,7 @@ class FusedOptimizer(Optimizer):
 
     def step(self) -> None:
         for group in self.param_groups:
-            update, planned_for = None, 0
+            update, planned_for = None, None
             for parameter in group["params"]:
                 gradient = parameter._grad
                 if gradient is None or not parameter._requires_grad:
@@ -62,12 +65,13 @@ class FusedOptimizer(Optimizer):
                 state = self.state[parameter]
                 # PyTorch's SGD saves a momentum, but no count.
                 step = state.get("step", 1 if state else 0) + 1
-                if update is None or step != planned_for:
-                    update, planned_for = self._plan(group, step), step
-                if not update.slots.keys() <= state.keys():
-                    _start(parameter, state, update.slots)
                 array = parameter._array
                 layout = array.layout
+                if update is None or (step, layout.dtype) != planned_for:
+                    planned_for = step, layout.dtype
+                    update = self._plan(group, *planned_for)
+                if not update.slots.keys() <= state.keys():
+                    _start(parameter, state, update.slots)
                 backend = backend_of(layout.device)
                 wide = _master(parameter, state) if layout.dtype == "f16" else array
                 written = [wide, *[state[name]._array for name in update.slots]]
@@ -78,11 +82,12 @@ class FusedOptimizer(Optimizer):
                 state["step"] = step
         rehearsal.count_step()
 
-    def _plan(self, group: Group, step: int) -> _Update:
+    def _plan(self, group: Group, step: int, dtype: str) -> _Update:
         slots, scalars = self._slots(group), self._scalars(group, step)
         if group["weight_decay"] and "shrink" not in scalars:
             scalars["weight_decay"] = group["weight_decay"]
-        formula = _formula(self._write, tuple(slots), tuple(scalars), bool(group["maximize"]))
+        flags = bool(group["maximize"]), _NEGLIGIBLE[dtype]
+        formula = _formula(self._write, tuple(slots), tuple(scalars), *flags)
         return _Update(formula, slots, tuple(map(float, scalars.values())))
 
     def _check_options(self, group: Group) -> None:
@@ -105,7 +110,7 @@ class FusedOptimizer(Optimizer):
 
 @functools.cache
 def _formula(
-    write: _Write, slots: Sequence[str], scalars: Sequence[str], maximize: bool
+    write: _Write, slots: Sequence[str], scalars: Sequence[str], maximize: bool, negligible: float
 ) -> Formula:
     def update(grad: Term, param: Term, *rest: Term) -> tuple[Term, ...]:
         state = dict(zip(slots, rest[: len(slots)], strict=True))
@@ -114,7 +119,8 @@ def _formula(
             grad = -grad
         if "weight_decay" in given:
             grad = grad + given["weight_decay"] * param
-        return write(param, grad, state, given), *state.values()
+        param = write(param, grad, state, given)
+        return param, *(where(abs(x) < negligible, 0, x) for x in state.values())
 
     name = write.__qualname__.split(".")[0].lower()
     return Formula(name, update, 2 + len(slots) + len(scalars))

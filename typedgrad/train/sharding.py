@@ -29,7 +29,7 @@ class _Shard(Batches[_Batch]):
     def __init__(self, whole: Batches[_Batch]) -> None:
         super().__init__(whole._count, whole._batch_size, whole._is_random(), whole._drop_last)
         self._whole = whole
-        self._place, self._resuming = whole._place, whole._resuming
+        self._cursor = whole._cursor  # A snapshot may hold either of the two.
 
     def _new_order(self) -> Order:
         plan = self._count, self._batch_size, len(self)
