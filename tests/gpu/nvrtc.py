@@ -1,12 +1,12 @@
 """NVIDIA's compiler, which needs no GPU."""
 
-from cuda.bindings import nvrtc
-
 CAPABILITIES = ("75", "90")
 
 
 def errors(source, capability):
     """The log of a failed compilation to machine code, with the options that CuPy adds."""
+    from cuda.bindings import nvrtc  # Only Linux has it.
+
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     options = [f"-arch=sm_{capability}".encode(), b"-ftz=true", b"--std=c++17"]
     try:

@@ -1,5 +1,7 @@
 """What only the CUDA backend does, on the stand-in for CuPy."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,7 @@ def test_running_out_of_memory_frees_the_pool_and_then_raises():
     assert backend.download(backend.arange(2)).tolist() == [0, 1]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
 def test_kernels_with_barriers_run_and_compile(tmp_path, monkeypatch):
     def run(on, a, b):
         return on.reduce("sum", on.matmul(a, b), (1,))

@@ -45,11 +45,11 @@ def test_both_builds_of_pocl_are_installed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "from_pip"), [("opencl-gpu", False), ("opencl", True), ("opencl-gpu-quick", True)]
+    ("variant", "from_pip"), [("opencl-gpu", False), ("opencl", True), ("opencl-gpu-quick", True)]
 )
-def test_op_table_on_pocl(target, from_pip, tmp_path):
+def test_op_table_on_pocl(variant, from_pip, tmp_path):
     environment = only_pocl_from_pip(tmp_path) if from_pip else {}
-    passes(target, DEVICE_TESTS, "-k", target, **environment)
+    passes(variant, DEVICE_TESTS, "-k", variant, **environment)
 
 
 def test_register_tiles_of_narrower_processors():
