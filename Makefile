@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. Choose the Python with `make PYTHON=python3.12 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8
+PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup --maxprocesses 8
 
 .PHONY: demo test lint slow-test docs bench
 

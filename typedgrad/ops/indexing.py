@@ -183,6 +183,8 @@ def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
     items = [_normalised(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     result = check(rules.getitem, x, items, name="indexing")
+    if len(items) == 1 and _is_whole_mask(items[0], x) and not (mode.recording and x.requires_grad):
+        return Variable(backend_for(x).masked_select(x._array, items[0]._array))
     specs = [item._array.layout.spec if isinstance(item, Variable) else item for item in items]
     spare = x.ndim - sum(map(rules.axes_taken, specs))
     region = [(0, size, 1) for size in x.shape]
@@ -210,6 +212,10 @@ def getitem(x: Variable, key: Index) -> Variable:
         return with_shape(sliced, sizes_of(result))
     together = places[-1][0] - places[0][0] == len(places) - 1
     return _pick(with_shape(sliced, tuple(shape)), indices, places[0][1] if together else 0)
+
+
+def _is_whole_mask(item: object, x: Variable) -> bool:
+    return isinstance(item, Variable) and item._array.dtype == "bool_" and item.shape == x.shape
 
 
 def _normalised(item: Any, x: Variable) -> Any:
@@ -290,10 +296,7 @@ def masked_select(
     """The elements where the mask, which broadcasts, is true. A device waits for their number."""
     check(rules.masked_select, x, mask)
     shape = np.broadcast_shapes(x.shape, mask.shape)
-    values, chosen = stretch(x, shape), stretch(mask, shape)
-    if mode.recording and x.requires_grad:
-        return getitem(values, chosen)
-    return Variable(backend_for(x).masked_select(values._array, chosen._array))
+    return getitem(stretch(x, shape), stretch(mask, shape))
 
 
 _matches = Pointwise("one_hot", ANY, lambda label, position: f.equal(label, position))
