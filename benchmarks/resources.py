@@ -13,6 +13,7 @@ from benchmarks import registry
 from benchmarks.ranks import ranks
 from benchmarks.registry import Step
 from benchmarks.rounds import Method
+from benchmarks.type_checking import type_checking
 from benchmarks.worker import ROOT, Worker, environment
 from benchmarks.workloads import TRAINING
 
@@ -81,6 +82,7 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "memory": memory,
     "scaling": scaling,
     "ranks": ranks,
+    "mypy": type_checking,
 }
 
 

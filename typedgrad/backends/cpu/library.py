@@ -36,6 +36,12 @@ _OPTIONS = {
     "formula": ("-O3", "-ffp-contract=off"),
 }
 _USUAL_OPTIONS = ("-O2", "-ffp-contract=fast")
+# Files that a program nearly always needs next. They are compiled meanwhile, on other processors.
+_COMPANIONS = {
+    "pool": ("elementwise", "shortcut"),
+    "gemm": ("softmax", "random"),
+    "conv": ("gemm", "winograd", "channelwise", "batch_norm", "softmax"),
+}
 
 
 class Library:
@@ -65,7 +71,7 @@ class Library:
         return address_of(self._load("formula", source).loop)
 
     def _file(self, file: str, prelude: str = "") -> ctypes.CDLL:
-        return self._load(file, prelude + (KERNELS / f"{file}.c").read_text(encoding="utf-8"))
+        return self._load(file, prelude + _source_of(file))
 
     def _load(self, kind: str, source: str) -> ctypes.CDLL:
         # No lock, which a fork could inherit: threads that race build twice and keep one result.
@@ -79,12 +85,21 @@ class Library:
             loaded = self._loaded.setdefault((kind, source), loaded)
         return loaded
 
-    def _open(self, kind: str, source: str) -> ctypes.CDLL:
+    def _open(self, kind: str, source: str, alone: bool = False) -> ctypes.CDLL:
         options = _OPTIONS.get(kind, _USUAL_OPTIONS)
         path = cache.entry(kind, ".so", self._key, source, *options)
         with contextlib.suppress(OSError):
             if _is_whole(path):
                 return ctypes.CDLL(str(path))
+        count = threads.get_num_threads()
+        if not alone and count > 1 and kind in _COMPANIONS:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(count) as builders:
+                wanted = builders.submit(self._open, kind, source, alone=True)
+                for file in _COMPANIONS[kind]:  # One that fails does so again when it is needed.
+                    builders.submit(self._open, file, _source_of(file), alone=True)
+                return wanted.result()
         try:
             return self._build(source, options, path)
         except OSError:  # The folder has filled up, or its files may not be run.
@@ -109,6 +124,10 @@ def open_library() -> Library:
     chosen = os.environ.get("CC", "").strip()
     missing = f"$CC names {chosen!r}, which was not found" if chosen else "none was found"
     raise CompileError(str(failure or missing))
+
+
+def _source_of(file: str) -> str:
+    return (KERNELS / f"{file}.c").read_text(encoding="utf-8")
 
 
 def address_of(kernel: Any) -> int:
