@@ -79,7 +79,7 @@ def _decode(raw: bytes, form: _Format) -> NDArray[Any]:
         return np.frombuffer(raw, f"<f{form.width}").astype(np.float32)
     stored = np.frombuffer(raw, np.uint8).reshape(-1, form.width)
     if form.width == 1:  # The only unsigned width.
-        return stored.astype(np.float32) / 128 - 1
+        return np.asarray(stored / 128 - 1, np.float32)
     words = np.zeros((len(stored), 4), np.uint8)
     words[:, 4 - form.width :] = stored
-    return words.view("<i4").astype(np.float32) / 2**31
+    return np.asarray(words.view("<i4").astype(np.float32) / 2**31)

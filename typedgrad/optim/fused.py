@@ -18,8 +18,8 @@ Terms: TypeAlias = dict[str, Term]
 Group: TypeAlias = Mapping[str, Any]
 _Write: TypeAlias = Callable[[Term, Term, Terms, Terms], Term]
 
-# Where a gradient stays 0, as for a dead ReLU, a running mean decays to a denormal number and sticks
-# there. Processors are several times slower on those, so state this small becomes 0.
+# Where a gradient stays 0, as for a dead ReLU, a running mean decays to a denormal number and
+# sticks there. Processors are much slower on those, so state this small becomes 0.
 _NEGLIGIBLE = {"f16": 1e-33, "f32": 1e-33, "f64": 1e-300}
 _MASTER = "master"
 _KEEP_IF_CURRENT = Formula(
