@@ -123,11 +123,12 @@ def test_the_oldest_mypy_says_the_same(tmp_path, report):
 
 
 def test_other_packages_get_the_same_messages(tmp_path):
-    packages = [word for name in ("packaging", "pluggy", "jaxtyping") for word in ("-p", name)]
+    packages = [word for name in ("packaging", "pluggy", "pathspec") for word in ("-p", name)]
     outputs = []
     for plugin in (False, True):
         running.write_project(tmp_path, {}, plugin)
-        options = ["--no-silence-site-packages", "--follow-imports=silent", "--no-incremental"]
+        # Messages about Any print types, so they show where one has changed.
+        options = ["--no-silence-site-packages", "--follow-imports=silent", "--disallow-any-expr"]
         outputs.append(running.run_tool(tmp_path, "mypy", *options, *packages))
     assert outputs[0] == outputs[1]
     assert outputs[0].count("error:") > 20

@@ -30,6 +30,8 @@ STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
     f"collections.{name}"
     for name in ("deque.append", "deque.appendleft", "OrderedDict.__setitem__")
 }
+_REPLACING = "typedgrad.nn.structure.Sequential.__setitem__"
+STORING.add(_REPLACING)
 
 
 def take_notes(cls: ClassDef) -> None:
@@ -167,7 +169,9 @@ def store(ctx: MethodContext, method: str) -> Type:
         return result
     site = Site(ctx)
     item = get_proper_type([types for types in ctx.arg_types if types][-1][0])
-    if method.removeprefix("builtins.") in _ITEMS:
+    if method == _REPLACING:
+        item = walk.ANY_TYPE  # Its layers are no longer those that it was built with.
+    elif method.removeprefix("builtins.") in _ITEMS:
         item = get_proper_type(
             item.args[-1] if isinstance(item, Instance) and item.args else walk.ANY_TYPE
         )

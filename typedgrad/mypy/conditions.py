@@ -8,8 +8,6 @@ from mypy.nodes import Context, Expression
 
 from typedgrad.mypy.internals import statements, subexpressions
 
-_CONSTANTS = (nodes.IntExpr, nodes.StrExpr, nodes.TupleExpr)
-
 
 class Condition(enum.IntEnum):
     NONE = 0
@@ -25,18 +23,27 @@ def condition_at(where: Context, body: nodes.Block) -> Condition:
 
 
 def _demands_equality(s: nodes.Statement) -> bool:
-    """Whether it stops the function unless two values, neither of them a constant, are equal."""
+    """Whether it stops the function unless two values are equal."""
     if isinstance(s, nodes.AssertStmt):
         test = s.expr
     elif isinstance(s, nodes.IfStmt) and any(type(t) is nodes.RaiseStmt for t in s.body[0].body):
         test = s.expr[0]
     else:
         return False
+    return _equates(test)
+
+
+def _equates(test: Expression) -> bool:
+    """Whether it may compare sizes. `n % 2 == 0`, `x.ndim == 3` and `mode == "same"` do not."""
+
+    def may_be_size(side: Expression) -> bool:
+        is_other = getattr(side, "op", "") == "%" or getattr(side, "name", "") == "ndim"
+        return not is_other and not isinstance(side, nodes.StrExpr)
+
+    comparisons = (part for part in subexpressions(test) if isinstance(part, nodes.ComparisonExpr))
     return any(
-        isinstance(part, nodes.ComparisonExpr)
-        and part.operators[0] in ("==", "!=")
-        and not any(isinstance(side, _CONSTANTS) for side in part.operands)
-        for part in subexpressions(test)
+        part.operators[0] in ("==", "!=") and all(map(may_be_size, part.operands))
+        for part in comparisons
     )
 
 
@@ -67,6 +74,8 @@ def _kind(test: Expression) -> Condition:
     members = {part.name for part in subexpressions(test) if isinstance(part, nodes.MemberExpr)}
     if members & {"shape", "ndim"}:
         return Condition.ON_SHAPES
+    if _equates(test):
+        return Condition.ON_EQUALITY
     # An argument that may be left out, such as a mask, says nothing about sizes.
     is_presence = isinstance(test, nodes.ComparisonExpr) and test.operators[0] in ("is", "is not")
     if members == {"training"} or (is_presence and not members):

@@ -31,6 +31,7 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.traverser import all_yield_expressions, has_yield_from_expression
 from mypy.typeanal import TypeAnalyser
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     Type,
@@ -219,7 +220,8 @@ class Checker:
         self, target: nodes.RefExpr, variable: nodes.Var, container: Instance, item: Type
     ) -> None:
         """Let a container whose type was inferred hold `item` too."""
-        wider = [*container.args[:-1], join_types(container.args[-1], item)]
+        is_unknown = isinstance(get_proper_type(item), AnyType)
+        wider = [*container.args[:-1], item if is_unknown else join_types(container.args[-1], item)]
         if wider[-1] != container.args[-1]:
             variable.type = container.copy_modified(args=wider)
             self._api.binder.cleanse(target)

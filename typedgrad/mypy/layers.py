@@ -50,7 +50,7 @@ def call(site: Site, layer: Instance, signature: CallableType, result: Type) -> 
     """Run the layer's rule. Without its arguments, the signature of `forward` has to do."""
     name, arguments = layer.type.name, site.arguments()
     configs = walk.definite(layer.args[-1])
-    if name == SEQUENTIAL and arguments and len(configs) == 1:
+    if name == SEQUENTIAL and arguments and len(configs) == 1 and not site.is_silent:
         assert isinstance(configs[0], TupleType)
         x = arguments[0].type
         for module in configs[0].items:

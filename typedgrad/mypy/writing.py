@@ -10,6 +10,7 @@ from mypy.types import (
     ProperType,
     TupleType,
     Type,
+    TypeVarLikeType,
     TypeVarTupleType,
     UnpackType,
     get_proper_type,
@@ -103,6 +104,8 @@ class Translator(Reader):
     def write_number(self, size: Size) -> Type:
         """A size as a value of its own, such as an item of `x.shape`."""
         written = self.write_size(size)
+        if isinstance(written, TypeVarLikeType) and not walk.is_size_variable(written):
+            written = self.instance(walk.SIZE, self.literal(written.name), written)  # An int.
         return walk.or_any(written) if isinstance(size, int | Polynomial) else written
 
     def fill(self, declared: Type, answer: Any) -> Type:

@@ -7,14 +7,26 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypedDict, overload
+from typing import (
+    Any,
+    Generic,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    assert_type,
+    overload,
+)
 
 import numpy as np
 from beartype import beartype
 
 import typedgrad as tg
-from typedgrad import CPU, D0, D1, D2, D3, Device, Variable, f32, i64, nn, optim
+from typedgrad import CPU, D0, D1, D2, D3, D4, Device, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, C, Dev, F, Hidden, S, T
+
+Rows = TypeVar("Rows")
 
 
 class Recurrent(nn.Module):
@@ -140,6 +152,21 @@ def score(scorer: Scorer, batch: Batch) -> list[Variable[f32, D0]]:
     return [tg.cross_entropy(scorer(batch["x"]), batch["y"]), batch["x"].mean()]
 
 
+def to_colour(x: Variable[f32, D4[B, C, Rows, 8], CPU]) -> Variable[f32, D2[B, Any], CPU]:
+    b, c, rows, _ = x.shape
+    if c == 1:
+        x = nn.Conv2d(1, 3, 1)(x)
+    assert rows == 8
+    return x.reshape(b, -1, len(range(rows)), rows).flatten(1)
+
+
+def fine_tune(x: Variable[f32, D2[B, 6], CPU]) -> Variable[f32, D2[B, 2], CPU]:
+    model = nn.Sequential(nn.Linear(6, 4), nn.Linear(4, 1000))
+    model[-1] = nn.Linear(4, 2)
+    assert_type(x.sum(1), Variable[f32, D1[B], CPU])
+    return model(x)
+
+
 def by_hand() -> None:
     w, b = tg.randn((6, 4), requires_grad=True), tg.zeros((4,), requires_grad=True)
     parameters = [w, b]
@@ -190,3 +217,5 @@ def main() -> None:
         x = x.to(place)
         x = nn.Linear(6, 6, device=place)(x)
     by_hand()
+    to_colour(tg.ones((2, 1, 8, 8)))
+    fine_tune(x)
