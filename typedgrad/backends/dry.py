@@ -62,12 +62,13 @@ class DryBackend(Backend):
 
     def download(self, x: Array) -> NDArray[Any]:
         """Values that came from the host, as they are. What a kernel would compute is all ones,
-        which can be divided by, and be a length or an index."""
+        which can be divided by, and be a length or an index; or the nearest that it may be."""
         known = _known_values(x)
         if known is not None:
             return known
         self.placeholders_read += 1
-        return np.broadcast_to(np.ones((), NUMPY_TYPES[x.dtype]), x.shape)
+        low, high = x.storage.bounds or (1, 1)
+        return np.broadcast_to(np.array(max(low, min(1, high)), NUMPY_TYPES[x.dtype]), x.shape)
 
     def to_dlpack(self, x: Array) -> Any:
         return self.download(x).copy()
