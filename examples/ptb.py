@@ -99,7 +99,7 @@ def train(folder: Path, epochs: int, limit: int | None, device: Dev) -> None:
 
 def main() -> None:
     parser = common.options(__doc__, data=f"a folder with {', '.join(FILES)}")
-    parser.add_argument("--epochs", type=common.positive, default=3)
+    parser.add_argument("--epochs", type=common.positive, default=2)
     args = parser.parse_args()
     epochs, limit = (1, 14_000) if args.quick else (args.epochs, None)
     train(args.data, epochs, limit, common.start(args))
