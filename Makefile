@@ -30,7 +30,7 @@ bench: .venv/has-bench
 	$(BIN)/python -m benchmarks
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip:

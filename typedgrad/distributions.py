@@ -68,6 +68,7 @@ class Normal(Generic[F, S, Dev]):
             need_between(parts[1], 0, math.inf, "scale", "Normal")
         self.loc: Variable[F, S, Dev] = stretch(parts[0], shape)
         self.scale: Variable[F, S, Dev] = stretch(parts[1], shape)
+        self.mean, self.stddev = self.loc, self.scale
 
     @overload
     def rsample(self) -> Variable[F, S, Dev]: ...

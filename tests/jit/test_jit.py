@@ -208,7 +208,9 @@ def test_state_made_on_first_use_is_kept_and_replaced_state_raises():
     def replace(x):
         state["total"] = state["total"] + x
 
+    kept = [state["total"]]  # Holding the old values must not hide the fault.
     replace(tg.ones(()))
+    kept.append(state["total"])
     with pytest.raises(RuntimeError, match="assign"):
         replace(tg.ones(()))
 

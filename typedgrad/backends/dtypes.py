@@ -26,6 +26,8 @@ def dtype_name(dtype: Any) -> str:
         isinstance(dtype, type) and issubclass(dtype, np.generic)
     )
     name = _NAMES.get(np.dtype(dtype).str[1:]) if is_numpy else None
+    if isinstance(dtype, int):
+        raise DTypeError(f"{dtype} is not a dtype; write a shape as one tuple: tg.zeros((2, 3))")
     if name is None:
         shown = np.dtype(dtype).name if is_numpy else repr(dtype)
         raise DTypeError(

@@ -1,6 +1,7 @@
 """Runs an op's rule on its real arguments."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
 from typedgrad.core.variable import Variable
-from typedgrad.rules.errors import DTypeError, MismatchError
+from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, OptionError
 from typedgrad.rules.spec import Kind, Spec
 
 _Result = TypeVar("_Result")
@@ -51,6 +52,8 @@ def translate(value: object) -> Any:
         return tuple(map(translate, value))
     if isinstance(value, Device):
         return value.label
+    if isinstance(value, type) and issubclass(value, Device):
+        raise DeviceError(f"takes a device, but got its class; write {value.__name__}()")
     if isinstance(value, type | np.dtype):
         return dtype_name(value)
     if isinstance(value, np.generic):
@@ -67,7 +70,21 @@ def sizes_of(spec: Spec) -> tuple[int, ...]:
 
 @functools.lru_cache(maxsize=8192, typed=True)
 def _remembered(rule: Callable[..., object], *arguments: object) -> object:
+    for position, name in _flags_of(rule):
+        if position < len(arguments) and isinstance(arguments[position], Spec | str):
+            raise OptionError(f"takes True or False as {name}; name the arguments, as in device=")
     return rule(*arguments)
+
+
+@functools.cache
+def _flags_of(rule: Callable[..., object]) -> list[tuple[int, str]]:
+    """Where a device or a Variable in the wrong place would pass for True."""
+    parameters = enumerate(inspect.signature(rule).parameters.values())
+    return [
+        (position, one.name)
+        for position, one in parameters
+        if isinstance(one.default, bool) and one.kind is one.POSITIONAL_OR_KEYWORD
+    ]
 
 
 def _is_hashable(values: list[Any]) -> bool:

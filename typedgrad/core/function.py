@@ -11,7 +11,7 @@ from typedgrad.backends.devices import backend_of
 from typedgrad.core.graph import Gradients, Node, edge_to, saved_in
 from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import mode, recording
-from typedgrad.core.variable import Variable
+from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules import values as rules
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.spec import FLOAT
@@ -57,6 +57,11 @@ class Function:
         edges = [edge_to(x) if mode.recording else None for x in inputs]
         self.needs_grad = [edge is not None for edge in edges]
         given = [*inputs, *saved_in(vars(self))]
+        if mode.recording and any(map(edge_to, given[len(inputs) :])):
+            raise RuntimeError(
+                f"{self} holds a Variable that requires a gradient, and would get none; "
+                "pass it to the call and not to the constructor, or detach() it"
+            )
         reads = mode.host_reads
         with recording(False):
             result = self.forward(*args, **kwargs)
@@ -161,7 +166,14 @@ class _UserCall:
             for gy, layout in zip(gradients, node.outputs, strict=True)
         ]
         if not mode.recording:
-            return self._mirrored(function.backward(*filled))
+            # A gradient that is a saved value would change that value when it is clipped.
+            saved = {x._array.storage for x in self.saved if isinstance(x, Variable)}
+            return [
+                gx
+                if gx is None or gx._array.storage not in saved
+                else Variable(backend_for(gx).copy(gx._array))
+                for gx in self._mirrored(function.backward(*filled))
+            ]
         state, reads = dict(vars(function)), mode.host_reads
         vars(function).update(_map_variables(lambda x: self._reattached(x, node), state))
         try:

@@ -2,14 +2,20 @@
 
 import contextlib
 import copy
+import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 from typedgrad.backends import tape
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
     recording = True
+    outer: Any = None  # What each open `no_grad` will restore, as a linked list.
     # While a dry run lasts: how to restore each attribute that it changed.
     undo: dict[tuple[int, str], Callable[[], None]] | None = None
     # How often values have left the graph for the host, where no derivative can follow them.
@@ -28,9 +34,40 @@ def recording(enabled: bool) -> Iterator[None]:
         mode.recording = previous
 
 
-def no_grad() -> "contextlib._GeneratorContextManager[None]":
-    """A context, or a decorator, in which this thread records nothing for the backward pass."""
-    return recording(False)
+class no_grad:
+    """A context, or as `@tg.no_grad()` a decorator, in which this thread records no graph."""
+
+    def __enter__(self) -> None:
+        mode.outer = (mode.recording, mode.outer)
+        mode.recording = False
+
+    def __exit__(self, *error: object) -> None:
+        mode.recording, mode.outer = mode.outer
+
+    def __call__(self, function: _Function) -> _Function:
+        @functools.wraps(function)
+        def unrecorded(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        def unrecorded_generator(*args: Any, **kwargs: Any) -> Any:
+            # Only its own turns are unrecorded, and not the caller's between them.
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with self:
+                        value = resume(sent)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, sent = generator.send, (yield value)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        lazy = inspect.isgeneratorfunction(function)
+        return cast(_Function, unrecorded_generator if lazy else unrecorded)
 
 
 def is_dry() -> bool:

@@ -4,7 +4,8 @@ import dis
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any, TypeVar, cast
 
 from typedgrad.backends.devices import is_routed
@@ -53,16 +54,17 @@ def jit(step: _Function) -> _Function:
             del records[: 1 - _RECORDS_KEPT]
             record = Record()
             result = record.take(step, given, form)
-            if (record.leaks or record.carries_state) and form not in unsettled:
-                # It may have made state on first use, which a replay would make anew each time.
-                unsettled[:] = [*unsettled[1 - _RECORDS_KEPT :], form]
-            elif record.carries_state:
-                raise RuntimeError(
-                    f"jit cannot replay {name}, which replaces a Variable that it reads, as in "
-                    "`self.h = ...`; use `self.h.assign(...)`, or take it and return it"
-                )
-            else:
+            if not record.keeps_state:
                 records.append((key, record))
+                unsettled[:] = [other for other in unsettled if other != form]
+            elif form not in unsettled:  # It may only have made its state on first use.
+                unsettled[:] = [*unsettled[1 - _RECORDS_KEPT :], form]
+            else:
+                raise RuntimeError(
+                    f"jit cannot replay {name}, which keeps something new on each call, as "
+                    "`self.h = ...`, `losses.append(loss)` or setting a learning rate does; use "
+                    "`self.h.assign(...)`, or return the Variable and keep it outside"
+                )
             return result
 
     return cast(_Function, jitted)
@@ -73,13 +75,21 @@ def _varies(x: Variable) -> bool:
     return type(x) is Variable and (x._node is not None or not x._requires_grad)
 
 
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of nested functions and comprehensions too."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
 def _free_variables(step: object) -> list[Callable[[], object]]:
     """For each outer name that `step` only reads: a function that gives its value, as a key."""
     function = inspect.unwrap(getattr(step, "__func__", cast(Any, step)))
     if not inspect.isfunction(function):
         return []
     code = function.__code__
-    instructions = list(dis.get_instructions(code))
+    instructions = list(_instructions(code))
     stored = {i.argval for i in instructions if i.opname in ("STORE_DEREF", "STORE_GLOBAL")}
     names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"} - stored
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)

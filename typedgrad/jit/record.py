@@ -23,6 +23,7 @@ _BORDER = NoDerivative(
     "a gradient cannot cross the border of a jitted function; call backward() inside it, on what "
     "it computed from leaves, or detach() the Variable"
 )
+_REPLAYED = ("_grad", "_requires_grad", "_training")
 
 
 class Record:
@@ -48,7 +49,7 @@ class Record:
         self._toggled = toggled & self._outside
         self._replacements = tape.replacements[0]
         self._bounds = [(s, s.bounds) for s in self._outside if s is not None and s.bounds]
-        if not self.carries_state:
+        if not self.keeps_state:
             self._compile(recorder)
         return result
 
@@ -86,15 +87,19 @@ class Record:
             self._effects.append((owner, name, value))
 
     def _keep_survivors(self, recorder: Recorder) -> None:
-        """Storage that outlives the call stays where it is, and each replay refreshes it."""
-        if any(slot.made_inside and slot.storage is None for slot in recorder.slots.values()):
+        """Storage that outlives the call stays where it is. Only gradients may be new."""
+
+        def leaks() -> bool:
+            return any(slot.made_inside and not slot.storage for slot in recorder.slots.values())
+
+        if leaks():
             gc.collect()
-        survivors = dict(recorder.slots)
-        self.leaks = any(slot.made_inside and slot.storage is None for slot in survivors.values())
-        for storage, slot in survivors.items():
+        leaked = leaks()
+        for storage, slot in dict(recorder.slots).items():
             slot.storage = storage
-        # What it read and then dropped, it has replaced by something that it would read next time.
-        self.carries_state = any(slot.storage is None for slot in recorder.outside)
+        replaced = any(slot.storage is None for slot in recorder.outside)
+        other_writes = any(name not in _REPLAYED for _, name in recorder.written)
+        self.keeps_state = leaked or replaced or other_writes
 
     def _compile(self, recorder: Recorder) -> None:
         kept: set[Slot] = set(recorder.slots.values())

@@ -19,7 +19,7 @@ from typedgrad.rules import layers as rules
 
 class _WithoutOptions(Layer):
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        check(rules.ReLU, inplace, name=type(self).__name__)
 
 
 class ReLU(_WithoutOptions, Generic[Config]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +15,8 @@ from typedgrad.core.variable import Variable, backend_for
 from typedgrad.nn.calls import call_module
 from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
+
+_entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
 
 
 class Module:
@@ -41,7 +44,8 @@ class Module:
 
         def __setattr__(self, name, value):
             current = vars(self).get(name)
-            if isinstance(current, Variable | Module | float) and tape.current.tape is None:
+            watched = any(isinstance(x, Variable | Module | float) for x in (current, value))
+            if watched and name in vars(self) and tape.current.tape is None:
                 tape.replacements[0] += 1
             # A plain Variable in either place would silently stop being trained or saved.
             if type(value) is Variable:
@@ -138,8 +142,15 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it in training mode, or take them out of it."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        above = _entered.get()
+        token = _entered.set(above | {id(self)})
+        try:
+            for child in self.children():
+                if id(child) not in above:  # A reference back to an owner is not followed.
+                    child.train(mode)
+        finally:
+            _entered.reset(token)
         return self
 
     def eval(self) -> Self:

@@ -1,12 +1,13 @@
 """The Variables that a module owns."""
 
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
+from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules.values import need_differentiable
 
@@ -34,6 +35,16 @@ class Parameter(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
         if requires_grad:
             self._check("Parameter", need_differentiable)
             self._requires_grad = True
+
+    if not TYPE_CHECKING:
+
+        def __isub__(self, other):
+            # `p -= lr * p.grad` would only rebind the name, and silently train nothing.
+            if not mode.recording:
+                raise TypeError("-= and the like change no Parameter; write p.assign(p - ...)")
+            return NotImplemented
+
+        __iadd__ = __imul__ = __itruediv__ = __isub__
 
 
 def _own_copy(value: Variable) -> Array:

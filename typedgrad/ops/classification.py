@@ -124,7 +124,9 @@ def accuracy(
         best = backend.arg_reduce("max", rows._array, 1)
     else:
         best = backend.sort(rows._array, 1, True).narrow(1, 0, int(k))
-    found = narrowed(with_shape(labels, (labels.size, 1)) == Variable(best), rows).sum(axis=1)
+    scored = ~gather(rows, Variable(best), 1).isnan()  # A NaN sorts first, but predicts nothing.
+    matches = (with_shape(labels, (labels.size, 1)) == Variable(best)) & scored
+    found = narrowed(matches, rows).sum(axis=1)
     hits = _UNLESS_IGNORED.apply(found, labels, ignore_index)
     return _reduced_over_labels(hits, labels, None, ignore_index, "mean", x)
 

@@ -57,6 +57,8 @@ def to(x: Variable[DT, S, Any], device: NewDev) -> Variable[DT, S, NewDev]:
 
 
 def need_device(device: object) -> Device:
+    if isinstance(device, type) and not issubclass(device, Device):
+        raise DeviceError(f"{device.__name__} is not a device; for a dtype, use .astype(dtype)")
     if not isinstance(device, Device):
         raise DeviceError(
             f'{device!r} is not a device; write CPU(), OpenCL(0), CUDA(0) or tg.device("cuda:0")'
@@ -73,7 +75,10 @@ def uploaded(host_values: Any, device: Device) -> Array:
 
 
 def assign(x: Variable[DT, S, Dev], value: Variable[DT, S, Dev] | float) -> None:
-    """Write `value` into `x` and all views of it. Nothing is recorded."""
+    """Write `value` into `x` and all views of it. Nothing is recorded.
+
+    Numbers and slices index a view. An integer array or a mask gives a copy, as in NumPy.
+    """
     check(values.assign, x, value)
     target, backend = x._array, backend_for(x)
     if x._node is not None:

@@ -227,7 +227,7 @@ _SPAN = Formula(
         2 * position <= last, start + position * step, stop - (last - position) * step
     ),
 )
-_DIAGONAL = Formula("diagonal", lambda row, column: f.equal(row, column))
+_DIAGONAL = Formula("diagonal", lambda row, column, k: f.equal(row + k, column))
 
 
 def _counted(
@@ -286,26 +286,29 @@ def linspace(
     num: int = 50,
     dtype: type[FloatOrF32] = DEFAULT_F32,
     *,
+    endpoint: bool = True,
     device: OrCPU = DEFAULT_CPU,
     requires_grad: bool = False,
 ) -> Variable[FloatOrF32, D1, OrCPU]:
-    """`num` evenly spaced values from `start` to `stop`, both included."""
+    """`num` evenly spaced values from `start` to `stop`, which `endpoint` includes."""
     arguments = [start, stop, num]
     (count,), own = planned("linspace", rules.linspace, arguments, dtype, device, requires_grad)
-    scalars = (float(start), float(stop), float(stop - start) / max(count - 1, 1), count - 1)
+    last = count - bool(endpoint)
+    scalars = (float(start), float(stop), float(stop - start) / max(last, 1), last)
     return leaf(_counted(_SPAN, count, scalars, own, device), requires_grad)
 
 
 def eye(
     n: int,
     m: int | None = None,
+    k: int = 0,
     dtype: type[OrF32] = DEFAULT_F32,
     *,
     device: OrCPU = DEFAULT_CPU,
     requires_grad: bool = False,
 ) -> Variable[OrF32, D2, OrCPU]:
-    """An (n, m) matrix, by default square, with ones on its diagonal."""
-    (rows, columns), own = planned("eye", rules.eye, [n, m], dtype, device, requires_grad)
+    """An (n, m) matrix, by default square, with ones on diagonal `k`, which counts upward."""
+    (rows, columns), own = planned("eye", rules.eye, [n, m, k], dtype, device, requires_grad)
     backend = backend_of(device)
-    grid = (backend.reshape(backend.arange(rows), (rows, 1)), backend.arange(columns))
+    grid = (backend.reshape(backend.arange(rows), (rows, 1)), backend.arange(columns), int(k))
     return leaf(backend.copy(backend.elementwise(_DIAGONAL, grid, "i64")[0], own), requires_grad)

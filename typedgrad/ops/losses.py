@@ -123,6 +123,7 @@ def binary_cross_entropy(
     """`-target * log(x) - (1 - target) * log(1 - x)` for probabilities. Logs stop at -100."""
     check(rules.binary_loss, x, target, weight, reduction, name="binary_cross_entropy")
     need_between(x, 0, 1, "probabilities as its input", "binary_cross_entropy")
+    need_between(target, 0, 1, "probabilities as its target", "binary_cross_entropy")
     losses = _BINARY.apply(widened(x), target)
     return reduced(losses if weight is None else WEIGHED.apply(losses, weight), reduction, x)
 

@@ -11,7 +11,7 @@ from typedgrad.core.typevars import DT, Axes
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.broadcasting import stretch, with_shape
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.pointwise import CONVERT, Pointwise
 from typedgrad.rules import shape as rules
 from typedgrad.rules.spec import ANY, find_axes
 
@@ -129,7 +129,7 @@ def tile(x: Variable[DT, Any, Dev], reps: int | Sequence[int]) -> Variable[DT, A
     sizes, counts = ((1,) * (len(shape) - len(own)) + own for own in (x.shape, counts))
     spread = with_shape(x, tuple(n for size in sizes for n in (1, size)))
     stretched = tuple(n for pair in zip(counts, sizes, strict=True) for n in pair)
-    return with_shape(stretch(spread, stretched), shape)
+    return _apart_from(x, with_shape(stretch(spread, stretched), shape))
 
 
 def repeat(
@@ -139,9 +139,13 @@ def repeat(
     shape = sizes_of(check(rules.repeat, x, repeats, axis))
     cut = x.ndim if axis is None else axis % x.ndim + 1
     front, back = x.shape[:cut], x.shape[cut:]
-    return with_shape(
-        stretch(with_shape(x, (*front, 1, *back)), (*front, int(repeats), *back)), shape
-    )
+    stretched = stretch(with_shape(x, (*front, 1, *back)), (*front, int(repeats), *back))
+    return _apart_from(x, with_shape(stretched, shape))
+
+
+def _apart_from(x: Variable, y: Variable) -> Variable:
+    """`y`, copied if it happens to be a view of `x`."""
+    return CONVERT.apply(y) if y._array.storage is x._array.storage else y
 
 
 _keep = Pointwise("triangle", ANY, lambda x, kept: f.where(kept, x, 0))

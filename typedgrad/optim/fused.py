@@ -43,7 +43,6 @@ class FusedOptimizer(Optimizer):
     _state_names: ClassVar[tuple[str, ...]]
 
     def _slots(self, group: Group) -> dict[str, float]:
-        """The arrays that each parameter of a group keeps, with their first values."""
         return dict.fromkeys(self._state_names, 0)
 
     def _scalars(self, group: Group, step: int) -> dict[str, float]:

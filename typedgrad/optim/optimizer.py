@@ -58,6 +58,8 @@ class Optimizer:
         self.defaults = dict(defaults)
         self.param_groups: list[dict[str, Any]] = []
         self.state: defaultdict[Variable, Table] = _States(Table)
+        if callable(params):
+            raise TypeError(f"{type(self).__name__} takes parameters; pass model.parameters()")
         listed: list[Any] = [params] if isinstance(params, Variable) else list(params)
         if not listed:
             raise ValueError(
@@ -155,6 +157,11 @@ class Optimizer:
                 states[parameter][name] = values.item()
             else:
                 faults.append(f"wrong shape: {key} is {values.shape}, not {parameter.shape}")
+        positions = {id(x): n for n, x in enumerate(parameters)}
+        for options in groups:
+            for parameter in filter(states.__contains__, options["params"]):
+                keys = (f"state.{positions[id(parameter)]}.{name}" for name in self._slots(options))
+                faults += [f"missing: {key}" for key in keys if key not in saved]
         if faults:
             lines = ["cannot load this state, and is unchanged:", *faults]
             raise ShapeError("\n  ".join(lines), type(self).__name__)
@@ -172,6 +179,10 @@ class Optimizer:
 
     def _check_options(self, group: Mapping[str, Any]) -> None:
         """Raise if a group's options make no sense."""
+
+    def _slots(self, group: Mapping[str, Any]) -> dict[str, float]:
+        """The arrays that each parameter of a group keeps, with their first values."""
+        return {}
 
     def _keeps(self, name: str) -> bool:
         """Whether a parameter's state may have this entry."""

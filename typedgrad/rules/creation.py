@@ -130,10 +130,12 @@ def linspace(
 def eye(
     n: Size,
     m: Size | None = None,
+    k: Size = 0,
     dtype: Name = "f32",
     device: Name = "CPU",
     requires_grad: Any = False,
 ) -> Spec:
+    need_whole("k", k, None)
     return made((n, n if m is None else m), dtype, device, requires_grad)
 
 

@@ -1,0 +1,111 @@
+"""Code that looks right, and must either be right or say why it is not."""
+
+import numpy as np
+import pytest
+
+import typedgrad as tg
+from typedgrad import nn, optim
+
+
+def test_an_update_with_minus_equals_points_to_assign():
+    p = nn.Parameter(tg.ones((2,)))
+    with tg.no_grad(), pytest.raises(TypeError, match="assign"):
+        p -= 1
+    h = p
+    h += 1
+    assert (h.tolist(), p.tolist()) == ([2, 2], [1, 1])
+
+
+def test_train_goes_through_overrides_and_around_cycles():
+    class Frozen(nn.Module):
+        def __init__(self):
+            self.norm = nn.BatchNorm1d(2)
+
+        def train(self, mode=True):
+            super().train(mode)
+            self.norm.eval()
+            return self
+
+    model = nn.Sequential(Frozen())
+    model[0].owner = model
+    model.eval().train()
+    assert (model[0].training, model[0].norm.training) == (True, False)
+
+
+def test_no_grad_covers_a_generator_but_not_its_caller():
+    x = tg.ones((), requires_grad=True)
+
+    @tg.no_grad()
+    def stream():
+        yield x * 2
+        yield x * 3
+
+    assert [(y.requires_grad, (x * 1).requires_grad) for y in stream()] == [(False, True)] * 2
+    unfinished = stream()
+    next(unfinished)
+    unfinished.close()
+    assert (x * 1).requires_grad
+
+
+def test_tile_and_repeat_copy():
+    x = tg.zeros((1, 2))
+    copies = [tg.tile(x, (2, 1)), tg.repeat(x, 2, 0)]
+    x.assign(1)
+    assert [y.sum().item() for y in copies] == [0, 0]
+
+
+class HalfSquare(tg.Function):
+    def __init__(self, held=None):
+        self.held = held
+
+    def forward(self, x):
+        self.x = x
+        return (x * x).sum() / 2
+
+    def backward(self, gy):
+        return self.x.detach()
+
+
+def test_a_gradient_never_shares_memory_with_a_saved_value():
+    w = tg.full((1,), 3.0, requires_grad=True)
+    HalfSquare()(w).backward()
+    optim.clip_grad_value_([w], 1.0)
+    assert (w.item(), w.grad.item()) == (3, 1)
+
+
+def test_incomplete_optimizer_state_is_refused():
+    w = tg.ones((2,), requires_grad=True)
+    optimizer = optim.Adam([w])
+    w.sum().backward()
+    optimizer.step()
+    state = optimizer.state_dict()
+    del state["state.0.exp_avg_sq"]
+    with pytest.raises(tg.ShapeError, match=r"missing: state\.0\.exp_avg_sq"):
+        optimizer.load_state_dict(state)
+
+
+def test_nan_scores_predict_nothing():
+    assert tg.accuracy(tg.full((2, 3), np.nan), tg.variable([0, 0])).item() == 0
+
+
+def test_options_of_eye_and_linspace():
+    assert tg.eye(2, 3, k=1).tolist() == np.eye(2, 3, k=1).tolist()
+    assert tg.linspace(0, 1, 4, endpoint=False).tolist() == [0, 0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda: tg.zeros(2, 3), "one tuple"),
+        (lambda: nn.Linear(2, 3, device=tg.CPU), r"CPU\(\)"),
+        (lambda: nn.Linear(2, 3, tg.OpenCL()), "device="),
+        (lambda: nn.ReLU(tg.ones((2,))), "True or False"),
+        (lambda: optim.SGD(nn.Linear(2, 3)), r"parameters\(\)"),
+        (lambda: tg.ones((2,)).to(tg.f64), "astype"),
+        (lambda: tg.binary_cross_entropy(tg.ones((1,)), tg.full((1,), 255.0)), "target.*255"),
+        (lambda: HalfSquare(tg.ones((), requires_grad=True))(tg.ones(())), "constructor"),
+    ],
+)
+def test_the_error_says_what_to_write(slip, advice):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=advice):
+        slip()
