@@ -70,4 +70,4 @@ def number(value: object) -> Any:
 
 def wrap_unsigned(word: int) -> int:
     """The i64 with the bits of an unsigned word, which `% 2**64` gives back."""
-    return (word + 2**63) % 2**64 - 2**63
+    return (word + (1 << 63)) % (1 << 64) - (1 << 63)

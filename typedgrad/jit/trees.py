@@ -53,7 +53,8 @@ def fill(form: Form, variables: Iterator[Variable]) -> Any:
         case "variable":
             return next(variables)
         case "sequence":
-            return getattr(kind, "_make", kind)([fill(part, variables) for part in parts])
+            items = [fill(part, variables) for part in parts]
+            return kind(*items) if hasattr(kind, "_fields") else kind(items)
         case "dict":
             return kind({key: fill(part, variables) for key, part in parts})
         case "fields":
