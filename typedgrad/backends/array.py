@@ -122,9 +122,7 @@ class Array:
         return self.view([shape[axis] for axis in axes], [strides[axis] for axis in axes])
 
     def swapaxes(self, a: int, b: int) -> Array:
-        axes = list(range(len(self.layout.shape)))
-        axes[a], axes[b] = axes[b], axes[a]
-        return self.permute(axes)
+        return Array(self.storage, _swapped(self.layout, a, b), self.offset)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Array:
         if shape == self.layout.shape:
@@ -150,6 +148,13 @@ def broadcast_strides(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
         0 if size == 1 else step for size, step in zip(layout.shape, layout.strides, strict=True)
     )
     return (0,) * (len(shape) - len(layout.shape)) + tuple(own)
+
+
+@functools.lru_cache(maxsize=4096)
+def _swapped(layout: Layout, a: int, b: int) -> Layout:
+    shape, strides = list(layout.shape), list(layout.strides)
+    shape[a], shape[b], strides[a], strides[b] = shape[b], shape[a], strides[b], strides[a]
+    return layout_of(layout.device, layout.dtype, tuple(shape), tuple(strides))
 
 
 @functools.lru_cache(maxsize=4096)

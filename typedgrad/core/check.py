@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def check(rule: Callable[..., _Result], *arguments: object, name: str = "") -> _
             x._array.layout.spec if isinstance(x, Variable) else translate(x) for x in arguments
         ]
         try:
-            return cast(_Result, _remembered(rule, *translated))
+            return _remembered(rule, *translated)  # type: ignore[return-value]
         except MismatchError:
             raise
         except (AttributeError, TypeError) as error:
@@ -65,7 +65,7 @@ def translate(value: object) -> Any:
 
 def sizes_of(spec: Spec) -> tuple[int, ...]:
     """The shape in a rule's answer, which at run time is all numbers."""
-    return cast("tuple[int, ...]", spec.shape)
+    return spec.shape  # type: ignore[return-value]
 
 
 @functools.lru_cache(maxsize=8192, typed=True)

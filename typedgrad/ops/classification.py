@@ -5,6 +5,7 @@ from typing import Any, overload
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
 from typedgrad.core.function import Op
+from typedgrad.core.modes import mode
 from typedgrad.core.ranks import D0, D1
 from typedgrad.core.typevars import Axes
 from typedgrad.core.variable import Variable, backend_for
@@ -176,6 +177,9 @@ def _reduced_over_labels(
 ) -> Variable:
     if reduction != "mean":
         return reduced(with_shape(losses, x.shape[:-1]), reduction, x)
+    known = labels._array.storage.bounds
+    if weight is None and known and not known[0] <= ignore_index <= known[1]:
+        return narrowed(_Mean()(losses), x)
     # Counted on the device, which then need not be waited for.
     weights = 1.0 if weight is None else _label_weights(labels, weight)
     layout = losses._array.layout
@@ -183,8 +187,25 @@ def _reduced_over_labels(
     return narrowed(_QUOTIENT.apply(_Total()(losses), _Total()(counted)), x)
 
 
+class _Mean(Op):
+    """The mean of a vector. Most training steps come here, so it is one op."""
+
+    def forward(self, x: Variable) -> Variable:
+        backend, array = backend_for(x), x._array
+        self.count = array.layout.size
+        operands = (backend.reduce("sum", array, (0,)).view((), ()), self.count)
+        return Variable(backend.elementwise(_QUOTIENT.formula, operands, array.layout.dtype)[0])
+
+    def backward(self, gy: Variable) -> Variable:
+        if mode.recording:
+            return stretch(_QUOTIENT.apply(gy, self.count), (self.count,))
+        backend, dtype = backend_for(gy), gy._array.layout.dtype
+        (share,) = backend.elementwise(_QUOTIENT.formula, (gy._array, self.count), dtype)
+        return Variable(share.view((self.count,), (0,)))
+
+
 class _Total(Op):
-    """The sum of a vector, with rank 0. Every training step comes here, so it is one op."""
+    """The sum of a vector, with rank 0."""
 
     def forward(self, x: Variable) -> Variable:
         self.x_shape = x.shape

@@ -3,8 +3,10 @@
 import math
 from typing import Any, overload
 
+from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
+from typedgrad.core.modes import mode
 from typedgrad.core.ranks import D1, D2
 from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable, backend_for
@@ -45,11 +47,25 @@ class Linear(Op):
 
     def backward(self, gy: Variable) -> tuple[Variable | None, Variable | None, Variable | None]:
         x, weight, needs = self.x, self.weight, self.needs_grad
+        if not mode.recording:  # Every training step comes here, so it calls the kernels itself.
+            backend, g = backend_for(gy), gy._array
+            gb = (
+                backend.reshape(backend.reduce("sum", g, (0,)), g.layout.shape[1:])
+                if needs[2]
+                else None
+            )
+            gw = backend.matmul(g.swapaxes(0, 1), x._array) if needs[1] and x is not None else None
+            gx = backend.matmul(g, weight._array) if needs[0] and weight is not None else None
+            return _wrapped(gx), _wrapped(gw), _wrapped(gb)
         return (
             MatMul()(gy, weight) if needs[0] and weight is not None else None,
             MatMul(flip_a=True)(gy, x) if needs[1] and x is not None else None,
             sum_to(gy, gy.shape[1:]) if needs[2] else None,
         )
+
+
+def _wrapped(array: Array | None) -> Variable | None:
+    return None if array is None else Variable(array)
 
 
 def _rows(x: Variable) -> Variable:

@@ -48,9 +48,7 @@ class ArrayKernels(Launcher):
         return y
 
     def _reducer(self, kind: Reduction, dtype: str, name: str) -> Kernel:
-        total = "f64" if kind == "sum" and dtype == "f32" else dtype
-        prelude = f"#define T {dtype}\n#define Total {total}\n#define {kind.upper()}\n"
-        return self.library.kernel("reduce", name, prelude)
+        return self.library.kernel("reduce", name, _reduction_prelude(kind, dtype))
 
     def bounds(self, x: Array) -> tuple[int, int]:
         values = storage.as_numpy(x)
@@ -109,6 +107,12 @@ class ArrayKernels(Launcher):
         y = self.empty((count,), dtype)
         self.run("random", "draw", struct.pack("QQqq", key, draw, count, _RANDOM_KINDS[dtype]), y)
         return y
+
+
+@functools.cache
+def _reduction_prelude(kind: Reduction, dtype: str) -> str:
+    total = "f64" if kind == "sum" and dtype == "f32" else dtype
+    return f"#define T {dtype}\n#define Total {total}\n#define {kind.upper()}\n"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -88,4 +88,7 @@ def ceil_div(a: int, b: int) -> int:
 
 def takes(*arrays: Array | None) -> bool:
     """Whether these suit the kernels that are written for f32 alone."""
-    return all(x is None or (x.layout.dtype == "f32" and x.layout.size > 0) for x in arrays)
+    for x in arrays:
+        if x is not None and (x.layout.dtype != "f32" or not x.layout.size):
+            return False
+    return True

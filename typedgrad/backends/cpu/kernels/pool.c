@@ -17,7 +17,7 @@
 
 #define MOST_THREADS 256
 #define CHUNK_COST 16384 /* Less work than this is not worth handing over. */
-#define SPIN_NS 200000   /* Bridges the Python between two kernels. Yielding would lose the core. */
+#define SPIN_NS 600000   /* Bridges the Python between two kernels. Yielding would lose the core. */
 
 /* Each thread starts on its own run of chunks, which its cache may still hold, and then steals. */
 typedef struct {
