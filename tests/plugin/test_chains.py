@@ -1,3 +1,5 @@
+import collections
+
 import pytest
 
 from tests.plugin import chains, running
@@ -18,4 +20,7 @@ def test_mypy_agrees_with_the_run_time(seeds, tmp_path):
     expected = types | {e.line: f"{e.code}: {e.message}" for e in errors}
     wrong = [line for line in sorted(found | expected) if found.get(line) != expected.get(line)]
     assert [(lines[line - 1], found.get(line)) for line in wrong] == []
-    assert len(report.errors["chains"]) == len(errors)
+    # One message a fault. These steps can hold two faults, of which the run time meets the first.
+    double = ("nn.MultiheadAttention(", "x @ x.mT")
+    for line, count in collections.Counter(e.line for e in report.errors["chains"]).items():
+        assert count <= 1 + lines[line - 1].strip().startswith(double)
