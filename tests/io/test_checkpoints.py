@@ -1,11 +1,16 @@
 import argparse
+import bz2
+import collections
 import errno
 import gzip
 import io
 import json
+import os
 import pickle
 import resource
 import struct
+import tarfile
+import threading
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -21,6 +26,7 @@ import typedgrad as tg
 from tests.io.fuzzing import fuzz
 from typedgrad.core.variable import to_host
 from typedgrad.io import FileFormatError
+from typedgrad.io.files import remove_drafts
 
 ARRAYS = {
     "mask": np.array([True, False, True]),
@@ -114,6 +120,78 @@ def test_a_whole_pytorch_checkpoint(tmp_path, zipped):
     adam.load_state_dict(tg.io.section(state, "optimizer"))
     assert adam.param_groups[0]["lr"] == 0.25
     assert [one["step"] for one in adam.state.values()] == [1] * 4
+
+
+def with_attribute(tensor):
+    tensor.note = "text"
+    return tensor
+
+
+def odds_and_ends():
+    """What training scripts keep beside the weights."""
+    return {
+        "best": np.float32(0.5),
+        "counts": np.arange(6, dtype=">i2").reshape(2, 3).T,
+        "history": collections.defaultdict(list, loss=[np.mean([1, 2])]),
+        "recent": collections.deque([3.0], maxlen=5),
+        "tagged": [
+            with_attribute(torch.ones(1)),
+            with_attribute(torch.nn.Parameter(torch.ones(1))),
+        ],
+        "pairs": {(1, 2): 3},
+        "text": [torch.__version__, torch.float16, b"", bytearray(b"a"), np.array(["a"])],
+        "none": np.zeros((0, 2)),
+    }
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_plain_values_beside_the_tensors(tmp_path, protocol, zipped):
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(odds_and_ends(), tmp_path / "a", **options)
+    expected = {"best": np.float32(0.5), "counts": np.arange(6, dtype="i4").reshape(2, 3).T}
+    expected |= {
+        "history.loss.0": 1.5,
+        "recent.0": 3.0,
+        "pairs.(1, 2)": 3,
+        "none": np.zeros((0, 2)),
+    }
+    expected |= dict.fromkeys(["tagged.0", "tagged.1"], np.ones(1, np.float32))
+    assert_holds(tg.load(tmp_path / "a"), expected)
+
+
+@pytest.mark.parametrize("kind", ["typedgrad", "old torch"])
+def test_a_gzipped_file_is_not_unpacked_once_for_each_array(tmp_path, kind, monkeypatch):
+    for n in range(20):
+        monkeypatch.setitem(ARRAYS, f"{n}", np.ones(5000, ["f4", "i8"][n % 2]))
+    WRITERS[kind](path := tmp_path / "a")
+    path.write_bytes(gzip.compress(path.read_bytes(), 1))
+    back, seek = [], gzip.GzipFile.seek
+
+    def noted(file, offset, whence=0):
+        back.append(not whence and offset < seek(file, 0, os.SEEK_CUR))
+        return seek(file, offset, whence)
+
+    monkeypatch.setattr(gzip.GzipFile, "seek", noted)
+    assert list(tg.load(path)) == list(ARRAYS)
+    assert sum(back) <= 5
+
+
+def test_a_pipe_stays_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    writer = threading.Thread(target=tg.save, args=(ARRAYS, pipe), daemon=True)
+    writer.start()
+    assert_holds(tg.load(pipe), ARRAYS)
+    writer.join()
+    assert pipe.is_fifo()
+
+
+def test_only_a_files_own_drafts_are_removed(tmp_path):
+    own, other = (tmp_path / f".{name}.0123456789ab.part" for name in ("run", "run.best"))
+    own.touch()
+    other.touch()
+    remove_drafts(tmp_path / "run")
+    assert list(tmp_path.iterdir()) == [other]
 
 
 @pytest.mark.parametrize("write", [torch.save, safetensors.torch.save_file])
@@ -228,6 +306,13 @@ BAD = {
     "holds torch.nn.modules.linear.Linear": by_torch(
         torch.nn.Linear(1, 1), _use_new_zipfile_serialization=False
     ),
+    "a NumPy array of Python objects": by_torch({"a": np.array([{}])}),
+    "a complex tensor": by_torch({"a": torch.ones(1, dtype=torch.complex64)}),
+    "a sparse tensor": by_torch({"a": torch.eye(2).to_sparse()}),
+    "float8": by_torch({"a": torch.ones(1).to(torch.float8_e5m2)}),
+    "a tar archive": tarfile.TarInfo("pickle").tobuf(),
+    "a single array": saved_by(np.save, np.ones(1)),
+    "compressed with bzip2": bz2.compress(b"any"),
     "single value": by_torch(torch.ones(1)),
     "not one that torch.save wrote": pickle.dumps({"w": [1.0, 2.0]}),
     "repeat or nest without end": by_torch(endless()),
@@ -272,3 +357,9 @@ def test_fuzz_inside_archives(tmp_path, kind, entry, rounds):
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
     fuzz(path, files[entry], load_and_touch, rounds, lambda part: zipped({**files, entry: part}))
+
+
+@pytest.mark.parametrize("rounds", ROUNDS)
+def test_fuzz_of_plain_values(tmp_path, rounds):
+    content = by_torch(odds_and_ends(), _use_new_zipfile_serialization=False)
+    fuzz(tmp_path / "a", content, load_and_touch, 2 * rounds)

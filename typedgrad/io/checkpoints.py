@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
 
+from typedgrad.backends.devices import Device
 from typedgrad.core import rehearsal
 from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import flatten
@@ -45,25 +46,29 @@ def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any,
     if kept is not None:
         return {key: x.to(device) for key, x in kept.items()}
     with reading(path) as file:
-        return {key: x.to(device) for key, x in _contents(file)}
+        return _contents(file, device)
 
 
-def _contents(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
+def _contents(file: IO[bytes], device: Device) -> dict[str, Variable]:
     from typedgrad.io import archives, npz_format, safetensors_format, torch_format
 
     head = peek(file, 9)
     if head[8:] == b"{":
-        return safetensors_format.read(file)
+        return safetensors_format.read(file, device)
     if head.startswith(archives.SIGNATURES):
         archive = archives.Archive(file)
         for name in archive.members:
             if name.rpartition("/")[2] == "data.pkl":
-                return torch_format.read_zip(archive, name.removesuffix("data.pkl"))
+                return torch_format.read_zip(archive, name.removesuffix("data.pkl"), device)
         if all(name.endswith(".npy") for name in archive.members):
-            return npz_format.read(archive)
+            return {key: x.to(device) for key, x in npz_format.read(archive)}
         raise Malformed("is a zip archive, but not PyTorch's or NumPy's; unpack it first")
     if len(head) < 9:
         raise EOFError
+    if peek(file, 262)[257:] == b"ustar":
+        raise Malformed("is a tar archive; unpack it, or if PyTorch 0.1 wrote it, save it anew")
+    if head.startswith(b"\x93NUMPY"):
+        raise Malformed("holds a single array; read it with tg.variable(numpy.load(path))")
     if head[0] == 0x80 or head.rstrip(b"\n")[:1] in b"c(]}":
-        return torch_format.read_legacy(file)
+        return torch_format.read_legacy(file, device)
     raise Malformed(f"is not a safetensors, PyTorch or .npz file: it starts with {head!r}")

@@ -1,7 +1,9 @@
 """Reading files as people have them, and writing files that a crash cannot tear."""
 
 import contextlib
+import io
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -14,10 +16,15 @@ CHUNK = 1 << 18
 _GZIP = b"\x1f\x8b\x08"
 _IMPOSTORS = {
     (b"version https://git-lfs",): "is a Git LFS pointer, not the data; run `git lfs pull`",
-    (b"<!doctype html", b"<html", b"<?xml"): (
+    (b"<!doctype html", b"<html", b"<head>", b"<?xml"): (
         "is an HTML or XML page, not the data; the download probably failed, so fetch it again"
     ),
 }
+_PACKERS = {
+    rb"BZh[1-9]1AY&SY": "bzip2", rb"\xfd7zXZ\0": "xz", rb"\(\xb5/\xfd": "Zstandard",
+    rb"7z\xbc\xaf'\x1c": "7-Zip", rb"Rar!\x1a\x07": "RAR",
+}  # fmt: skip
+_DRAFT_END = re.compile(r"[0-9a-f]{12}\.part")
 
 
 class FileFormatError(ValueError):
@@ -35,6 +42,8 @@ def reading(path: PathLike) -> Iterator[IO[bytes]]:
 
     with blaming(path), contextlib.ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
+        if not file.seekable():  # A pipe.
+            file = io.BytesIO(file.read())
         for _ in range(2):  # A browser may have compressed a .gz file again.
             if peek(file, 3) == _GZIP:
                 file = cast(
@@ -67,6 +76,9 @@ def refuse_impostor(head: bytes) -> None:
     for starts, fault in _IMPOSTORS.items():
         if text.startswith(starts):
             raise Malformed(fault)
+    for start, packer in _PACKERS.items():
+        if re.match(start, head):
+            raise Malformed(f"is compressed with {packer}; unpack it first")
 
 
 def peek(file: IO[bytes], count: int) -> bytes:
@@ -105,7 +117,12 @@ def fill(file: IO[bytes], buffer: memoryview) -> None:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all, even after a power cut."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    named = Path(path).expanduser()
+    if named.exists() and not named.is_file():  # A device or a pipe must stay what it is.
+        with named.open("wb") as stream:
+            yield stream
+        return
+    target = Path(os.path.realpath(named))
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f"{_draft_prefix(target)}{os.urandom(6).hex()}.part")
     try:
@@ -132,8 +149,10 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 
 def remove_drafts(path: Path) -> None:
     """Delete what killed writers of `path` have left. No other process may be writing it."""
-    for entry in path.parent.glob("*.part"):
-        if entry.name.startswith(_draft_prefix(path)):
+    target = Path(os.path.realpath(path))
+    prefix = _draft_prefix(target)
+    for entry in target.parent.glob("*.part"):
+        if entry.name.startswith(prefix) and _DRAFT_END.fullmatch(entry.name, len(prefix)):
             entry.unlink(missing_ok=True)
 
 

@@ -14,19 +14,27 @@ from typedgrad.io.files import Malformed
 _LITERALS = {
     "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "STRING",
     "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8",
-    "BINBYTES", "SHORT_BINBYTES", "BINBYTES8",
+    "BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8",
 }  # fmt: skip
 _CONSTANTS: dict[str, Callable[[], object]] = {
     "NONE": lambda: None, "NEWTRUE": lambda: True, "NEWFALSE": bool, "EMPTY_TUPLE": tuple,
     "EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": list,
 }  # fmt: skip
 _TAKEN = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
+_LONGEST_KEY = 8
 
 
 class Name(NamedTuple):
     """A class or function that the file names."""
 
     path: str
+
+
+class Buildable:
+    """A stand-in whose state follows it in the pickle."""
+
+    def build(self, state: Any) -> None:
+        raise NotImplementedError
 
 
 Makers = Mapping[str, Callable[..., object] | None]
@@ -83,7 +91,7 @@ class _Machine:
             stack.append(self._name(*argument.split(" ", 1)))
         elif op == "STACK_GLOBAL":
             stack[-2:] = [self._name(*stack[-2:])]
-        elif op == "REDUCE":
+        elif op in ("REDUCE", "NEWOBJ"):
             arguments, name = stack.pop(), stack.pop()
             maker = self.makers[name.path] if isinstance(name, Name) else None
             if maker is None or type(arguments) is not tuple:
@@ -91,6 +99,8 @@ class _Machine:
             stack.append(maker(*arguments))
         elif op == "BINPERSID":
             stack.append(self.persistent(*stack.pop()))
+        elif op == "BUILD" and isinstance(stack[-2], Buildable):
+            stack[-2].build(stack.pop())
         elif op == "BUILD" and type(stack[-2]) is dict:
             stack.pop()  # The attributes of a state_dict: the versions of its modules.
         elif op not in ("PROTO", "FRAME", "STOP"):
@@ -117,7 +127,12 @@ class _Machine:
 def plain_dict(items: Any = ()) -> dict[Any, Any]:
     if type(items) is dict:
         return items
-    # Hashing a deeply nested tuple would overflow the stack.
-    if any(not isinstance(key, str | int | float | bytes | None) for key, _ in items):
+    if not all(_is_plain_key(key) for key, _ in items):
         raise Malformed("holds a dict whose keys are not plain names or numbers")
     return dict(items)
+
+
+def _is_plain_key(key: object) -> bool:
+    """Hashing a deeply nested tuple would overflow the stack."""
+    parts = key if type(key) is tuple and len(key) <= _LONGEST_KEY else (key,)
+    return all(isinstance(part, str | int | float | bytes | None) for part in parts)

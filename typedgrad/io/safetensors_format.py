@@ -5,11 +5,12 @@ It is written here so that checkpoints need no extra; the tests compare it with 
 
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
 
+from typedgrad.backends.devices import Device
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.io.files import Malformed, bytes_left, need_bytes
@@ -43,7 +44,7 @@ def write(file: IO[bytes], state: Mapping[str, Variable]) -> None:
         file.write(values.reshape(-1).view(np.uint8).data)
 
 
-def read(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
+def read(file: IO[bytes], device: Device) -> dict[str, Variable]:
     (length,) = struct.unpack("<Q", file.read(8))
     held = bytes_left(file)
     need_bytes(length, held)
@@ -61,11 +62,14 @@ def read(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
             raise Malformed("has a damaged header: its arrays overlap or leave gaps")
         end = span[1]
     need_bytes(length + end, held)
-    for key, (code, shape, (start, stop)) in entries.items():
+    loaded = {}
+    # In the file's order: to go back, a gzipped file is unpacked again from its start.
+    for key, (code, shape, (start, stop)) in sorted(entries.items(), key=lambda item: item[1][2]):
         file.seek(8 + length + start)
         values = read_values(file, code, (stop - start) // item_size(code))
-        yield key, from_host(values.reshape(shape))
+        loaded[key] = from_host(values.reshape(shape)).to(device)
         del values  # On its way to a device, one array at a time is on the host.
+    return {key: loaded[key] for key in entries}
 
 
 def _need_known_version(metadata: object) -> None:

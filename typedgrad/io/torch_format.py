@@ -2,17 +2,20 @@
 
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import numpy as np
 
 from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable
+from typedgrad.io import pickled_numpy
 from typedgrad.io.archives import Archive
 from typedgrad.io.files import Malformed, bytes_left, need_bytes
+from typedgrad.io.pickled_numpy import PickledArray
 from typedgrad.io.plain_pickle import Makers, Name, plain_dict, read_pickle
 from typedgrad.io.values import BFLOAT16, count_elements, item_size, read_values
 
@@ -26,6 +29,15 @@ _CODES = {
         "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "b1",
     }.items()
 }  # fmt: skip
+_DTYPES = (
+    "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "bool", "int8",
+    "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128",
+)  # fmt: skip
+_FOREIGN_STORAGES = {
+    **{f"torch.Complex{kind}Storage": "complex" for kind in ("Float", "Double")},
+    **{f"torch.Q{kind}Storage": "quantized" for kind in ("Int8", "UInt8", "Int32")},
+    "torch.storage.UntypedStorage": "float8 or wide unsigned",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,9 @@ class _Tensor:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+
+_Leaf = _Tensor | PickledArray | float
 
 
 def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> _Tensor:
@@ -61,20 +76,56 @@ def _first(value: object = None, *rest: object) -> object:
     return value
 
 
+def _items(items: object = (), *rest: object) -> list[object]:
+    return items if type(items) is list else []
+
+
+def _with_attributes(rebuild: object, kind: object, arguments: Any, attributes: object) -> _Tensor:
+    if rebuild != Name("torch._utils._rebuild_tensor_v2"):
+        raise TypeError("a tensor with attributes has an unknown form")
+    return _tensor(*arguments)
+
+
+def _refuse(kind: str) -> NoReturn:
+    raise Malformed(
+        f"holds a {kind} tensor, which typedgrad does not load; convert it or leave it out"
+    )
+
+
+_BUILTINS: Makers = {
+    **dict.fromkeys(("list", "dict", "int", "long", "float")),  # What a defaultdict makes.
+    **dict.fromkeys(("set", "frozenset"), _items),
+    **dict.fromkeys(("bytes", "bytearray"), lambda data=b"", *encoding: data),
+}
 _MAKERS: Makers = {
-    **dict.fromkeys(_CODES),
+    **pickled_numpy.MAKERS,
+    **{
+        f"{old}.{name}": _BUILTINS[name]
+        for old in ("builtins", "__builtin__")
+        for name in _BUILTINS
+    },
+    **dict.fromkeys([*_CODES, *_FOREIGN_STORAGES, *(f"torch.{name}" for name in _DTYPES)]),
+    **dict.fromkeys(("torch.Tensor", "torch.nn.parameter.Parameter")),
+    "collections.defaultdict": lambda *factory: {},
+    "collections.deque": _items,
     "collections.OrderedDict": plain_dict,
     "collections.Counter": plain_dict,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": _first,
-    **dict.fromkeys(
-        ("torch.Size", "torch.device", "_codecs.encode", "__builtin__.set", "builtins.set"), _first
-    ),
+    "torch._utils._rebuild_parameter_with_state": _first,
+    "torch._tensor._rebuild_from_type_v2": _with_attributes,
+    "torch.torch_version.TorchVersion": _first,
+    **dict.fromkeys(("torch.Size", "torch.device", "_codecs.encode"), _first),
+    # These are refused by their storages, or when they are called.
+    **dict.fromkeys(("torch._utils._rebuild_tensor_v3", "torch._utils._rebuild_qtensor")),
+    "torch._utils._rebuild_sparse_tensor": None,
+    "torch.serialization._get_layout": lambda *layout: _refuse("sparse"),
+    "torch._utils._rebuild_meta_tensor_no_storage": lambda *layout: _refuse("meta"),
 }
 
 
-def read_zip(archive: Archive, folder: str) -> Iterator[tuple[str, Variable]]:
+def read_zip(archive: Archive, folder: str, device: Device) -> dict[str, Variable]:
     if f"{folder}constants.pkl" in archive.members:
         raise Malformed("is a TorchScript program; save the model's state_dict() instead")
     marker = f"{folder}byteorder"
@@ -91,10 +142,10 @@ def read_zip(archive: Archive, folder: str) -> Iterator[tuple[str, Variable]]:
         with archive.open(f"{folder}data/{storage.key}") as file:
             return from_host(read_values(file, storage.code, storage.count, order))._array
 
-    return _variables(found, read)
+    return _variables(found, storages.values(), read, device)
 
 
-def read_legacy(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
+def read_legacy(file: IO[bytes], device: Device) -> dict[str, Variable]:
     """The format before PyTorch 1.6: five pickles, then each storage after its length."""
     held = bytes_left(file)
     storages: dict[str, _Storage] = {}
@@ -120,13 +171,15 @@ def read_legacy(file: IO[bytes]) -> Iterator[tuple[str, Variable]]:
             )
         return from_host(read_values(file, storage.code, storage.count))._array
 
-    return _variables(found, read)
+    return _variables(found, [storages[key] for key in keys], read, device)
 
 
 def _collector(storages: dict[str, _Storage]) -> Callable[..., _Storage]:
     def collect(_: Any, kind: Any, key: Any, device: Any, count: Any, view: Any = None) -> _Storage:
         if not isinstance(kind, Name) or type(key) is not str or view is not None:
             raise TypeError("a storage has an unknown form")
+        if kind.path in _FOREIGN_STORAGES:
+            _refuse(_FOREIGN_STORAGES[kind.path])
         storage = _Storage(key, _CODES[kind.path], count_elements((count,), "a storage"))
         if storages.setdefault(key, storage) != storage:
             raise ValueError("a storage has two dtypes or sizes")
@@ -135,16 +188,16 @@ def _collector(storages: dict[str, _Storage]) -> Callable[..., _Storage]:
     return collect
 
 
-def _leaves(root: object, pickle_size: int) -> dict[str, _Tensor | float]:
+def _leaves(root: object, pickle_size: int) -> dict[str, _Leaf]:
     """The tensors and numbers under dotted keys. A pickle can repeat or nest without end."""
     if not isinstance(root, dict | list | tuple):
         raise Malformed("holds a single value, not a dict of tensors such as a state_dict()")
-    found: dict[str, _Tensor | float] = {}
+    found: dict[str, _Leaf] = {}
     budget = 100_000 + 100 * pickle_size
     waiting: list[tuple[str, Any, int]] = [("", root, 0)]
     while waiting:
         path, value, depth = waiting.pop()
-        if isinstance(value, _Tensor | float) or (isinstance(value, int) and abs(value) < 2**63):
+        if _is_leaf(value):
             if path[1:] in found:
                 raise Malformed(f"holds two entries that would both have the key {path[1:]}")
             found[path[1:]] = value
@@ -154,23 +207,36 @@ def _leaves(root: object, pickle_size: int) -> dict[str, _Tensor | float]:
             ):
                 waiting.append((f"{path}.{key}", item, depth + 1))
                 budget -= 20 + len(waiting[-1][0])
+                budget -= 10 * len(item.data) if isinstance(item, PickledArray) else 0
                 if budget < 0 or depth > _DEEPEST:
                     raise Malformed("holds containers that repeat or nest without end")
     return found
 
 
+def _is_leaf(value: object) -> bool:
+    if isinstance(value, PickledArray):
+        return value.is_numeric
+    return isinstance(value, _Tensor | float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
 def _variables(
-    found: dict[str, _Tensor | float], read: Callable[[_Storage], Array]
-) -> Iterator[tuple[str, Variable]]:
-    """Tensors that share a storage in the file share it here, until its last one is given."""
-    last_use = {x.storage: key for key, x in found.items() if isinstance(x, _Tensor)}
-    loaded: dict[_Storage, Array] = {}
+    found: dict[str, _Leaf],
+    storages: Iterable[_Storage],
+    read: Callable[[_Storage], Array],
+    device: Device,
+) -> dict[str, Variable]:
+    """Reads one storage at a time, in the order given. On the CPU, its tensors go on sharing it."""
+    loaded: dict[str, Variable] = {}
+    views: dict[_Storage, dict[str, _Tensor]] = {}
     for key, x in found.items():
-        if not isinstance(x, _Tensor):
-            yield key, from_host(np.array(x))
-            continue
-        if x.storage not in loaded:
-            loaded[x.storage] = read(x.storage)
-        yield key, Variable(loaded[x.storage].view(x.shape, x.strides, x.offset))
-        if last_use[x.storage] == key:
-            del loaded[x.storage]
+        if isinstance(x, _Tensor):
+            views.setdefault(x.storage, {})[key] = x
+        else:
+            values = x.values() if isinstance(x, PickledArray) else np.array(x)
+            loaded[key] = from_host(values).to(device)
+    for storage in filter(views.__contains__, storages):
+        whole = read(storage)
+        for key, x in views[storage].items():
+            loaded[key] = Variable(whole.view(x.shape, x.strides, x.offset)).to(device)
+        del whole
+    return {key: loaded[key] for key in found}

@@ -1,0 +1,69 @@
+"""Stand-ins for NumPy's numbers and arrays in a pickle, such as a checkpoint's best accuracy."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from typedgrad.io.files import Malformed
+from typedgrad.io.plain_pickle import Buildable, Makers
+from typedgrad.io.values import count_elements, is_known, item_size, read_values
+
+
+class _DType(Buildable):
+    def __init__(self, code: str, *flags: object) -> None:
+        if type(code) is not str:
+            raise TypeError("a NumPy dtype has no name")
+        self.is_text = code[:1] in ("U", "S")
+        if not self.is_text and not is_known(code):
+            kind = "Python objects" if code[:1] == "O" else code[:20]
+            raise Malformed(f"holds a NumPy array of {kind}, which typedgrad does not load")
+        self.code, self.order = code, "<"
+
+    def build(self, state: Any) -> None:
+        self.order = ">" if state[1] == ">" else "<"
+
+
+class PickledArray(Buildable):
+    """`data` is empty, and `is_numeric` false, for text and until the array is built."""
+
+    def __init__(self, *placeholders: object) -> None:
+        self.is_numeric = False
+        self.data: str | bytes | bytearray = b""
+
+    def build(self, state: Any) -> None:
+        _, shape, dtype, transposed, data = state
+        if not isinstance(dtype, _DType) or not isinstance(data, str | bytes | bytearray):
+            raise TypeError("a NumPy array has no dtype or no values")
+        if dtype.is_text:
+            return
+        if count_elements(shape, "an array") * item_size(dtype.code) != len(data):
+            raise ValueError("a NumPy array does not have the values that its shape needs")
+        self.is_numeric, self.data = True, data
+        self._dtype, self._shape, self._transposed = dtype, tuple(shape), bool(transposed)
+
+    def values(self) -> NDArray[Any]:
+        # Before protocol 3, bytes are pickled as text.
+        raw = self.data.encode("latin-1", "replace") if isinstance(self.data, str) else self.data
+        code = self._dtype.code
+        row = read_values(io.BytesIO(raw), code, len(raw) // item_size(code), self._dtype.order)
+        return row.reshape(self._shape, order="F" if self._transposed else "C")
+
+
+def _from_buffer(data: object, dtype: object, shape: object = (), order: str = "C") -> PickledArray:
+    array = PickledArray()
+    array.build((1, shape, dtype, order == "F", data))
+    return array
+
+
+_IN_CORE: dict[str, Callable[..., PickledArray]] = {
+    "multiarray._reconstruct": PickledArray,
+    "multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype),
+    "numeric._frombuffer": _from_buffer,
+}
+MAKERS: Makers = {
+    "numpy.dtype": _DType,
+    "numpy.ndarray": None,
+    **{f"numpy.{core}.{name}": _IN_CORE[name] for core in ("core", "_core") for name in _IN_CORE},
+}
