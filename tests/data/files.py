@@ -11,6 +11,7 @@ IDX_CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 28, 28), np.uint8)
 LABELS = np.array([3, 0, 9, 1], np.uint8)
 COLOURS = np.random.default_rng(1).integers(0, 256, (2, 3, 32, 32), np.uint8)
+FIRST_DIGITS, FIRST_CLOTHES = [7, 2, 1, 0, 4, 1, 4, 9, 5, 9], [9, 2, 1, 1, 6, 1, 4, 6, 5, 7]
 
 
 def idx(values):
@@ -24,6 +25,13 @@ def mnist_files(pack=gzip.compress):
         f"{prefix}-{kind}-idx{values.ndim}-ubyte.gz": pack(idx(values[:count]))
         for prefix, count in (("train", 4), ("t10k", 2))
         for kind, values in (("images", IMAGES), ("labels", LABELS))
+    }
+
+
+def mnist_like(test_labels):
+    return mnist_files() | {
+        "t10k-images-idx3-ubyte.gz": idx(np.zeros((len(test_labels), 28, 28), np.uint8)),
+        "t10k-labels-idx1-ubyte.gz": idx(np.array(test_labels, np.uint8)),
     }
 
 

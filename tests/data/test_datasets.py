@@ -81,10 +81,20 @@ def test_missing_and_ambiguous_folders(tmp_path):
         tg.data.mnist(tmp_path / "nowhere")
     with pytest.raises(FileNotFoundError, match=r"holds no data_batch_1.bin"):
         tg.data.cifar10(tmp_path)
-    for name in ("MNIST", "FashionMNIST"):
+    for name in ("old", "new"):
         write_all(tmp_path / name, files.mnist_files())
     with pytest.raises(FileFormatError, match="name one of these folders"):
         tg.data.mnist(tmp_path)
+
+
+def test_mnist_and_fashion_mnist_are_told_apart(tmp_path):
+    write_all(tmp_path / "MNIST/raw", files.mnist_like(files.FIRST_DIGITS))
+    with pytest.raises(FileFormatError, match="holds MNIST's digits"):
+        tg.data.fashion_mnist(tmp_path)
+    write_all(tmp_path / "FashionMNIST/raw", files.mnist_like(files.FIRST_CLOTHES))
+    assert tg.data.mnist(tmp_path).test[1].tolist() == files.FIRST_DIGITS
+    assert tg.data.fashion_mnist(tmp_path).test[1].tolist() == files.FIRST_CLOTHES
+    assert tg.data.mnist(tmp_path / "FashionMNIST").classes[9] == "Ankle boot"
 
 
 def test_the_shipped_sample():
@@ -99,7 +109,7 @@ def test_the_shipped_sample():
 def test_real_mnist(data_folder):
     images, labels = tg.data.mnist(data_folder / "mnist").test
     assert images.shape == (10000, 1, 28, 28)
-    assert labels.tolist()[:5] == [7, 2, 1, 0, 4]
+    assert labels.tolist()[:10] == files.FIRST_DIGITS
 
 
 @pytest.mark.parametrize("packed", [False, True])

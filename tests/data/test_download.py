@@ -60,6 +60,17 @@ def test_fetches_once_with_a_bar(tmp_path, server, name, capsys):
     assert "%|" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("name", "other"), [("mnist", files.FIRST_CLOTHES), ("fashion_mnist", files.FIRST_DIGITS)]
+)
+def test_one_folder_serves_both_mnists(tmp_path, server, name, other):
+    files.write_all(tmp_path, files.mnist_like(other))
+    for download_missing in (True, True, False):
+        assert getattr(tg.data, name)(tmp_path, download_missing).test[1].tolist() == [3, 0]
+    assert len(server.asked) == 4
+    assert tg.data.read_idx(tmp_path / "t10k-labels-idx1-ubyte.gz").tolist() == other
+
+
 def test_a_mirror(tmp_path, server, monkeypatch):
     monkeypatch.setenv("TYPEDGRAD_MIRROR", f"{server.address}/mirror/")
     server.files = {f"/mirror{path}": content for path, content in server.files.items()}

@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import typedgrad as tg
 from tests.data.files import write_all
@@ -45,6 +45,15 @@ def test_words(saved):
     assert ids.tolist() == [0, 1, 2, 3, 0, 4, 3]
     other = tg.data.read_words(saved("the tea\n"), vocabulary)
     assert vocabulary.decode(other.ids) == ["the", "<unk>", "<eos>"]
+
+
+def test_a_vocabulary_lists_its_tokens_and_tells_them_from_ids():
+    vocabulary = tg.data.Vocabulary("aba", unknown="?")
+    assert list(vocabulary) == ["a", "b", "?"]
+    with pytest.raises(TypeError, match="`decode` takes ids"):
+        vocabulary[0]
+    with pytest.raises(TypeError, match=r"one row of ids, but got int64 \(1, 1\)"):
+        vocabulary.decode(tg.variable([[0]]))
 
 
 def test_characters(saved):
@@ -117,6 +126,8 @@ WAVS = {
     "float": riff(),
     "extensible": riff(0xFFFE, extension=struct.pack("<HHIH14x", 22, 32, 3, 3)),
     "streamed": riff(length=0xFFFFFFFF),
+    "streamed, in whole frames": riff(length=0x7FFFEFFC),
+    "never closed": riff(length=0),
     "gzipped": gzip.compress(pcm(2), mtime=0),
 }
 
@@ -133,6 +144,7 @@ def test_wav(tmp_path, kind):
     [
         (pcm(2)[:-1], "truncated"),
         (riff(length=2**30), "promises 1,073,741,824"),
+        (riff(1, 24), "24-bit samples in 4 bytes"),
         (riff(7, 8), "convert it to PCM"),
         (b"ID3\4 an MP3 file", "not a WAV file"),
     ],
@@ -141,6 +153,12 @@ def test_wav(tmp_path, kind):
 def test_bad_wav(tmp_path, content, message):
     with pytest.raises(FileFormatError, match=f"a.wav .*{message}"):
         tg.data.read_wav(write_all(tmp_path, {"a.wav": content}) / "a.wav")
+
+
+def test_a_wav_without_samples(tmp_path):
+    for rest in (b"", b"LIST\4\0\0\0INFO"):
+        path = write_all(tmp_path, {"a": riff(length=0)[:-24] + rest}) / "a"
+        assert tg.data.read_wav(path).samples.shape == (2, 0)
 
 
 def encoded(image, kind="PNG", **options):
@@ -152,6 +170,8 @@ PICTURES = {
     "rgb": (encoded(Image.new("RGB", (5, 9), (10, 20, 30))), (10, 20, 30)),
     "grey": (encoded(Image.new("L", (4000, 3), 77), "BMP"), (77, 77, 77)),
     "16 bits": (encoded(Image.new("I;16", (4, 4), 77 << 8)), (77, 77, 77)),
+    "floats": (encoded(Image.new("F", (4, 4), 0.2), "TIFF"), (51, 51, 51)),
+    "damaged tags": (encoded(Image.new("L", (4, 4), 9), exif=b"Exif\0\0junk"), (9, 9, 9)),
     "palette": (encoded(Image.new("RGB", (4, 4), (255, 0, 0)).quantize(), "GIF"), (255, 0, 0)),
     "clear": (encoded(Image.new("RGBA", (1, 1), (0, 0, 0, 0))), (255, 255, 255)),
     "cmyk": (encoded(Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "TIFF"), (0, 255, 255)),
@@ -173,12 +193,17 @@ def test_a_size_scales_the_short_side_and_cuts_out_the_centre(tmp_path):
     np.testing.assert_array_equal(ours.transpose(1, 2, 0), expected)
 
 
-def test_pictures_are_turned_upright(tmp_path):
-    pixels, exif = np.arange(18, dtype=np.uint8).reshape(2, 3, 3), Image.Exif()
-    exif[0x0112] = 6
-    write_all(tmp_path, {"a.png": encoded(Image.fromarray(pixels), exif=exif)})
-    image = tg.data.read_image(tmp_path / "a.png").numpy()
-    np.testing.assert_array_equal(image.transpose(1, 2, 0), np.rot90(pixels, -1))
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
+def test_pictures_are_turned_upright(tmp_path, kind):
+    stored, exif = Image.fromarray(np.arange(0, 180, 10, np.uint8).reshape(2, 3, 3)), Image.Exif()
+    for orientation in range(10):
+        exif[0x0112] = orientation
+        content = encoded(stored, kind, exif=exif)
+        image = tg.data.read_image(
+            write_all(tmp_path, {f"{orientation}": content}) / f"{orientation}"
+        )
+        expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        np.testing.assert_array_equal(image.numpy().transpose(1, 2, 0), expected)
 
 
 def test_image_folder(tmp_path):
@@ -188,13 +213,25 @@ def test_image_folder(tmp_path):
     dataset = tg.data.ImageFolder(write_all(tmp_path, content), size=8)
     assert dataset.classes == ("cat", "zèbre")
     ((images, labels),) = tg.data.loader(dataset, batch_size=10)
-    assert (images.shape, labels.tolist()) == ((7, 3, 8, 8), [0, 1, 1, 1, 1, 1, 1])
+    assert (images.shape, labels.tolist()) == ((9, 3, 8, 8), [0] + [1] * 8)
 
     write_all(tmp_path, {"pets/cat/cut.jpg": encoded(Image.new("RGB", (99, 99)), "JPEG")[:-90]})
     with pytest.raises(FileFormatError, match=r"cut.jpg is a damaged or truncated picture"):
         list(tg.data.loader(tg.data.ImageFolder(tmp_path, 8), batch_size=2))
     with pytest.raises(FileNotFoundError, match="no folders of pictures"):
         tg.data.ImageFolder(tmp_path / "pets/zèbre")
+
+
+def test_an_image_folder_loses_no_picture_and_mixes_up_no_labels(tmp_path):
+    names = ["train/cat/a", "train/dog/a.jpg?w=3", "train/dog/b.png", "val/dog/a.png"]
+    write_all(tmp_path, dict.fromkeys(names, PICTURES["rgb"][0]))
+    train = tg.data.ImageFolder(tmp_path / "train")
+    assert [label for _, label in train.samples] == [0, 1, 1]
+    assert tg.data.ImageFolder(tmp_path / "val", classes=train.classes)[0][1] == 1
+    with pytest.raises(FileFormatError, match="holds cat, which `classes` lacks"):
+        tg.data.ImageFolder(tmp_path / "train", classes=["dog"])
+    with pytest.raises(FileFormatError, match="the splits train, val, not classes"):
+        tg.data.ImageFolder(tmp_path)
 
 
 @pytest.mark.parametrize("rounds", [40, pytest.param(400, marks=pytest.mark.slow)])

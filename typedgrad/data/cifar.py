@@ -70,7 +70,8 @@ def _contents(
         from typedgrad.data.download import fetch_missing
 
         fetch_missing(f"cifar{classes}", folder)
-    path = Path(folder) if Path(folder).is_file() else locate(folder, archive)
+    named = Path(folder).expanduser()
+    path = named if named.is_file() else locate(folder, archive)
     if path is not None:
         return _unpack(path, names, optional)
     if locate(folder, names[0].removesuffix(".bin")) or locate(

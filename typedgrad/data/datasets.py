@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.core.state_dicts import from_host
-from typedgrad.data.folders import find
+from typedgrad.data.folders import find, locate, subfolder
 from typedgrad.data.idx import read_values
 from typedgrad.io.files import FileFormatError, PathLike
 
@@ -30,6 +30,13 @@ _CLOTHES = (
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag",
     "Ankle boot",
 )  # fmt: skip
+_CLASSES = {"mnist": _DIGITS, "fashion_mnist": _CLOTHES}
+# The two data sets have the same file names, so only their first test labels tell them apart.
+_BY_LABELS: dict[tuple[int, ...], str] = {
+    (7, 2, 1, 0, 4, 1, 4, 9, 5, 9): "mnist",
+    (9, 2, 1, 1, 6, 1, 4, 6, 5, 7): "fashion_mnist",
+}
+_TRAIN_IMAGES, _TEST_LABELS = "train-images-idx3-ubyte", "t10k-labels-idx1-ubyte"
 
 
 @dataclass(frozen=True)
@@ -43,12 +50,12 @@ class Splits(Generic[_Images]):
 
 def mnist(folder: PathLike, download: bool = False) -> Splits[Grey28]:
     """The 60,000 + 10,000 handwritten digits of LeCun, Cortes and Burges, from their IDX files."""
-    return _idx_splits(folder, "mnist" if download else None, _DIGITS)
+    return _idx_splits("mnist", folder, download)
 
 
 def fashion_mnist(folder: PathLike, download: bool = False) -> Splits[Grey28]:
     """Zalando's 60,000 + 10,000 pictures of clothes, from their IDX files."""
-    return _idx_splits(folder, "fashion_mnist" if download else None, _CLOTHES)
+    return _idx_splits("fashion_mnist", folder, download)
 
 
 def fashion_sample() -> Splits[Grey28]:
@@ -67,13 +74,31 @@ def labelled(
     return from_host(images), from_host(labels.astype(np.int64))
 
 
-def _idx_splits(folder: PathLike, source: str | None, classes: tuple[str, ...]) -> Splits[Grey28]:
-    if source is not None:
+def _idx_splits(name: str, folder: PathLike, download: bool) -> Splits[Grey28]:
+    own = subfolder(folder, name)
+    if own is not None and locate(own, _TRAIN_IMAGES):
+        folder = own
+    held = _held_in(folder) or name
+    if download:
         from typedgrad.data.download import fetch_missing
 
-        fetch_missing(source, folder)
+        if held != name:
+            folder, held = Path(folder, name), name
+        fetch_missing(name, folder)
+    # Fashion-MNIST was made to stand in for MNIST, but not the reverse.
+    if (name, held) == ("fashion_mnist", "mnist"):
+        raise FileFormatError(
+            f"{folder} holds MNIST's digits, whose files have the same names as Fashion-MNIST's; "
+            "name another folder, or pass download=True"
+        )
+    classes = _CLASSES[held]
     train, test = (_idx_split(folder, prefix, len(classes)) for prefix in ("train", "t10k"))
     return Splits(train, test, classes)
+
+
+def _held_in(folder: PathLike) -> str | None:
+    path = locate(folder, _TEST_LABELS)
+    return None if path is None else _BY_LABELS.get(tuple(read_values(path).flat[:10].tolist()))
 
 
 def _idx_split(folder: PathLike, prefix: str, classes: int) -> tuple[Variable, Variable]:

@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import os
+import ssl
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -80,6 +81,7 @@ def _fetch(url: str, target: Path, md5: str) -> None:
         except (
             urllib.error.URLError,
             http.client.HTTPException,
+            ssl.SSLError,
             ConnectionError,
             TimeoutError,
         ) as e:

@@ -1,5 +1,6 @@
 """Finds a data set's files in a folder, however they were unpacked and renamed."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +26,9 @@ def levels(folder: Path) -> Iterator[list[Path]]:
     for _ in range(_DEPTH + 1):
         found = [entry for parent in folders for entry in entries(parent)]
         yield [entry for entry in found if entry.is_file()]
-        folders = [entry for entry in found if entry.is_dir()]
+        folders = [
+            entry for entry in found if entry.is_dir() and os.access(entry, os.R_OK | os.X_OK)
+        ]
 
 
 def locate(folder: PathLike, name: str) -> Path | None:
@@ -39,6 +42,13 @@ def locate(folder: PathLike, name: str) -> Path | None:
         if matches:
             return matches[0]
     return None
+
+
+def subfolder(folder: PathLike, name: str) -> Path | None:
+    """The folder of this name directly inside, whatever its case and punctuation."""
+    root = Path(folder).expanduser()
+    inside = entries(root) if root.is_dir() else []
+    return next((x for x in inside if x.is_dir() and _plain(x.name) == _plain(name)), None)
 
 
 def find(folder: PathLike, name: str) -> Path:

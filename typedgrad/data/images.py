@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import re
+import struct
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,14 +20,25 @@ from typedgrad.core.typevars import u8
 from typedgrad.core.variable import Variable
 from typedgrad.data.folders import entries
 from typedgrad.io.extras import pillow
-from typedgrad.io.files import Malformed, PathLike, reading
+from typedgrad.io.files import FileFormatError, Malformed, PathLike, reading
 from typedgrad.rules.data import size_pair
 
 # Pillow knows more formats, but hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 _SUFFIXES = {
     ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm",
-    ".pbm",
+    ".pbm", ".avif", ".heic", ".heif",
+}  # fmt: skip
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftyp(avif|heic)",
+    re.DOTALL,
+)
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_ORIENTATION = 0x0112
+# By EXIF's orientation: what turns the picture upright.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270",
+    7: "TRANSVERSE", 8: "ROTATE_90",
 }  # fmt: skip
 
 
@@ -36,25 +49,40 @@ def read_image(
 
     With `size`, a number or (height, width), it is scaled to cover that and its centre is cut out.
     """
-    Image, ImageOps = pillow("Image"), pillow("ImageOps")
+    Image = pillow("Image")
+    Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]  # HEIF needs a plugin.
     if size is not None:
         check(size_pair, size, 1, name="read_image")
     with reading(path) as file:
         try:
             # From memory, a damaged length cannot make a read reserve more than there is.
-            with Image.open(io.BytesIO(file.read()), formats=_FORMATS) as stored:
+            with Image.open(io.BytesIO(file.read()), formats=formats) as stored:
                 limit = Image.MAX_IMAGE_PIXELS
                 if limit and stored.width * stored.height > limit:
-                    raise Malformed(f"promises {stored.width} x {stored.height} pixels, too many")
-                image = _rgb(ImageOps.exif_transpose(stored))
+                    raise Malformed(
+                        f"promises {stored.width} x {stored.height} pixels, too many; "
+                        "if it is sound, raise PIL.Image.MAX_IMAGE_PIXELS"
+                    )
+                image = _rgb(_upright(stored))
         except Image.UnidentifiedImageError:
-            raise Malformed(f"is not a picture in any of {', '.join(_FORMATS)}") from None
+            raise Malformed(f"is not a picture in any of {', '.join(formats)}") from None
         except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
             raise Malformed(f"is a damaged or truncated picture: {error}") from error
     if size is not None:
         height, width = size if isinstance(size, tuple | list) else (size, size)
         image = _fitted(image, width, height)
     return from_host(np.asarray(image).transpose(2, 0, 1))
+
+
+def _upright(image: Any) -> Any:
+    """Pillow's own function also rewrites the other tags, which fails on some cameras' files."""
+    image.load()  # This turns a TIFF, and removes its tag.
+    try:
+        turn = _TURNS.get(image.getexif().get(_ORIENTATION))
+    except (SyntaxError, ValueError, struct.error):  # Viewers show such a picture as it is stored.
+        turn = None
+    return image if turn is None else image.transpose(pillow("Image").Transpose[turn])
 
 
 def _fitted(image: Any, width: int, height: int) -> Any:
@@ -76,6 +104,11 @@ def _rgb(image: Any) -> Any:
     Image = pillow("Image")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "F":
+        values = np.asarray(image)
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise Malformed("holds floats outside 0 to 1, which are no shades of grey")
+        image = Image.fromarray((255 * values).round().astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -85,10 +118,18 @@ def _rgb(image: Any) -> Any:
 class ImageFolder:
     """A data set for `loader`, of (picture, label) from `folder/<class>/.../<picture>`.
 
-    `classes` are the folders' names in order. Pictures are read on demand, as by `read_image`.
+    `classes` are the folders' names in order; give a test set those of the training set, so that
+    their labels agree. Pictures are read on demand, as by `read_image`.
     """
 
-    def __init__(self, folder: PathLike, size: int | tuple[int, int] | None = None) -> None:
+    def __init__(
+        self,
+        folder: PathLike,
+        size: int | tuple[int, int] | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        if size is not None:
+            check(size_pair, size, 1, name="ImageFolder")
         self.size = size
         found = _classes(Path(folder).expanduser())
         # An archive's own folder is no class.
@@ -96,10 +137,20 @@ class ImageFolder:
             found = _classes(only)
         if not found:
             raise FileNotFoundError(f"{folder} has no folders of pictures, one for each class")
-        names = {unicodedata.normalize("NFC", path.name): path for path in found}
-        self.classes = tuple(sorted(names))
+        names = {path: _composed(path.name) for path in found}
+        held = sorted(set(names.values()))
+        if classes is None and len(held) > 1 and _SPLITS.issuperset(map(str.lower, held)):
+            raise FileFormatError(
+                f"{folder} holds the splits {', '.join(held)}, not classes; name one of them"
+            )
+        self.classes = tuple(held if classes is None else map(_composed, classes))
+        labels = {name: label for label, name in enumerate(self.classes)}
+        if others := [name for name in held if name not in labels]:
+            raise FileFormatError(f"{folder} holds {', '.join(others)}, which `classes` lacks")
         self.samples = [
-            (path, label) for label, name in enumerate(self.classes) for path in found[names[name]]
+            (path, labels[names[place]])
+            for place in sorted(found, key=names.__getitem__)
+            for path in found[place]
         ]
 
     def __len__(self) -> int:
@@ -125,4 +176,13 @@ def _pictures(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 
 def _is_picture(path: Path) -> bool:
-    return Path(path.name.lower().removesuffix(".gz")).suffix in _SUFFIXES
+    if Path(path.name.lower().removesuffix(".gz")).suffix in _SUFFIXES:
+        return not path.is_dir()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:  # Pictures from the web often have no suffix, or an odd one.
+        return _SIGNATURE.match(file.read(16)) is not None
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

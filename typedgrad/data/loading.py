@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
@@ -24,7 +25,7 @@ from typedgrad.ops.creation import variable
 from typedgrad.ops.indexing import Embed
 from typedgrad.ops.joining import stack
 from typedgrad.rules import data as rules
-from typedgrad.rules.errors import OptionError, ShapeError
+from typedgrad.rules.errors import MismatchError, OptionError, ShapeError
 
 _Item = TypeVar("_Item")
 _Item_co = TypeVar("_Item_co", covariant=True)
@@ -144,7 +145,7 @@ def _stack_columns(
 def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
     if all(isinstance(value, int | float | np.number) for value in column):
         return variable(np.array(column) if isinstance(column[0], np.number) else column)
-    variables = [value if isinstance(value, Variable) else variable(value) for value in column]
+    variables = list(map(_as_variable, column))
     shapes = list(dict.fromkeys(x.shape for x in variables))
     if len(shapes) == 1:
         return stack(variables)
@@ -155,6 +156,17 @@ def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
             "loader",
         )
     return pad_sequences(variables, pad_value)[0]
+
+
+def _as_variable(value: Any) -> Variable:
+    try:
+        return value if isinstance(value, Variable) else variable(value)
+    except MismatchError as error:
+        raise type(error)(
+            f"stacks tuples of Variables, arrays and numbers, but got this {type(value).__name__}: "
+            f"{reprlib.repr(value)} ({error}); for other items, pass collate",
+            "loader",
+        ) from None
 
 
 def pad_sequences(

@@ -39,12 +39,17 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tokens)
+
     def __contains__(self, token: object) -> bool:
         return token in self._ids
 
     def __getitem__(self, token: str) -> int:
         if token in self._ids:
             return self._ids[token]
+        if not isinstance(token, str):
+            raise TypeError(f"a Vocabulary looks up text, but got {token!r}; `decode` takes ids")
         if self.unknown is None:
             raise KeyError(f"{token!r} is not in the vocabulary, which has no `unknown` token")
         return self._ids[self.unknown]
@@ -53,7 +58,10 @@ class Vocabulary:
         return from_host(np.fromiter(map(self.__getitem__, tokens), np.int64))
 
     def decode(self, ids: Variable[I, D1, Any] | Sequence[int]) -> list[str]:
-        numbers: list[int] = host_values(ids).tolist()
+        values = host_values(ids)
+        if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
+            raise TypeError(f"decode takes one row of ids, but got {values.dtype} {values.shape}")
+        numbers: list[int] = values.tolist()
         for number in numbers:
             if not 0 <= number < len(self):
                 raise IndexError(f"{number} is not an id in a vocabulary of {len(self)} tokens")

@@ -14,11 +14,11 @@ from typedgrad.core.ranks import D2
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.typevars import f32
 from typedgrad.core.variable import Variable
-from typedgrad.io.files import Malformed, PathLike, bytes_left, need_bytes, reading
+from typedgrad.io.files import Malformed, PathLike, bytes_left, need_bytes, peek, reading
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 # What programs that write to a pipe, and so cannot go back, give as the length.
-_TO_THE_END = (0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000, 0x80000000)
+_TO_THE_END = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 
 
 class Audio(NamedTuple):
@@ -43,9 +43,10 @@ def read_wav(path: PathLike) -> Audio:
         form = None
         while True:
             name, length = struct.unpack("<4sI", file.read(8))
-            streamed = name == b"data" and length in _TO_THE_END and length > end - file.tell()
-            length = end - file.tell() if streamed else length
-            need_bytes(length, end - file.tell())
+            left = end - file.tell()
+            if name == b"data" and _is_streamed(file, length, left):
+                length = left
+            need_bytes(length, left)
             if name == b"data":
                 break
             if name == b"fmt ":
@@ -60,9 +61,17 @@ def read_wav(path: PathLike) -> Audio:
     return Audio(from_host(samples.T), form.rate)
 
 
+def _is_streamed(file: IO[bytes], length: int, left: int) -> bool:
+    """Whether the writer never filled in the length of the samples."""
+    if length:
+        return length > left and any(length in lengths for lengths in _TO_THE_END)
+    name, size = struct.unpack("<4sI", peek(file, 8).ljust(8, b"\xff"))
+    return not (name.rstrip().isalnum() and size <= left - 8)  # Or else another chunk follows.
+
+
 def _read_format(file: IO[bytes], length: int) -> _Format:
     chunk = file.read(length)
-    encoding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", chunk)
+    encoding, channels, rate, _, frame, bits = struct.unpack_from("<HHIIHH", chunk)
     if encoding == _EXTENSIBLE:
         (encoding,) = struct.unpack_from("<H", chunk, 24)
     width = (bits + 7) // 8
@@ -70,6 +79,8 @@ def _read_format(file: IO[bytes], length: int) -> _Format:
         raise Malformed(f"has {bits}-bit samples in the encoding {encoding}; convert it to PCM")
     if not channels or not rate:
         raise Malformed(f"is damaged: it has {channels} channels at {rate} Hz")
+    if (width, frame) == (3, 4 * channels):
+        raise Malformed("has 24-bit samples in 4 bytes, and does not say in which; convert it")
     return _Format(encoding, channels, rate, width)
 
 
