@@ -4,6 +4,16 @@
 #include <stdlib.h>
 #include <ucontext.h>
 
+/* CuPy builds kernels that flush f32 subnormals to zero. This flushes those of f64 as well. */
+#ifdef __SSE__
+#define FLOAT_MODE __builtin_ia32_stmxcsr()
+#define SET_FLOAT_MODE(mode) __builtin_ia32_ldmxcsr(mode)
+#else
+#define FLOAT_MODE 0
+#define SET_FLOAT_MODE(mode)
+#endif
+enum { FLUSH_SUBNORMALS = 0x8040 };
+
 enum { MOST_THREADS = 1024, STACK_BYTES = 1 << 16 };
 typedef void Kernel(void **arguments);
 
@@ -45,13 +55,13 @@ int run_grid(Kernel *given, void **given_arguments, unsigned blocks, unsigned bl
   kernel = given;
   arguments = given_arguments;
   while (made < block_size) make_thread();
-  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+  const unsigned mode = FLOAT_MODE;
+  SET_FLOAT_MODE(mode | FLUSH_SUBNORMALS);
+  for (blockIdx.x = 0; blockIdx.x < blocks && made; blockIdx.x++) {
     for (finished = 0; !finished;)
       for (unsigned i = 0; i < block_size; i++) resume(blockIdx.x % 2 ? block_size - 1 - i : i);
-    if (finished < block_size) {
-      made = 0;
-      return 1;
-    }
+    if (finished < block_size) made = 0;
   }
-  return 0;
+  SET_FLOAT_MODE(mode);
+  return !made;
 }

@@ -1,7 +1,8 @@
 """A stand-in for the part of CuPy that the CUDA backend uses, with two devices in host memory.
 
 A C++ compiler builds the backend's own kernel text. The stand-in is stricter than CuPy: it checks
-the arguments of each launch, the current device, and a margin around every allocation.
+the arguments of each launch, the current device and stream, a margin around every allocation, and
+that a product goes straight to cuBLAS.
 """
 
 import contextlib
@@ -36,6 +37,7 @@ class OutOfMemoryError(MemoryError):
 
 class _Current(threading.local):
     device = 0
+    stream_depth = 0  # Outside `with Stream.null`, the stream is whichever the user has chosen.
 
 
 current = _Current()
@@ -52,7 +54,13 @@ class Device:
         current.device = self.previous
 
 
-class Stream(contextlib.nullcontext):
+class Stream:
+    def __enter__(self):
+        current.stream_depth += 1
+
+    def __exit__(self, *error):
+        current.stream_depth -= 1
+
     def synchronize(self):
         pass
 
@@ -89,6 +97,7 @@ class Memory:
 
     def check(self):
         assert self.device == current.device, "memory of another device"
+        assert current.stream_depth, "work on the user's stream"
         for margin in (self.bytes[: len(MARGIN)], self.bytes[-len(MARGIN) :]):
             assert margin.tobytes() == MARGIN, "a write outside an allocation"
 
@@ -123,7 +132,9 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, self.device.id
 
-    def __dlpack__(self, **options):
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if copy:
+            raise BufferError("CuPy makes no copy on the device")
         return self
 
 
@@ -134,6 +145,9 @@ def from_dlpack(array):
 def matmul(a, b, out):
     for x in (a, b, out):
         x.data.mem.check()
+        flags = x.host.flags
+        assert flags.c_contiguous or (flags.f_contiguous and len(x.shape) == 2), "CuPy would copy"
+    assert out.shape != (1, 1), "CuPy would multiply and sum with kernels of its own"
     wide = np.promote_types(out.dtype, np.float32)
     with np.errstate(all="ignore"):
         out.host[...] = a.host.astype(wide) @ b.host.astype(wide)

@@ -1,6 +1,7 @@
 """What only the CUDA backend does, on the stand-in for CuPy."""
 
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -56,6 +57,54 @@ def test_dlpack_shares_memory():
     assert shared.device is CUDA(1)
     assert shared.to(CPU()).numpy().tolist() == [[0, 0]] * 3
     assert backwards.to(CPU()).numpy().tolist() == [[4, 5], [1, 2]]
+
+
+def test_dlpack_copies_on_request():
+    x = tg.ones((2,), device=CUDA())
+    exported = x.__dlpack__(copy=True)
+    x.assign(0.0)
+    assert exported.host.tolist() == [1, 1]
+
+
+def test_dlpack_takes_pinned_and_managed_memory():
+    def reporting(kind, array):
+        return types.SimpleNamespace(
+            __dlpack_device__=lambda: (kind, 0), __dlpack__=array.__dlpack__
+        )
+
+    assert tg.from_dlpack(reporting(3, np.ones(2))).device is CPU()
+    assert tg.from_dlpack(reporting(13, tg.variable([1.0], device=CUDA()))).device is CUDA()
+
+
+def test_products_go_straight_to_cublas():
+    """The stand-in refuses what CuPy would first pass through kernels of its own."""
+
+    def run(on, x):
+        row = on.reshape(x, (1, x.size))
+        return on.matmul(row, row.swapaxes(0, 1)), on.matmul(x, x.swapaxes(1, 2))
+
+    agree(backend_of(CUDA()), run, sample((2, 3, 4)))
+
+
+def test_cublas_gets_the_memory_that_the_pool_holds(monkeypatch):
+    def matmul(a, b, out, real=host_cupy.matmul):
+        if host_cupy.pool.held:
+            raise RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
+        return real(a, b, out)
+
+    monkeypatch.setattr(host_cupy, "matmul", matmul)
+    backend_of(CUDA()).empty((1000,), "u8")
+    agree(backend_of(CUDA()), lambda on, x: on.matmul(x, x), sample((2, 2)))
+
+
+def test_a_missing_cublas_says_what_to_install(monkeypatch):
+    def fail(a, b, out):
+        raise ImportError('Failure finding "libcublasLt.so"')
+
+    monkeypatch.setattr(host_cupy, "matmul", fail)
+    x = tg.variable(np.eye(2), device=CUDA())
+    with pytest.raises(DeviceError, match=r"libcublasLt.*pip install 'typedgrad\[cuda13\]'"):
+        x @ x
 
 
 def test_running_out_of_memory_frees_the_pool_and_then_raises():

@@ -13,6 +13,8 @@ from typedgrad.rules.errors import DeviceError
 
 # DLPack's numbers for the kinds of device.
 _DLPACK_KINDS: dict[type[Device], int] = {CPU: 1, CUDA: 2, OpenCL: 4}
+_PINNED, _MANAGED = 3, 13  # Host memory that CUDA has locked, and memory that CUDA migrates.
+_TAKEN_BY = {number: cls for cls, number in _DLPACK_KINDS.items()} | {_PINNED: CPU, _MANAGED: CUDA}
 
 
 def as_array(x: Variable, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -25,10 +27,12 @@ def dlpack_device(x: Variable) -> tuple[int, int]:
 
 def to_dlpack(x: Variable, **options: Any) -> object:
     array, backend = x._array, backend_for(x)
-    if any(stride < 0 for stride in array.strides):  # PyTorch cannot take these.
-        if options.get("copy") is False:
-            raise BufferError("a reversed view cannot be exported without a copy")
+    backwards = any(stride < 0 for stride in array.strides)  # PyTorch cannot take these.
+    if backwards and options.get("copy") is False:
+        raise BufferError("a reversed view cannot be exported without a copy")
+    if backwards or options.get("copy"):
         array = backend.copy(array)
+        options.pop("copy", None)  # CuPy refuses to make one.
     array.storage.bounds = None  # The other library may write to it.
     return backend.to_dlpack(array).__dlpack__(**options)
 
@@ -42,10 +46,12 @@ def from_dlpack(data: Any) -> Variable:
     if not hasattr(data, "__dlpack_device__"):
         raise TypeError(f"from_dlpack takes an array with __dlpack__, not {type(data).__name__}")
     kind, index = data.__dlpack_device__()
-    for cls, number in _DLPACK_KINDS.items():
-        if kind == number:
-            return Variable(backend_of(cls(index if cls is not CPU else 0)).from_dlpack(data))
-    raise DeviceError(f"cannot take an array on DLPack's device type {int(kind)}", "from_dlpack")
+    cls = _TAKEN_BY.get(int(kind))
+    if cls is None:
+        raise DeviceError(
+            f"cannot take an array on DLPack's device type {int(kind)}", "from_dlpack"
+        )
+    return Variable(backend_of(cls(0 if cls is CPU else int(index))).from_dlpack(data))
 
 
 def _rebuilt(cls: type[Variable], array: Array, requires_grad: bool) -> Variable:

@@ -6,6 +6,10 @@ from typedgrad.backends.gpu.driver import ForkGuard
 from typedgrad.rules.errors import DeviceError
 
 GUARD = ForkGuard("CUDA")
+INSTALL = (
+    "run pip install 'typedgrad[cuda13]', or 'typedgrad[cuda12]' for an older driver or a card "
+    "below compute capability 7.5"
+)
 
 
 def count_devices() -> int:
@@ -13,12 +17,12 @@ def count_devices() -> int:
     try:
         import cupy
     except ImportError as error:
-        raise DeviceError(
-            f"CUDA needs CuPy ({error}); run pip install 'typedgrad[cuda13]', or "
-            "'typedgrad[cuda12]' for an older driver or a card below compute capability 7.5"
-        ) from error
+        raise DeviceError(f"CUDA needs CuPy ({error}); {INSTALL}") from error
     GUARD.started = True
-    advice = "no NVIDIA GPU was found{}; check the driver with nvidia-smi"
+    advice = (
+        "no NVIDIA GPU was found{}; check the driver with nvidia-smi, and install "
+        "'typedgrad[cuda12]' in place of 'typedgrad[cuda13]' if it shows a CUDA version below 13"
+    )
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:

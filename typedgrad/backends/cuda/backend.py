@@ -1,5 +1,7 @@
 """The shared kernels, with cuBLAS for matrix products and DLPack for other libraries."""
 
+import math
+
 import cupy
 
 from typedgrad.backends import tape
@@ -11,6 +13,8 @@ from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
 from typedgrad.backends.gpu.backend import GpuBackend
 from typedgrad.rules.errors import DeviceError
 
+_BLAS_LIMIT = 1 << 31  # cuBLAS takes its sizes as i32, and CuPy does not check them.
+
 
 class CudaBackend(GpuBackend):
     driver: CudaDriver
@@ -19,34 +23,40 @@ class CudaBackend(GpuBackend):
         super().__init__(CudaDriver(device))
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if not (a.dtype.startswith("f") and a.size and b.size):
+        *batch, rows, depth = a.shape
+        sizes = (math.prod(batch), rows, depth, b.shape[-1])
+        if not (a.dtype.startswith("f") and min(sizes) > 0 and max(sizes) < _BLAS_LIMIT):
             return super().matmul(a, b)
-        return self._gemm(a, b)
+        if not batch and rows == b.shape[-1] == 1:
+            # CuPy would take this past cuBLAS, and round each product of halves to a half.
+            y = self.matmul(a.broadcast_to((1, 1, depth)), b.broadcast_to((1, depth, 1)))
+            return self.reshape(y, (1, 1))
+        # CuPy would copy other layouts too, with kernels that need the CUDA Toolkit's headers.
+        laid_out = self.contiguous if batch else self.dense
+        return self._gemm(laid_out(a), laid_out(b))
 
     @tape.step
     def _gemm(self, a: Array, b: Array) -> Array:
         y = self.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
-        left, right, out = (self._as_cupy(self.dense(x)) for x in (a, b, y))
+        left, right, out = map(self._as_cupy, (a, b, y))
         with self.driver.selected("could not multiply matrices"):
             try:
                 cupy.matmul(left, right, out=out)
-            except MemoryError as error:  # CuPy has freed its pool and tried again.
-                raise self.out_of_memory(y.layout) from error
+            except RuntimeError:  # cuBLAS takes its own memory, which the pool may be holding.
+                self.driver.free_pool()
+                cupy.matmul(left, right, out=out)
         return y
 
     linear = Backend.linear
 
     def to_dlpack(self, x: Array) -> cupy.ndarray:
-        """An object with `__dlpack__`, on the memory of `x` unless that runs backwards."""
         self.synchronize()  # The consumer may use any stream.
-        if any(stride < 0 for stride in x.strides):  # PyTorch cannot take those.
-            return self.to_dlpack(self.copy(x))
         return self._as_cupy(x)
 
     def from_dlpack(self, data: object) -> Array:
         """An array on the memory of a DLPack object on this device, or a copy if that has gaps."""
         self.driver.guard.check()
-        with self.driver.selected():
+        with self.driver.selected("could not take the array"):
             theirs = cupy.from_dlpack(data)
         dtype = dtype_name(theirs.dtype)
         if not theirs.size:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.contract import Properties
-from typedgrad.backends.cuda import GUARD
+from typedgrad.backends.cuda import GUARD, INSTALL
 from typedgrad.backends.devices import Device
 from typedgrad.backends.gpu.driver import Driver, Enqueue, Traits
 from typedgrad.backends.gpu.source import Source, read
@@ -37,8 +37,11 @@ class CudaDriver(Driver):
         try:
             with cupy.cuda.Device(self.device.index), cupy.cuda.Stream.null:
                 yield
-        except (RuntimeError, cupy.cuda.compiler.CompileException) as error:
-            raise DeviceError(f"{self.device!r} {failure}: {error}") from error
+        except (ImportError, RuntimeError, cupy.cuda.compiler.CompileException) as error:
+            # CuPy loads NVRTC and cuBLAS on first use, and may have been installed without them.
+            missing = isinstance(error, ImportError) or "NotFound" in type(error).__name__
+            advice = f"; for CUDA's libraries, {INSTALL}" if missing else ""
+            raise DeviceError(f"{self.device!r} {failure}: {str(error).strip()}{advice}") from error
 
     def allocate(self, nbytes: int) -> Any | None:
         if nbytes > self.properties.memory:
