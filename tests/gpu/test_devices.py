@@ -13,7 +13,7 @@ import pytest
 import typedgrad as tg
 from tests.targets.gpu import open_opencl
 from typedgrad import DeviceError, OpenCL
-from typedgrad.backends.formula import ADD
+from typedgrad.backends.formula import ADD, Formula
 from typedgrad.backends.opencl import discovery
 
 
@@ -91,6 +91,38 @@ def test_gpus_come_first(monkeypatch):
     assert load_with(monkeypatch, lambda: [platform]) == [card, processor]
 
 
+@pytest.mark.parametrize(
+    ("most_lanes", "own_local_memory", "local_bytes", "lanes"),
+    [(1024, True, 48 << 10, 256), (384, False, 32 << 10, 64), (256, True, 16 << 10, 64)],
+)
+def test_work_groups_fit_the_gpu(most_lanes, own_local_memory, local_bytes, lanes):
+    from pyopencl import device_local_mem_type as kinds
+    from pyopencl import device_type
+
+    from typedgrad.backends.opencl.driver import traits_of
+
+    card = types.SimpleNamespace(
+        type=device_type.GPU,
+        max_compute_units=8,
+        max_parameter_size=1024,
+        max_work_group_size=most_lanes,
+        max_work_item_sizes=[most_lanes] * 3,
+        local_mem_type=kinds.LOCAL if own_local_memory else kinds.GLOBAL,
+        local_mem_size=local_bytes,
+    )
+    assert traits_of(card).lanes == lanes
+
+
+def test_parameters_beyond_the_device_s_limit_go_through_a_buffer():
+    """PoCL does not enforce its limit. GPU drivers do, and `tg.jit` fuses up to 24 arrays."""
+    backend = open_opencl(OpenCL(), interprets=False, parameter_bytes=1024)
+    total = Formula("total", lambda *terms: sum(terms[1:], terms[0]), 24)
+    terms = [backend.upload(np.full(3, number, np.float32)) for number in range(23)]
+    sums = [backend.elementwise(total, (*terms, last), "f32")[0] for last in (0.5, 1.5)]
+    assert [backend.download(y).tolist() for y in sums] == [[253.5] * 3, [254.5] * 3]
+    assert [kernel.source.struct_in_buffer for kernel in backend.driver._kernels.values()] == [True]
+
+
 def test_a_device_without_f64_refuses_it_and_does_the_rest(monkeypatch):
     from typedgrad.backends.opencl import driver
 
@@ -155,6 +187,12 @@ def test_running_out_of_memory_frees_the_pool_and_then_raises(fresh):
         fresh.empty((6 << 20,), "u8")
     del kept
     assert fresh.download(fresh.full((6 << 20,), 1, "u8")).all()
+
+
+def test_an_array_larger_than_the_driver_allows_names_that_limit(fresh):
+    fresh.driver.largest_buffer = 4 << 20
+    with pytest.raises(DeviceError, match=r"allows 4 MiB in one array.*no room for 6 MiB"):
+        fresh.empty((6 << 20,), "u8")
 
 
 def test_an_array_larger_than_the_device_leaves_it_usable(gpu):

@@ -61,3 +61,22 @@ def test_one_seed_gives_the_same_training_on_the_cpu(gpu, data):
         results.append(train_one_epoch(convnet(device), *(x.to(device) for x in data)))
     np.testing.assert_allclose(results[1], results[0], rtol=1e-3)
     assert results[2] == results[1]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: tg.avg_pool2d(x, 3, padding=1, count_include_pad=False),
+        lambda x: tg.adaptive_avg_pool2d(x, 3),
+        lambda x: tg.interpolate(x, 7, mode="bilinear"),
+        lambda x: tg.einsum("ncii->nci", x),
+    ],
+    ids=["avg_pool2d", "adaptive_avg_pool2d", "interpolate", "einsum"],
+)
+def test_tables_that_follow_from_sizes_are_uploaded_once(gpu, op):
+    x = tg.randn((1, 2, 5, 5), device=gpu.device)
+    first = op(x)
+    with tg.profile() as report:
+        again = op(x)
+    assert report.transfers == []
+    np.testing.assert_array_equal(again.to(CPU()).numpy(), first.to(CPU()).numpy())

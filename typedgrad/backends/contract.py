@@ -122,6 +122,10 @@ class Backend(FusedKernels, ABC):
 
     # Composed from the above. A backend may override these with kernels of its own.
 
+    def table(self, values: NDArray[Any]) -> Array:
+        """As `upload`, for values that follow from sizes and are only read. A device keeps them."""
+        return self.upload(values)
+
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         """(M, K) times the transpose of (N, K), plus (N,)."""
         y = self.matmul(x, weight.swapaxes(0, 1))

@@ -6,9 +6,10 @@ from typing import Any
 
 from typedgrad.core.check import check
 from typedgrad.core.typevars import Num
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev
 from typedgrad.ops.broadcasting import Sum, stretch, with_shape
+from typedgrad.ops.creation import arange
 from typedgrad.ops.indexing import getitem
 from typedgrad.ops.products import MatMul
 from typedgrad.ops.shape import Permute
@@ -40,7 +41,7 @@ def _diagonal(x: Variable, labels: list[str]) -> _Labelled:
     indices = []
     for label, size in zip(labels, x.shape, strict=True):
         shape = tuple(size if other == label else 1 for other in distinct)
-        indices.append(with_shape(Variable(backend_for(x).arange(size)), shape))
+        indices.append(with_shape(arange(size, device=x.device), shape))
     return getitem(x, tuple(indices)), distinct
 
 

@@ -38,12 +38,12 @@ def like_input(y: Variable, x: Variable) -> Variable:
 
 def constant(values: NDArray[Any], like: Variable) -> Variable:
     """Numbers that follow from sizes alone, in the dtype and on the device of `like`."""
-    return Variable(backend_for(like).upload(values.astype(like.dtype)))
+    return Variable(backend_for(like).table(values.astype(like.dtype)))
 
 
 def taps(x: Variable, positions: NDArray[Any], axis: int) -> Variable:
     """`x` with one axis replaced by those of `positions`, which follow from sizes alone."""
-    index = backend_for(x).upload(positions.astype(np.int64))
+    index = backend_for(x).table(positions.astype(np.int64))
     return take(x, Variable(index), axis)
 
 

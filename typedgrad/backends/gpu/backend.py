@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout, Storage, layout_of, packed_strides
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
 from typedgrad.backends.devices import Device
@@ -28,6 +29,8 @@ from typedgrad.backends.program import Plan
 from typedgrad.backends.windows import Window
 from typedgrad.rules.errors import DeviceError
 
+_TABLES_KEPT, _LARGEST_TABLE = 512, 1 << 18
+
 
 class DeviceMemoryError(DeviceError, MemoryError):
     """A device has no room for an array."""
@@ -37,6 +40,7 @@ class GpuBackend(Backend):
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver.device)
         self.driver = driver
+        self._tables: dict[object, Array] = {}
 
     def properties(self) -> Properties:
         return self.driver.properties
@@ -52,18 +56,26 @@ class GpuBackend(Backend):
             driver.require(layout.dtype)
         buffer = driver.allocate(layout.nbytes or 1)  # OpenCL has no empty buffers.
         if buffer is None:
+            self._tables.clear()
             gc.collect()
             driver.free_pool()
             buffer = driver.allocate(layout.nbytes or 1)
         if buffer is None:
-            raise self.out_of_memory(layout)
+            raise self._out_of_memory(layout)
         return Array(Storage(buffer), layout)
 
-    def out_of_memory(self, layout: Layout) -> DeviceMemoryError:
+    def _out_of_memory(self, layout: Layout) -> DeviceMemoryError:
+        memory, largest = self.properties().memory, self.driver.largest_buffer
+        limit, advice = (
+            f"has {memory / 2**20:,.0f} MiB in all",
+            "drop Variables that are not needed",
+        )
+        if largest < layout.nbytes <= memory:
+            limit, advice = f"allows {largest / 2**20:,.0f} MiB in one array", "split the array"
         return DeviceMemoryError(
-            f"{self.device!r} is out of memory: it has {self.properties().memory / 2**20:,.0f} MiB "
-            f"in all, and no room for {layout.nbytes / 2**20:,.0f} MiB ({layout.dtype} of shape "
-            f"{layout.shape}); use a smaller batch, or drop Variables that are not needed"
+            f"{self.device!r} is out of memory: it {limit}, and has no room for "
+            f"{layout.nbytes / 2**20:,.0f} MiB ({layout.dtype} of shape {layout.shape}); use a "
+            f"smaller batch, or {advice}"
         )
 
     def upload(self, values: NDArray[Any]) -> Array:
@@ -72,6 +84,17 @@ class GpuBackend(Backend):
             self.driver.write(x.storage.buffer, np.ascontiguousarray(values).reshape(-1))
             note_transfer("upload", x.layout)
         return x
+
+    def table(self, values: NDArray[Any]) -> Array:
+        if tape.current.tape or values.nbytes > _LARGEST_TABLE:  # A record keeps its own.
+            return self.upload(values)
+        key = (values.dtype, values.shape, values.tobytes())
+        kept = self._tables.get(key)
+        if kept is None:
+            if len(self._tables) >= _TABLES_KEPT:
+                self._tables.clear()
+            kept = self._tables[key] = self.upload(values)
+        return kept
 
     def download(self, x: Array) -> NDArray[Any]:
         self.driver.guard.check()

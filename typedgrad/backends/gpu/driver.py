@@ -36,6 +36,7 @@ class Traits(NamedTuple):
     units: int  # Cores, or a GPU's multiprocessors.
     vector_bytes: int = 0  # The width of a CPU's vector registers.
     interprets: bool = False  # Whether formulas on small arrays go without a build of their own.
+    parameter_bytes: int = 4096  # The most that a kernel's parameters may take. This is CUDA's.
 
 
 class ForkGuard:
@@ -66,6 +67,7 @@ class Driver(ABC):
         self.traits = traits
         self.on_cpu = traits.lanes == 1
         self.guard = guard
+        self.largest_buffer = properties.memory
         self._prelude = "#define TG_HAS_F64\n" * ("f64" in properties.features) + prelude
         self._kernels: dict[object, Kernel] = {}
         self._building = threading.Lock()
@@ -108,7 +110,7 @@ class Driver(ABC):
             for value in defines.values():
                 self.require(value)
             defines = {"LANES": self.traits.lanes, **defines}
-            source = assemble(name, self._prelude, defines, fill or {})
+            source = assemble(name, self._prelude, defines, fill or {}, self.traits.parameter_bytes)
             with self._building:
                 if key not in self._kernels:
                     self._kernels[key] = Kernel(self, source, self.build(source))

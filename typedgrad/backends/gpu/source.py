@@ -29,6 +29,7 @@ class Source(NamedTuple):
     scalar_dtypes: list[str]
     launch_format: str  # For `struct`: the arrays' offsets, then the scalars.
     numbers: dict[str, int | None]  # Each bound parameter, with its length if it is an array.
+    struct_in_buffer: bool  # Whether the struct is too large to be passed by value.
 
 
 @functools.cache
@@ -37,9 +38,13 @@ def read(package: str, name: str) -> str:
 
 
 def assemble(
-    kernel: str, prelude: str, defines: Mapping[str, str | int], fill: Mapping[str, str]
+    kernel: str, prelude: str, defines: Mapping[str, str | int], fill: Mapping[str, str], room: int
 ) -> Source:
-    """The program for "file.kernel". `fill` has the text for the file's $placeholders."""
+    """The program for "file.kernel".
+
+    `fill` has the text for the file's $placeholders, and the device passes `room` bytes of
+    parameters.
+    """
     file, name = kernel.split(".")
     text = string.Template(read(__package__, f"kernels/{file}.cl")).substitute(fill)
     parameters, body = next(found[1:] for found in _KERNEL.findall(text) if found[0] == name)
@@ -49,6 +54,8 @@ def assemble(
     entry = _Entry(defines)
     for parameter in parameters.replace("WALK", _WALK).split(","):
         entry.add(parameter.strip())
+    in_buffer = entry.parameter_bytes() > room
+    last = "GLOBAL const Arguments *passed" if in_buffer else "const Arguments arguments"
     pieces = [
         *(f"#define {key} {value}" for key, value in defines.items()),
         prelude,
@@ -56,11 +63,13 @@ def assemble(
         read(__package__, "kernels/common.cl"),
         _KERNEL.sub("", text),
         f"typedef struct {{ {' '.join(entry.fields)} }} Arguments;",
-        f"ENTRY {name}({', '.join(entry.buffers)}, const Arguments arguments) {{",
+        f"ENTRY {name}({', '.join(entry.buffers)}, {last}) {{",
+        *["  const Arguments arguments = *passed;"] * in_buffer,
         *entry.locals,
         body + "}\n",
     ]
-    return Source(name, "\n".join(pieces), entry.arrays, entry.scalars, entry.format, entry.numbers)
+    signature = (entry.arrays, entry.scalars, entry.format, entry.numbers)
+    return Source(name, "\n".join(pieces), *signature, in_buffer)
 
 
 class _Entry:
@@ -101,6 +110,10 @@ class _Entry:
             self.fields.append(f"{parameter};")
             self.locals.append(f"  const i64 {'*' * bool(length)}{name} = arguments.{name};")
             self.numbers[name] = self._product(length) if length else None
+
+    def parameter_bytes(self) -> int:
+        numbers = sum(length or 1 for length in self.numbers.values())
+        return 8 * (2 * len(self.arrays) + len(self.scalars) + numbers)
 
     def _product(self, length: str) -> int:
         first, _, rest = length.partition(" * ")

@@ -22,15 +22,21 @@ from typedgrad.rules.errors import DeviceError
 _LEAD = 256  # The host runs at most twice this many commands ahead of the device.
 _SMALL = 1 << 20  # Bytes: an upload below this does not wait, and the pool is not weighed for it.
 _SPARE = 1 << 27
+_LOCAL_BYTES = 24 << 10  # What the tiles of a product take with 256 lanes, rounded up.
 
 
 def traits_of(hardware: cl.Device) -> Traits:
-    units = hardware.max_compute_units
+    units, room = hardware.max_compute_units, hardware.max_parameter_size
+    most_lanes = min(hardware.max_work_group_size, hardware.max_work_item_sizes[0])
     is_cpu = hardware.type & cl.device_type.CPU and not hardware.type & cl.device_type.GPU
-    if is_cpu or hardware.max_work_group_size < 64:
+    if is_cpu or most_lanes < 64:
         vector_bytes = min(64, max(16, 4 * hardware.native_vector_width_float))
-        return Traits(1, units, vector_bytes, interprets=bool(is_cpu))
-    return Traits(256 if hardware.max_work_group_size >= 256 else 64, units)
+        return Traits(1, units, vector_bytes, interprets=bool(is_cpu), parameter_bytes=room)
+    # A GPU without local memory of its own, as in phones, also has too few registers to give its
+    # largest work-group to the larger kernels.
+    roomy = hardware.local_mem_type == cl.device_local_mem_type.LOCAL
+    wide = most_lanes >= 256 and roomy and hardware.local_mem_size >= _LOCAL_BYTES
+    return Traits(256 if wide else 64, units, parameter_bytes=room)
 
 
 def properties_of(hardware: cl.Device) -> Properties:
@@ -51,7 +57,7 @@ class OpenCLDriver(Driver):
             self._queue = cl.CommandQueue(context)
         self.builder = Builder(context, hardware)
         self.pool = MemoryPool(ImmediateAllocator(self._queue))
-        self._largest_buffer = hardware.max_mem_alloc_size
+        self.largest_buffer = hardware.max_mem_alloc_size
         # A kernel object holds its arguments, so one thread at a time may set them and enqueue.
         self._lock = threading.RLock()
         self._recent: list[cl.Event] = []  # An upload's event keeps its host memory alive.
@@ -66,7 +72,7 @@ class OpenCLDriver(Driver):
         if nbytes >= _SMALL:
             # Drivers grant more than they have, and fail later, where nothing can be done.
             memory = self.properties.memory
-            if nbytes > min(self._largest_buffer, memory - pool.active_bytes):
+            if nbytes > min(self.largest_buffer, memory - pool.active_bytes):
                 return None
             # Shapes that keep changing would fill the pool with sizes that never come back.
             self._most_used = max(self._most_used, pool.active_bytes + nbytes)
@@ -102,11 +108,13 @@ class OpenCLDriver(Driver):
             kernel = cl.Kernel(self.builder.build(source.text), source.name)
         queue, lanes, lock, track = self._queue, self.traits.lanes, self._lock, self._track
         set_args, start = kernel.set_args, cl.enqueue_nd_range_kernel
+        in_buffer = source.struct_in_buffer
 
         def enqueue(groups: int, buffers: Sequence[Any], arguments: bytes) -> None:
             try:
+                struct = self._buffer_of(arguments) if in_buffer else arguments
                 with lock:
-                    set_args(*buffers, arguments)
+                    set_args(*buffers, struct)
                     track(start(queue, kernel, (groups * lanes,), (lanes,)))
             except cl.Error as error:
                 raise DeviceError(
@@ -114,6 +122,10 @@ class OpenCLDriver(Driver):
                 ) from error
 
         return enqueue
+
+    def _buffer_of(self, contents: bytes) -> cl.Buffer:
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.builder.context, flags, hostbuf=contents)
 
     def _track(self, event: cl.Event) -> None:
         """Without a limit, a loop that never reads a result would fill memory with commands."""
