@@ -176,3 +176,18 @@ def test_a_module_prints_as_a_tree():
         "  )",
         ")",
     ]
+
+
+@pytest.mark.parametrize("name", ["to", "cuda", "cpu", "half"])
+def test_moving_a_module_says_what_to_write(name):
+    net = Net()
+    with pytest.raises(AttributeError, match=f"Net has no method {name}: .*device="):
+        getattr(net, name)()
+    setattr(net, name, 3)
+    assert getattr(net, name) == 3
+
+
+def test_keys_under_a_prefix_are_pointed_out():
+    state = {f"model.module.{key}": x for key, x in Net().state_dict().items()}
+    with pytest.raises(tg.ShapeError, match=r"section\(state, 'model.module'\)"):
+        Net().load_state_dict({"epoch": tg.ones(()), **state})

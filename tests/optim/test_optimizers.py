@@ -163,6 +163,37 @@ def test_a_copy_trains_its_own_parameters(clone):
     assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, tg.jit], ids=["eager", "jit"])
+def test_step_takes_a_closure(wrap):
+    parameter = nn.Parameter(tg.ones((1,)))
+    optimizer = optim.SGD([parameter], lr=0.5)
+
+    @wrap
+    def step(x):
+        def closure():
+            optimizer.zero_grad()
+            (loss := (parameter * x).sum()).backward()
+            return loss
+
+        with tg.no_grad():
+            return optimizer.step(closure).detach()
+
+    assert [step(tg.full((1,), x)).item() for x in (1.0, 2.0, 3.0, 4.0)] == [1, 1, -1.5, -8]
+    assert parameter.item() == -4
+
+
+@pytest.mark.parametrize(
+    "owner", [lambda model: model, lambda model: optim.SGD(model.parameters())]
+)
+def test_zero_grad_can_leave_zeros(owner):
+    model = nn.Linear(2, 1)
+    model.weight.sum().backward()
+    owner(model).zero_grad(set_to_none=False)
+    assert (model.weight.grad.tolist(), model.bias.grad) == ([[0, 0]], None)
+    owner(model).zero_grad(set_to_none=True)
+    assert model.weight.grad is None
+
+
 def test_users_can_write_one():
     class SignSGD(optim.Optimizer):
         def step(self):

@@ -52,10 +52,44 @@ def test_follows_its_twin_across_a_reload(kind, name):
                 schedule.load_state_dict(state)
 
 
+STARTING_LATE = {
+    "StepLR": lambda s, o: (2, 0.5),
+    "MultiStepLR": lambda s, o: ([2, 6], 0.5),
+    "ExponentialLR": lambda s, o: (0.9,),
+    "LinearLR": lambda s, o: (0.1, 1.0, 8),
+    "CosineAnnealingLR": lambda s, o: (9, 0.001),
+    "LambdaLR": lambda s, o: (lambda n: 1 / (n + 1),),
+    "OneCycleLR": lambda s, o: (1.0, 10),
+    "SequentialLR": lambda s, o: ([s.LinearLR(o), s.ExponentialLR(o, 0.5)], [3]),
+}
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.parametrize("name", STARTING_LATE)
+def test_last_epoch_goes_on_from_that_step(name, loaded):
+    def make(optimizer, **options):
+        s = optim.lr_scheduler
+        return getattr(s, name)(optimizer, *STARTING_LATE[name](s, optimizer), **options)
+
+    first, second = (optim.SGD([nn.Parameter(tg.ones((1,)))], lr=0.1) for _ in range(2))
+    schedule = make(first)
+    for _ in range(4):
+        schedule.step()
+    if loaded:
+        second.load_state_dict(first.state_dict())
+    late = make(second, last_epoch=3)
+    for _ in range(4):
+        assert settings(second) == settings(first)
+        schedule.step()
+        late.step()
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda s, o: s.StepLR(o, 0), "step_size=0"),
+        (lambda s, o: s.StepLR(o, 1, last_epoch=-2), "last_epoch=-2"),
+        (lambda s, o: [s.StepLR(o, 1, last_epoch=2) for _ in "ab"], "with load_state_dict"),
         (lambda s, o: s.CosineAnnealingLR(o, 0), "T_max=0"),
         (lambda s, o: s.LinearLR(o, 0), "start_factor=0"),
         (lambda s, o: s.OneCycleLR(o, 1.0), "total_steps=None"),

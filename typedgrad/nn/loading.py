@@ -46,6 +46,7 @@ def load_values(
         if (have in FLOAT.dtypes) != (want in FLOAT.dtypes):
             faults.append(f"wrong dtype: {key} is {have}, not {want}")
     if faults:
+        faults += _advice_on_prefixes(unmatched)
         raise error("\n  ".join(["cannot load this state, and is unchanged:", *faults]), owner)
 
     # All that can fail comes before the first write. A source may also be one of the targets.
@@ -63,3 +64,13 @@ def load_values(
     for key, array in arrays.items():
         backend_for(targets[key]).write(targets[key]._array, array)
     return unmatched
+
+
+def _advice_on_prefixes(unmatched: Unmatched) -> list[str]:
+    """Whole checkpoints, and wrappers such as DataParallel, put a name before each key."""
+    missing, extra = unmatched.missing_keys, set(unmatched.unexpected_keys)
+    for key in unmatched.unexpected_keys if missing else ():
+        name = str(key).removesuffix(f".{missing[0]}")
+        if all(f"{name}.{wanted}" in extra for wanted in missing):
+            return [f"the keys are there under a prefix; load tg.io.section(state, {name!r})"]
+    return []

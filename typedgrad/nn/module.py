@@ -15,8 +15,30 @@ from typedgrad.core.variable import Variable, backend_for
 from typedgrad.nn.calls import call_module
 from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
+from typedgrad.optim.optimizer import zero_gradients
 
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
+
+
+class _Absent:
+    """Stands for a method of PyTorch's modules, and says what to write. Checkers do not see it."""
+
+    def __init__(self, advice: str) -> None:
+        self.advice = advice
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: object, owner: type) -> Self:
+        if module is None:
+            return self
+        raise AttributeError(f"{owner.__name__} has no method {self.name}: {self.advice}")
+
+
+_BUILT_THERE = (
+    "a module is built on its device and in its dtype, so give its layers device= and dtype=; "
+    "to move weights, build another and call its load_state_dict(model.state_dict())"
+)
 
 
 class Module:
@@ -41,6 +63,10 @@ class Module:
         def __call__(self: HasForward[Forward_co]) -> Forward_co: ...
     else:
         __call__ = call_module
+        to, cuda, cpu, half, float, double = (_Absent(_BUILT_THERE) for _ in range(6))
+        register_buffer = _Absent("assign an nn.Buffer to an attribute")
+        register_parameter = _Absent("assign an nn.Parameter to an attribute")
+        add_module = _Absent("assign the module to an attribute, or put it in a list or dict")
 
         def __setattr__(self, name, value):
             current = vars(self).get(name)
@@ -128,8 +154,10 @@ class Module:
     def buffers(self) -> Iterator[Buffer]:
         return (buffer for _, buffer in self.named_buffers())
 
-    def zero_grad(self) -> None:
-        """Set the gradient of every parameter to None."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set the gradient of every parameter to None, or else those that there are to zeros."""
+        if not set_to_none:
+            return zero_gradients(self.parameters())
         for _, member in _walk(self):
             if isinstance(member, Parameter):
                 member.grad = None

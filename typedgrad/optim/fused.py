@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.formula import Formula, Term, equal, where
 from typedgrad.core import rehearsal
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.optim.optimizer import Optimizer, Table, state_for
+from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
 from typedgrad.rules.errors import OptionError
 
 Terms: TypeAlias = dict[str, Term]
@@ -54,7 +54,13 @@ class FusedOptimizer(Optimizer):
         """The new parameter. It replaces the entries of `state` with their new values."""
         raise NotImplementedError
 
-    def step(self) -> None:
+    @overload
+    def step(self, closure: None = None) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], Loss]) -> Loss: ...
+    def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:
+        """Update the parameters. A `closure` is called first, and its result is returned."""
+        loss = None if closure is None else evaluated(closure)
         for group in self.param_groups:
             update, planned_for = None, None
             for parameter in group["params"]:
@@ -80,6 +86,7 @@ class FusedOptimizer(Optimizer):
                     backend.write(array, wide)
                 state["step"] = step
         rehearsal.count_step()
+        return loss
 
     def _plan(self, group: Group, step: int, dtype: str) -> _Update:
         slots, scalars = self._slots(group), self._scalars(group, step)

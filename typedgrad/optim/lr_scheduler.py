@@ -5,6 +5,7 @@ Most of them change the rate that they find, so several on one optimizer multipl
 
 import bisect
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,16 +21,25 @@ __all__ = [
     "OneCycleLR", "SequentialLR", "StepLR",
 ]  # fmt: skip
 
+_caught_up = weakref.WeakSet[Optimizer]()  # By a schedule with `last_epoch`.
+
 
 class LRScheduler:
-    """The base of schedules. To write one, define `get_lr`."""
+    """The base of schedules. To write one, define `get_lr`.
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    With `last_epoch`, it starts after that step, at the rate to which it would have come by then.
+    """
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._need(last_epoch >= -1, "last_epoch of at least -1", last_epoch=last_epoch)
         self.optimizer = optimizer
         for group in optimizer.param_groups:
             group["initial_lr"] = group.get("initial_lr", group["lr"])
         self.last_epoch = -1  # How often `step` has been called since then.
-        self.step()
+        if last_epoch >= 0:
+            self._go_back_to_the_first_rates()
+        for _ in range(last_epoch + 2):
+            self.step()
 
     @property
     def base_lrs(self) -> list[float]:
@@ -64,6 +74,18 @@ class LRScheduler:
         self.last_epoch = int(number(state["last_epoch"]))
         self._set_rates([number(state[key]) for key in rates])
 
+    def _go_back_to_the_first_rates(self) -> None:
+        if self.optimizer in _caught_up:
+            raise OptionError(
+                "cannot take last_epoch, which would undo what another schedule on this optimizer "
+                "did for its own; resume them with load_state_dict",
+                type(self).__name__,
+            )
+        if not is_dry():
+            _caught_up.add(self.optimizer)
+        for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+            group["lr"] = rate
+
     def _set_rates(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate
@@ -86,10 +108,12 @@ class LRScheduler:
 class StepLR(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
-    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
         self._need(step_size >= 1, "step_size of at least 1", step_size=step_size)
         self.step_size, self.gamma = step_size, gamma
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
@@ -99,9 +123,15 @@ class StepLR(LRScheduler):
 class MultiStepLR(LRScheduler):
     """Multiplies the rate by `gamma` at each of the `milestones`."""
 
-    def __init__(self, optimizer: Optimizer, milestones: Sequence[int], gamma: float = 0.1) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
         self.milestones, self.gamma = list(milestones), gamma
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         return self._scaled(self.gamma ** self.milestones.count(self.last_epoch))
@@ -110,8 +140,8 @@ class MultiStepLR(LRScheduler):
 class ExponentialLR(StepLR):
     """Multiplies the rate by `gamma` at every step."""
 
-    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
-        super().__init__(optimizer, 1, gamma)
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        super().__init__(optimizer, 1, gamma, last_epoch)
 
 
 class LinearLR(LRScheduler):
@@ -123,12 +153,13 @@ class LinearLR(LRScheduler):
         start_factor: float = 1 / 3,
         end_factor: float = 1.0,
         total_iters: int = 5,
+        last_epoch: int = -1,
     ) -> None:
         self._need(0 < start_factor <= 1, "start_factor in (0, 1]", start_factor=start_factor)
         self._need(0 <= end_factor <= 1, "end_factor in [0, 1]", end_factor=end_factor)
         self._need(total_iters >= 1, "total_iters of at least 1", total_iters=total_iters)
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         if not 0 < self.last_epoch <= self.total_iters:
@@ -140,10 +171,12 @@ class LinearLR(LRScheduler):
 class CosineAnnealingLR(LRScheduler):
     """Half a cosine wave from the rate down to `eta_min` in `T_max` steps, then up again."""
 
-    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+    def __init__(
+        self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
         self._need(T_max >= 1, "T_max of at least 1", T_max=T_max)
         self.T_max, self.eta_min = T_max, eta_min
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         if not self.last_epoch:
@@ -162,10 +195,11 @@ class LambdaLR(LRScheduler):
         self,
         optimizer: Optimizer,
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
     ) -> None:
         self.optimizer = optimizer
         self.lr_lambdas = self._each_group("lr_lambda", lr_lambda)
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
@@ -176,14 +210,18 @@ class SequentialLR(LRScheduler):
     """One schedule after another, each from the first rate. The next starts at each milestone."""
 
     def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
     ) -> None:
         fits = len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones)
         self._need(fits, f"{len(schedulers) - 1} ascending milestones", milestones=milestones)
         if any(one.optimizer.param_groups is not optimizer.param_groups for one in schedulers):
             raise OptionError("needs schedules that were made for its optimizer", "SequentialLR")
         self.schedulers, self.starts = list(schedulers), [0, *milestones]
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         position = bisect.bisect_right(self.starts, self.last_epoch) - 1
@@ -217,6 +255,7 @@ class OneCycleLR(LRScheduler):
         div_factor: float = 25.0,
         final_div_factor: float = 1e4,
         three_phase: bool = False,
+        last_epoch: int = -1,
     ) -> None:
         self.optimizer = optimizer
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
@@ -242,7 +281,7 @@ class OneCycleLR(LRScheduler):
             self._momenta.append([high, low, *[high] * three_phase, high])
         for group, rates in zip(optimizer.param_groups, self._rates, strict=True):
             group["initial_lr"] = rates[0]
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
 
     @tape.step
     def step(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
-from typedgrad.core.modes import remember
+from typedgrad.core.modes import recording, remember
 from typedgrad.core.state_dicts import flatten, host_values, leaves, number
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
+from typedgrad.ops.creation import zeros_like
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 
 Params: TypeAlias = Iterable[Variable | Mapping[str, Any]]
+Loss = TypeVar("Loss")
 
 
 class Table(dict[str, Any]):
@@ -99,8 +101,10 @@ class Optimizer:
         """Update each parameter that has a gradient and is not frozen."""
         raise NotImplementedError(f"{type(self).__name__} has no step method")
 
-    def zero_grad(self) -> None:
-        """Set the gradient of every parameter to None."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set the gradient of every parameter to None, or else those that there are to zeros."""
+        if not set_to_none:
+            return zero_gradients(self._parameters())
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter.grad = None
@@ -189,7 +193,18 @@ class Optimizer:
         return True
 
 
-def _live_under_jit(step: Callable[..., None]) -> Callable[..., None]:
+def evaluated(closure: Callable[[], Loss]) -> Loss:
+    with recording(True):
+        return closure()
+
+
+def zero_gradients(parameters: Iterable[Variable]) -> None:
+    for parameter in parameters:
+        if gradient_of(parameter) is not None:
+            parameter.grad = zeros_like(parameter)
+
+
+def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
     """A replay calls `step` again on its own gradients, so rates, counts and state stay live."""
 
     @tape.step
@@ -199,12 +214,18 @@ def _live_under_jit(step: Callable[..., None]) -> Callable[..., None]:
         step(optimizer, *args, **kwargs)
 
     @functools.wraps(step)
-    def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+    def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> object:
         if tape.current.tape is None:
             return step(optimizer, *args, **kwargs)
+        # A closure belongs in the record: called again, it would see the first call's inputs.
+        closure = kwargs.pop("closure", None)
+        if args and callable(args[0]):
+            closure, args = args[0], args[1:]
+        loss = None if closure is None else evaluated(closure)
         gradients = [(x, gradient_of(x)) for x in optimizer._parameters()]
         found = [(x, None if g is None else g._array) for x, g in gradients]
-        return step_on(optimizer, found, *args, **kwargs)
+        step_on(optimizer, found, *args, **kwargs)
+        return loss
 
     return stepping
 
