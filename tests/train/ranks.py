@@ -29,8 +29,7 @@ def loop(folder, device="cpu"):
         for (x,) in tg.train.shard(tg.data.batches(rows[:count], batch_size=size, shuffle=True)):
             loss = ((model(x) - x[:, :1]) ** 2).mean()
             optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            optimizer.step(loss.backward)
             schedule.step()
             metrics.add(len(x), loss=loss)
     tg.save({**model.state_dict(), **metrics.means()}, folder / f"loop{tg.train.rank()}")
@@ -54,7 +53,17 @@ def place_in_the_data():
     assert rest[0] == 6 + 6 * tg.train.rank() // tg.train.world_size()
 
 
+def buffers():
+    model, constant = nn.Module(), tg.linspace(0, 1, 100)
+    model.constant = nn.Buffer(constant)
+    model.own = nn.Buffer(tg.full((), float(tg.train.rank())))
+    tg.train.average_buffers(model)
+    assert model.constant.tolist() == constant.tolist()
+    assert abs(model.own.item() - (tg.train.world_size() - 1) / 2) < 1e-6
+
+
 def everything(folder):
+    buffers()
     place_in_the_data()
     loop(folder)
     with_trainer(folder)

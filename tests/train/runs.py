@@ -1,5 +1,7 @@
 """A small run with every kind of state: dropout, BatchNorm, Adam, schedules, augmentation."""
 
+import random
+
 import numpy as np
 
 import typedgrad as tg
@@ -8,7 +10,8 @@ from typedgrad import nn, optim
 
 def trainer(folder=None, device=None, **options):
     device = device or tg.CPU()
-    tg.seed(0)
+    for seed in (tg.seed, random.seed, np.random.seed):
+        seed(0)
     x = tg.randn((44, 1, 3, 4), device=device)
     y = x.flatten(1)[:, :3].argmax(1)
     model = nn.Sequential(
@@ -21,6 +24,7 @@ def trainer(folder=None, device=None, **options):
     optimizer = optim.Adam(model.parameters(), lr=0.05)
 
     def step(x, y):
+        random.gauss(), np.random.randn()  # A snapshot holds where these have got to.
         logits = model(tg.data.random_flip(x, 0.1) if model.training else x)
         return {"loss": tg.cross_entropy(logits, y), "accuracy": tg.accuracy(logits, y)}
 

@@ -55,6 +55,7 @@ def test_show_draws_colours_channels_and_labels(device, tmp_path):
         [255] * 3,
     ]
     assert pixels(tg.show(channels, limit=2)).shape == (88, 176, 3)
+    assert tg.show(colour, tg.variable([7], device=device)).png == tg.show(colour, ["7"]).png
     labelled = tg.show(colour, ["<b>é"])
     assert pixels(labelled)[85:].min() < 100
     labelled.save(tmp_path / "a.png")

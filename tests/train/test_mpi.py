@@ -10,6 +10,7 @@ import pytest
 import typedgrad as tg
 from tests.train import ranks
 from tests.train.runs import outcome
+from typedgrad.train import processes
 
 ROOT = Path(__file__).parents[2]
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
@@ -46,6 +47,12 @@ def test_ranks_end_as_one_process_does(tmp_path, count):
     assert (tmp_path / "buffers0").read_bytes() == (tmp_path / "buffers1").read_bytes()
     assert outcome(tmp_path / "resumed") == outcome(tmp_path / "alone")
     assert output.count("val_loss") == len(outcome(tmp_path / "alone")[1]) == 2
+
+
+def test_a_single_task_of_slurm_needs_no_mpi(monkeypatch):
+    monkeypatch.setenv("PMIX_RANK", "0")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "1")
+    assert processes._join() is None
 
 
 @slow

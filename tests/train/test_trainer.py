@@ -1,4 +1,6 @@
+import functools
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -126,6 +128,75 @@ def test_resumes_with_the_same_bits(tmp_path, no_plots):
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "alone")
 
 
+def test_a_look_at_the_batches_between_epochs_does_not_disturb_resuming(tmp_path, no_plots):
+    def make(name):
+        run = trainer(tmp_path / name, after_epoch=lambda record: next(iter(run.batches)))
+        return run
+
+    make("alone").run(2)
+    make("broken").run(1)
+    make("broken").run(2)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "alone")
+
+
+def test_changes_between_two_runs_are_kept(tmp_path, no_plots):
+    run = linear_run(squares, folder=tmp_path)
+    run.run(1)
+    run.optimizer.param_groups[0]["lr"] = 0.0
+    run.model.weight.assign(tg.ones((1, 2)))
+    assert len(run.run(2)) == 2
+    assert run.model.weight.tolist() == [[1, 1]]
+
+
+def test_an_interrupted_epoch_is_left_out_of_the_means():
+    def step(model, x):
+        if run.steps == 2 and phase == [9]:
+            raise KeyboardInterrupt
+        return {"loss": squares(model, x), "phase": phase[0]}
+
+    phase, run = [9], linear_run(step)
+    with pytest.raises(KeyboardInterrupt):
+        run.run(1)
+    phase = [1]
+    assert run.run(1)[0]["phase"] == 1
+
+
+def test_a_data_set_may_keep_its_items():
+    class Cached:
+        __getitem__ = staticmethod(functools.cache(lambda index: tg.full((2,), 1.0 + index)))
+
+        def __len__(self):
+            return 3
+
+    model = nn.Linear(2, 1)
+    optimizer, batches = optim.SGD(model.parameters()), tg.data.loader(Cached(), batch_size=2)
+    run = Trainer(model, optimizer, lambda x: x.mean() + 0 * squares(model, x), batches, quiet=True)
+    assert run.run(1)[0]["loss"] == 2
+
+
+def test_what_would_fail_after_an_epoch_fails_at_once(tmp_path, no_plots):
+    run = linear_run(squares)
+    run._step_schedule = optim.lr_scheduler.OneCycleLR(run.optimizer, 0.1, total_steps=6)
+    with pytest.raises(ValueError, match=r"needs 9 more steps .* total_steps=6"):
+        run.run(3)
+    assert run.steps == 0
+    assert len(run.run(2)) == 2
+
+    with pytest.raises(TypeError, match="notes, a dict, which needs the methods state_dict"):
+        linear_run(squares, folder=tmp_path, also_save={"notes": {}})
+    (notes := nn.Module()).state_dict = lambda: {"title": "text"}
+    with pytest.raises(TypeError, match="dry run of the saving of notes"):
+        linear_run(squares, folder=tmp_path, also_save={"notes": notes}).check()
+
+
+def test_a_log_takes_numbers_only():
+    log = Log(echo=False)
+    log.write(epoch=np.int64(1), loss=tg.ones(()))
+    assert json.dumps(log.records) == '[{"epoch": 1, "loss": 1.0}]'
+    with pytest.raises(TypeError, match="name is a str"):
+        log.write(name="1")
+
+
 def test_a_snapshot_of_format_1_still_resumes(tmp_path, device, no_plots):
     """It was saved after 8 steps, in the middle of the second epoch."""
     shutil.copy(
@@ -157,7 +228,7 @@ def test_the_parts_serve_a_hand_written_loop(tmp_path, device):
     log.write(epoch=1)
     snapshot.save(epoch=1)
     log.write(epoch=2)
-    expected = tg.rand(()).item()
+    expected = tg.rand(()).item(), random.gauss(), np.random.randn()
 
     metrics, log, snapshot = session()
     assert snapshot.restore() == {"epoch": 1}
@@ -165,7 +236,7 @@ def test_the_parts_serve_a_hand_written_loop(tmp_path, device):
     assert metrics.means() == {"loss": 2, "rate": 0.5}
     assert metrics.means() == {}
     assert (tmp_path / "log.jsonl").read_text() == '{"epoch": 1}\n'
-    assert tg.rand(()).item() == expected
+    assert (tg.rand(()).item(), random.gauss(), np.random.randn()) == expected
 
 
 def test_without_mpi_nothing_is_wrapped():

@@ -85,6 +85,15 @@ class Batches(ABC, Generic[Batch_co]):
             yield batch
         self._cursor.place = None
 
+    def _skipped(self) -> int:
+        """How many batches the next loop leaves out, as it finishes a saved epoch."""
+        place = self._cursor.place
+        return place.done if self._cursor.resuming and place is not None else 0
+
+    def _leave_epoch(self) -> None:
+        remember(self._cursor, "place")
+        self._cursor.place = None
+
     def _span(self, position: int) -> range:
         start = position * self._batch_size
         return range(start, min(start + self._batch_size, self._count))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from typedgrad.backends.formula import Formula
 from typedgrad.backends.program import computed_as
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.nn.module import Module
-from typedgrad.optim.optimizer import Optimizer
+from typedgrad.optim.optimizer import Optimizer, evaluated
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.spec import FLOAT
 from typedgrad.train import processes
@@ -29,9 +29,11 @@ class _DataParallel(Optimizer):
         self.param_groups = inner.param_groups
         copy_from_rank_0(self._parameters())
 
-    def step(self) -> None:
+    def step(self, closure: Callable[[], object] | None = None) -> Any:
+        loss = None if closure is None else evaluated(closure)
         average_gradients(self._parameters())
         self.inner.step()
+        return loss
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         self.inner.add_param_group(param_group)
@@ -77,9 +79,15 @@ def average_buffers(model: Module) -> None:
     """Give every rank the mean of the float buffers, such as BatchNorm's running statistics."""
     if processes.is_alone():
         return
+    import hashlib
+
     floats = [x for x in model.buffers() if x._array.dtype in FLOAT.dtypes]
     _need_alike("the averaging of buffers", floats)
-    _weighted_sum(floats, 1 / processes.world_size())
+    own = [hashlib.sha256(to_host(x).tobytes()).digest() for x in floats]
+    met = processes.exchange("the comparing of buffers", own)
+    # Rounding would make a constant, such as a mask or a table of positions, drift.
+    differing = [x for x, *digests in zip(floats, *met, strict=True) if len(set(digests)) > 1]
+    _weighted_sum(differing, 1 / processes.world_size())
 
 
 def copy_from_rank_0(variables: Sequence[Variable]) -> None:

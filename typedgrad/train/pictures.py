@@ -35,6 +35,9 @@ class Picture:
             with replacing(path) as file:
                 file.write(self.png)
 
+    def __repr__(self) -> str:
+        return "<Picture: Jupyter draws it; elsewhere, call its save(path)>"
+
     def _repr_png_(self) -> bytes:
         return self.png
 
@@ -43,10 +46,12 @@ class Picture:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if shell is not None and self._shown_in != shell.execution_count and not is_dry():
             self._shown_in = shell.execution_count
-            shell.display_pub.publish({"image/png": self.png, "text/plain": "<Picture>"})
+            shell.display_pub.publish({"image/png": self.png, "text/plain": repr(self)})
 
 
-def show(images: Variable, labels: Sequence[object] | None = None, limit: int = 64) -> Picture:
+def show(
+    images: Variable, labels: Sequence[object] | Variable | None = None, limit: int = 64
+) -> Picture:
     """Draw images from any device in Jupyter; elsewhere, `save` the result.
 
     It takes (height, width), (channels, height, width) or a batch of those. Three channels are a
@@ -57,6 +62,8 @@ def show(images: Variable, labels: Sequence[object] | None = None, limit: int = 
     check(rules.show, images, limit)
     batch = images.detach().reshape(*[1] * (4 - images.ndim), *images.shape)
     count, channels, height, width = batch.shape
+    if isinstance(labels, Variable):
+        labels = np.atleast_1d(to_host(labels)).tolist()
     if labels is not None and len(labels) != count:
         raise ShapeError(f"got {len(labels)} labels for {count} images", "show")
     each = 1 if channels == 3 else channels

@@ -65,7 +65,9 @@ def _announced_size() -> str | None:
 
 def _join() -> _Job | None:
     size = _announced_size()
-    if size == "1" or not (size or "PMIX_RANK" in os.environ):
+    if not (size or "PMIX_RANK" in os.environ):
+        return None
+    if (size or os.environ.get("SLURM_STEP_NUM_TASKS")) == "1":
         return None
     # A rank's children inherit its environment, but are no ranks.
     if os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):

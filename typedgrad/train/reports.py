@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import TypeVar
+from typing import SupportsFloat, TypeVar
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Log:
                 file.writelines(map(_json_line, self.records))
 
     def _keep(self, values: Mapping[str, float]) -> dict[str, float]:
-        record = {name: x if type(x) is int else float(x) for name, x in values.items()}
+        record = {name: _as_number(name, x) for name, x in values.items()}
         remember(self, "records")
         self.records.append(record)
         return record
@@ -70,6 +70,12 @@ class Log:
                 file.write(_json_line(record))
         if self.echo:
             print("  ".join(f"{name} {_shown(x)}" for name, x in record.items()), flush=True)
+
+
+def _as_number(name: str, value: float) -> float:
+    if isinstance(value, str) or not isinstance(value, SupportsFloat):
+        raise TypeError(f"a Log takes numbers, but {name} is a {type(value).__name__}")
+    return int(value) if isinstance(value, int | np.integer) else float(value)
 
 
 def _shown(value: float) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from typedgrad.core import random_stream
 from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import from_host, host_values, number, section, wrap_unsigned
@@ -13,10 +15,10 @@ from typedgrad.core.variable import Variable
 from typedgrad.io.checkpoints import load, save
 from typedgrad.io.files import FileFormatError, PathLike, remove_drafts
 from typedgrad.nn.module import Module
-from typedgrad.train import processes
+from typedgrad.train import generators, processes
 from typedgrad.train.parallel import average_buffers
 
-_OWN = ("counters", "random", "parts")
+_OWN = ("counters", "random", "generators", "parts")
 
 
 class Stateful(Protocol):
@@ -27,12 +29,17 @@ class Stateful(Protocol):
 
 
 class Snapshot:
-    """Saves and restores `parts` together with the random stream. Every rank makes each call."""
+    """Saves and restores `parts` together with the random state. Every rank makes each call."""
 
     def __init__(self, path: PathLike, /, **parts: Stateful) -> None:
-        for name in parts:
+        for name, part in parts.items():
             if name in _OWN or "." in name:
                 raise ValueError(f"a part of a Snapshot cannot be named {name!r}")
+            if not all(hasattr(part, method) for method in ("state_dict", "load_state_dict")):
+                raise TypeError(
+                    f"a Snapshot cannot save {name}, a {type(part).__name__}, which needs the "
+                    "methods state_dict and load_state_dict"
+                )
         self.path, self.parts = Path(path).expanduser(), parts
 
     def save(self, **counters: int) -> None:
@@ -45,6 +52,7 @@ class Snapshot:
             "parts": dict.fromkeys(self.parts, True),
             "counters": counters,
             "random": processes.exchange("a snapshot", (wrap_unsigned(key), draws)),
+            "generators": processes.exchange("a snapshot", generators.get_states()),
             **{name: part.state_dict() for name, part in self.parts.items()},
         }
         if processes.rank() == 0:
@@ -72,6 +80,8 @@ class Snapshot:
         known = rank if f"random.{rank}.0" in state else 0
         key, draws = (number(state[f"random.{known}.{field}"]) for field in (0, 1))
         random_stream.set_state(((key + rank - known) % 2**64, draws))
+        own = section(state, f"generators.{rank}")
+        generators.set_states({name: host_values(x) for name, x in own.items()})
         return {name: number(x) for name, x in section(state, "counters").items()}
 
     def _read(self) -> Mapping[str, Variable] | None:
@@ -84,6 +94,13 @@ class Snapshot:
             state = load(self.path) if self.path.exists() else None
         if processes.is_alone():
             return state
-        arrays = None if state is None else {key: host_values(x) for key, x in state.items()}
-        arrays = processes.exchange("the restoring of a snapshot", arrays)[0]
-        return None if arrays is None else {key: from_host(x) for key, x in arrays.items()}
+        own = None if state is None else {key: (x.shape, x.dtype) for key, x in state.items()}
+        layouts = processes.exchange("the restoring of a snapshot", own)[0]
+        if layouts is None:
+            return None
+        received = {}
+        for key, layout in layouts.items():  # One by one, since a message holds 2 GB at most.
+            values = np.empty(*layout) if state is None else np.array(host_values(state.pop(key)))
+            processes.broadcast(values)
+            received[key] = from_host(values)
+        return received

@@ -12,8 +12,9 @@ from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.dry_run import dry_run
 from typedgrad.core.graph import saved_in
-from typedgrad.core.modes import no_grad
+from typedgrad.core.modes import is_dry, no_grad
 from typedgrad.core.ranks import D0
+from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches
 from typedgrad.io.checkpoints import save
@@ -21,8 +22,9 @@ from typedgrad.io.extras import is_installed
 from typedgrad.io.files import PathLike, remove_drafts
 from typedgrad.nn.module import Module
 from typedgrad.optim.clipping import clip_grad_norm_
-from typedgrad.optim.lr_scheduler import LRScheduler
+from typedgrad.optim.lr_scheduler import LRScheduler, OneCycleLR
 from typedgrad.optim.optimizer import Optimizer
+from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import need_whole
 from typedgrad.train import parallel, processes
 from typedgrad.train.metrics import EarlyStopping, Metrics
@@ -75,43 +77,71 @@ class Trainer(Generic[*_Columns]):
         self._step_schedule, self._epoch_schedule = step_schedule, epoch_schedule
         self._max_grad_norm, self._stopping = max_grad_norm, early_stopping
         self._snapshot_every, self._after_epoch, self._quiet = snapshot_every, after_epoch, quiet
-        self._metrics = Metrics()
+        self._metrics, self._also_saved = Metrics(), dict(also_save or {})
         self._started = False
+        self._is_current = False  # Whether the last run came to its end.
         parts: dict[str, Stateful | None] = {
             "model": model, "optimizer": self.optimizer, "batches": self.batches, "log": self.log,
             "metrics": self._metrics, "early_stopping": early_stopping,
             "step_schedule": step_schedule, "epoch_schedule": epoch_schedule,
-            **{f"also_{name}": part for name, part in (also_save or {}).items()},
+            **{f"also_{name}": part for name, part in self._also_saved.items()},
         }  # fmt: skip
         kept = {name: part for name, part in parts.items() if part is not None}
         self._snapshot = self.folder and Snapshot(self.folder / "snapshot.safetensors", **kept)
 
     def check(self) -> None:
         """Dry-run a training step, the short last batch and evaluation steps. Nothing changes."""
+        # They are really read, since a data set may keep the items that it has made.
+        with random_stream.private(0):
+            training = list(_ends(self.batches))
+            validation = [] if self.validation is None else list(_ends(self.validation))
         with dry_run():
             self.model.train()
-            for name, batch in _ends(self.batches):
+            for name, batch in training:
                 with _noting(f"training step on the {name} batch"):
                     self._train_on(batch)
             self.model.eval()
             results = Metrics()
-            for name, batch in () if self.validation is None else _ends(self.validation):
+            for name, batch in validation:
                 with _noting(f"evaluation step on the {name} batch"):
                     self._evaluate_on(batch, results)
             if self._stopping is not None:
                 self._stopping.update(_named(self._metrics.means(), results.means()))
+            for name, part in self._also_saved.items():
+                with _noting(f"saving of {name}"):
+                    flatten(part.state_dict())
 
     def run(self, epochs: int) -> list[dict[str, float]]:
         """Train until `epochs` are done in all, and give the record of each."""
         check(need_whole, "epochs", epochs, name="Trainer.run")
         self.check()
-        self._start()
+        if not self._is_current:  # Or else what the user has changed since would be undone.
+            self._start()
+        self._need_long_enough_schedules(epochs)
+        self._is_current = False
         for _ in rehearsal.shortened(range(self.epoch, epochs)):
             if self._stopping is not None and self._stopping.should_stop:
+                self._say(f"stopped early: {self._stopping.metric} no longer improves")
                 break
             self._run_epoch(epochs)
+        self._is_current = True
         self.model.eval()
         return self.log.records
+
+    def _need_long_enough_schedules(self, epochs: int) -> None:
+        steps = (epochs - self.epoch) * len(self.batches) - self.batches._skipped()
+        for name, schedule, needed in (
+            ("step_schedule", self._step_schedule, steps),
+            ("epoch_schedule", self._epoch_schedule, epochs - self.epoch),
+        ):
+            if isinstance(schedule, OneCycleLR) and not is_dry():
+                left = schedule.total_steps - schedule.last_epoch
+                if left < needed:
+                    raise OptionError(
+                        f"needs {needed} more steps of its {name} for {epochs} epochs, but "
+                        f"OneCycleLR with total_steps={schedule.total_steps} has {left}",
+                        "Trainer",
+                    )
 
     def _start(self) -> None:
         if self.folder is not None and processes.writes():
@@ -123,7 +153,9 @@ class Trainer(Generic[*_Columns]):
             self.epoch, self.steps = counters["epoch"], counters["steps"]
             self._say(f"resuming after {self.steps} steps, from {self.folder}")
             self._plot()
-        elif not self._started and not processes.is_alone():
+        elif self._started:  # It was interrupted, and takes that epoch again from its start.
+            self._metrics.means()
+        elif not processes.is_alone():
             parallel.copy_from_rank_0(
                 [*self.model._state().values(), *self.optimizer._parameters()]
             )
@@ -152,6 +184,7 @@ class Trainer(Generic[*_Columns]):
             save(self.model.state_dict(), self.folder / "best.safetensors")
         if self._after_epoch is not None:
             self._after_epoch(record)
+        self.batches._leave_epoch()  # The callback may have looked at a batch.
         self._save()
         self.log._publish(record)  # Only now is it sure that this epoch will not be run again.
         self._plot()
