@@ -1,155 +1,190 @@
 """Deep learning in which a wrong dtype, rank, size or device is found before training starts."""
 
-import typedgrad.ops.methods  # noqa: F401 - gives Variable its operators.
-from typedgrad import data, distributions, io, nn, optim, train
-from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
-from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
-from typedgrad.backends.profile import profile
-from typedgrad.core.autograd import grad
-from typedgrad.core.checked import checked
-from typedgrad.core.dry_run import dry_run
-from typedgrad.core.function import Function
-from typedgrad.core.modes import no_grad
-from typedgrad.core.random_stream import seed
-from typedgrad.core.ranks import D0, D1, D2, D3, D4, D5, D6, DN
-from typedgrad.core.typevars import bool_, f16, f32, f64, i32, i64, u8
-from typedgrad.core.variable import Variable
-from typedgrad.io.checkpoints import load, save
-from typedgrad.jit import jit
-from typedgrad.nn.summary import summary
-from typedgrad.ops.activations import elu, gelu, leaky_relu, relu, relu6, sigmoid, silu, softplus
-from typedgrad.ops.arithmetic import (
-    add,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    clip,
-    divide,
-    equal,
-    floor_divide,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_or,
-    logical_xor,
-    masked_fill,
-    maximum,
-    minimum,
-    multiply,
-    not_equal,
-    pow,
-    power,
-    remainder,
-    subtract,
-    where,
-)
-from typedgrad.ops.attention import scaled_dot_product_attention
-from typedgrad.ops.classification import accuracy, cross_entropy, nll_loss
-from typedgrad.ops.conversion import astype
-from typedgrad.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from typedgrad.ops.creation import (
-    arange,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    variable,
-    zeros,
-    zeros_like,
-)
-from typedgrad.ops.ctc import ctc_loss
-from typedgrad.ops.dropout import dropout, dropout2d
-from typedgrad.ops.einsum import einsum
-from typedgrad.ops.elementwise import (
-    abs,
-    ceil,
-    cos,
-    erf,
-    exp,
-    expm1,
-    floor,
-    invert,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    logical_not,
-    neg,
-    negative,
-    reciprocal,
-    round,
-    rsqrt,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tan,
-    tanh,
-)
-from typedgrad.ops.embedding import embedding
-from typedgrad.ops.exchange import from_dlpack
-from typedgrad.ops.gradcheck import gradcheck
-from typedgrad.ops.indexing import masked_select, one_hot, scatter_add, take_along_axis
-from typedgrad.ops.joining import concat, pad, roll, split, stack
-from typedgrad.ops.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    smooth_l1_loss,
-)
-from typedgrad.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
-from typedgrad.ops.order import argmax, argmin, argsort, cumsum, sort, topk
-from typedgrad.ops.pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    avg_pool1d,
-    avg_pool2d,
-    max_pool1d,
-    max_pool2d,
-)
-from typedgrad.ops.products import linear, matmul
-from typedgrad.ops.random import (
-    bernoulli,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    uniform,
-)
-from typedgrad.ops.reductions import all, any, logsumexp, max, mean, min, norm, prod, std, sum, var
-from typedgrad.ops.resizing import interpolate
-from typedgrad.ops.shape import (
-    broadcast_to,
-    flatten,
-    flip,
-    permute,
-    repeat,
-    reshape,
-    squeeze,
-    swapaxes,
-    tile,
-    tril,
-    triu,
-    unsqueeze,
-)
-from typedgrad.ops.softmax import log_softmax, softmax
-from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
-from typedgrad.train.anomaly import AnomalyError, detect_anomaly
-from typedgrad.train.pictures import show
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
+# mypy passes through here on its way to the plugin, which needs `rules/` and not even NumPy. So in
+# its process the imports wait until a name is asked for.
+if not TYPE_CHECKING and "mypy.build" in sys.modules and "__getattr__" not in globals():
+
+    def __getattr__(name):
+        importlib.reload(sys.modules[__name__])
+        return getattr(sys.modules[__name__], name)
+
+else:
+    globals().pop("__getattr__", None)
+    import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
+    from typedgrad import data, distributions, io, nn, optim, train
+    from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
+    from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
+    from typedgrad.backends.profile import profile
+    from typedgrad.core.autograd import grad
+    from typedgrad.core.checked import checked
+    from typedgrad.core.dry_run import dry_run
+    from typedgrad.core.function import Function
+    from typedgrad.core.modes import no_grad
+    from typedgrad.core.random_stream import seed
+    from typedgrad.core.ranks import D0, D1, D2, D3, D4, D5, D6, DN
+    from typedgrad.core.typevars import bool_, f16, f32, f64, i32, i64, u8
+    from typedgrad.core.variable import Variable
+    from typedgrad.io.checkpoints import load, save
+    from typedgrad.jit import jit
+    from typedgrad.nn.summary import summary
+    from typedgrad.ops.activations import (
+        elu,
+        gelu,
+        leaky_relu,
+        relu,
+        relu6,
+        sigmoid,
+        silu,
+        softplus,
+    )
+    from typedgrad.ops.arithmetic import (
+        add,
+        bitwise_and,
+        bitwise_or,
+        bitwise_xor,
+        clip,
+        divide,
+        equal,
+        floor_divide,
+        greater,
+        greater_equal,
+        less,
+        less_equal,
+        logical_and,
+        logical_or,
+        logical_xor,
+        masked_fill,
+        maximum,
+        minimum,
+        multiply,
+        not_equal,
+        pow,
+        power,
+        remainder,
+        subtract,
+        where,
+    )
+    from typedgrad.ops.attention import scaled_dot_product_attention
+    from typedgrad.ops.classification import accuracy, cross_entropy, nll_loss
+    from typedgrad.ops.conversion import astype
+    from typedgrad.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+    from typedgrad.ops.creation import (
+        arange,
+        eye,
+        full,
+        full_like,
+        linspace,
+        ones,
+        ones_like,
+        variable,
+        zeros,
+        zeros_like,
+    )
+    from typedgrad.ops.ctc import ctc_loss
+    from typedgrad.ops.dropout import dropout, dropout2d
+    from typedgrad.ops.einsum import einsum
+    from typedgrad.ops.elementwise import (
+        abs,
+        ceil,
+        cos,
+        erf,
+        exp,
+        expm1,
+        floor,
+        invert,
+        isfinite,
+        isinf,
+        isnan,
+        log,
+        log1p,
+        logical_not,
+        neg,
+        negative,
+        reciprocal,
+        round,
+        rsqrt,
+        sign,
+        sin,
+        sqrt,
+        square,
+        tan,
+        tanh,
+    )
+    from typedgrad.ops.embedding import embedding
+    from typedgrad.ops.exchange import from_dlpack
+    from typedgrad.ops.gradcheck import gradcheck
+    from typedgrad.ops.indexing import masked_select, one_hot, scatter_add, take_along_axis
+    from typedgrad.ops.joining import concat, pad, roll, split, stack
+    from typedgrad.ops.losses import (
+        binary_cross_entropy,
+        binary_cross_entropy_with_logits,
+        huber_loss,
+        kl_div,
+        l1_loss,
+        mse_loss,
+        smooth_l1_loss,
+    )
+    from typedgrad.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
+    from typedgrad.ops.order import argmax, argmin, argsort, cumsum, sort, topk
+    from typedgrad.ops.pooling import (
+        adaptive_avg_pool1d,
+        adaptive_avg_pool2d,
+        adaptive_max_pool1d,
+        adaptive_max_pool2d,
+        avg_pool1d,
+        avg_pool2d,
+        max_pool1d,
+        max_pool2d,
+    )
+    from typedgrad.ops.products import linear, matmul
+    from typedgrad.ops.random import (
+        bernoulli,
+        multinomial,
+        normal,
+        rand,
+        rand_like,
+        randint,
+        randn,
+        randn_like,
+        randperm,
+        uniform,
+    )
+    from typedgrad.ops.reductions import (
+        all,
+        any,
+        logsumexp,
+        max,
+        mean,
+        min,
+        norm,
+        prod,
+        std,
+        sum,
+        var,
+    )
+    from typedgrad.ops.resizing import interpolate
+    from typedgrad.ops.shape import (
+        broadcast_to,
+        flatten,
+        flip,
+        permute,
+        repeat,
+        reshape,
+        squeeze,
+        swapaxes,
+        tile,
+        tril,
+        triu,
+        unsqueeze,
+    )
+    from typedgrad.ops.softmax import log_softmax, softmax
+    from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
+    from typedgrad.train.anomaly import AnomalyError, detect_anomaly
+    from typedgrad.train.pictures import show
 
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",

@@ -95,7 +95,7 @@ class Contract:
         self._packs: dict[tuple[Type, ...], list[Type]] = {}  # What each `tuple[*Ts]` has met.
         names = {variable.name for variable in self._free.values()}
         self._declared = Reader(
-            values.modules, lambda v: v.id not in self._free and v.name in names
+            values.modules, values.scope, lambda v: v.id not in self._free and v.name in names
         )
 
     def pattern(self, declared: Instance) -> Pattern:

@@ -18,7 +18,8 @@ from mypy.types import (
 from typedgrad.mypy import calls, layers, ops, walk
 from typedgrad.mypy.contracts import loosened, own_variables
 from typedgrad.mypy.internals import Checker
-from typedgrad.mypy.sites import CallContext, Site, at_site
+from typedgrad.mypy.memory import Memory
+from typedgrad.mypy.sites import CallContext, Site
 
 SignatureContext = FunctionSigContext | MethodSigContext
 
@@ -41,31 +42,37 @@ class _Loosened(NamedTuple):
     checked: CallableType
 
 
+_signatures: Memory[tuple[CallableType, CallableType] | None] = Memory()
+_results: Memory[Type] = Memory()
+
+
 class Calls:
     def __init__(self) -> None:
         # A call hook is not told the signature, so the signature hook leaves it here.
         self._recent: collections.deque[_Loosened] = collections.deque(maxlen=1024)
 
     def loosen(self, ctx: SignatureContext, callee: Callee) -> CallableType:
-        signature = checked = ctx.default_signature
-        if not _is_ours(ctx, callee):
+        signature = ctx.default_signature
+        key = Checker(ctx.api).scope(), callee.fullname, signature
+        if key not in _signatures:
+            is_ours = _is_ours(ctx, callee)
+            _signatures.keep(key, (signature, _for_mypy(ctx, callee)) if is_ours else None)
+        if (both := _signatures[key]) is None:
             return signature
-        if signature.variables:
-            checked = loosened(signature, own_variables(signature))
-        declared = get_proper_type(callee.symbol.type) if callee.symbol else None
-        if isinstance(declared, Overloaded) and _is_op(callee, Checker(ctx.api)):
-            checked = _with_any_options(checked, declared.items[-1])
-        self._recent.append(_Loosened(ctx.context, signature, checked))
-        return checked
+        self._recent.append(_Loosened(ctx.context, *both))
+        return both[1]
 
     def check(self, ctx: CallContext, callee: Callee) -> Type:
         entry = self._recall(ctx)
         if entry is None:
             return ctx.default_return_type
-        if isinstance(ctx, MethodContext):
-            return at_site(ctx, lambda s: _method(s, ctx, callee, entry.declared), entry.checked)
-        result = ctx.default_return_type
-        return at_site(ctx, lambda s: _function(s, callee, entry.declared, result), entry.checked)
+        site, faults = Site(ctx, entry.checked), Site.faults
+        key = callee.fullname, entry.declared, ctx.default_return_type, site.facts()
+        if (result := _results.get(key)) is not None:
+            return result
+        result = site.run(lambda site: _call(site, ctx, callee, entry.declared))
+        # mypy drops the messages of most visits, so a fault must be reported at each.
+        return _results.keep(key, result) if Site.faults == faults else result
 
     def _recall(self, ctx: CallContext) -> _Loosened | None:
         """The signature that was loosened for this call; of overloads, the one being tried."""
@@ -78,6 +85,16 @@ class Calls:
             elif fitting and entry.where is not ctx.context:
                 break
         return fitting
+
+
+def _for_mypy(ctx: SignatureContext, callee: Callee) -> CallableType:
+    checked = ctx.default_signature
+    if checked.variables:
+        checked = loosened(checked, own_variables(checked))
+    declared = get_proper_type(callee.symbol.type) if callee.symbol else None
+    if isinstance(declared, Overloaded) and _is_op(callee, Checker(ctx.api)):
+        checked = _with_any_options(checked, declared.items[-1])
+    return checked
 
 
 def _is_ours(ctx: SignatureContext, callee: Callee) -> bool:
@@ -108,6 +125,12 @@ def _with_any_options(overload: CallableType, general: CallableType) -> Callable
         if is_narrow and name and name in wider and not walk.type_variables(wider[name]):
             types[position] = wider[name]
     return overload.copy_modified(arg_types=types)
+
+
+def _call(site: Site, ctx: CallContext, callee: Callee, signature: CallableType) -> Type:
+    if isinstance(ctx, MethodContext):
+        return _method(site, ctx, callee, signature)
+    return _function(site, callee, signature, ctx.default_return_type)
 
 
 def _function(site: Site, callee: Callee, signature: CallableType, result: Type) -> Type:

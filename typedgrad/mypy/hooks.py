@@ -22,6 +22,7 @@ from typedgrad.mypy import annotations, calls, classes, internals, numbers, stat
 from typedgrad.mypy.annotations import Annotation
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.internals import Analysis
+from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.sites import CallContext, Site
 
 _Context = TypeVar("_Context")
@@ -45,6 +46,8 @@ _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     **{name: functools.partial(classes.store, method=name) for name in classes.STORING},
     "builtins.tuple.__getitem__": numbers.shape_item,
 }
+# Only those that were found: a name's type may not have been inferred yet.
+_callees: Memory[Callee] = Memory()
 
 
 class TypedgradPlugin(Plugin):
@@ -52,6 +55,11 @@ class TypedgradPlugin(Plugin):
         super().__init__(options)
         self._passing = False  # Whether the next name in an annotation is left to mypy.
         self._calls = Calls()
+        Memory.clear_all()
+
+    def get_additional_deps(self, file: nodes.MypyFile) -> list[tuple[int, str, int]]:
+        Memory.clear_all()  # This is the one hook that tells of a file that was read anew.
+        return []
 
     def _guarded(
         self, hook: Callable[[_Context], _Result], otherwise: Callable[[_Context], _Result]
@@ -143,15 +151,19 @@ class TypedgradPlugin(Plugin):
     def _function(self, fullname: str) -> Callee | None:
         if "." not in fullname:
             return Callee(fullname, None) if fullname.isidentifier() else None
+        if known := _callees.get((fullname, "function")):
+            return known
         symbol = self._lookup(fullname)
         if symbol and isinstance(cls := symbol.node, TypeInfo):
             constructor = cls.get("__new__" if cls.is_named_tuple else "__init__")
             is_ours = walk.has_sizes(cls) or _is_relevant(constructor)
         else:
             is_ours = _is_relevant(symbol)
-        return Callee(fullname, symbol) if is_ours else None
+        return _callees.keep((fullname, "function"), Callee(fullname, symbol)) if is_ours else None
 
     def _method(self, fullname: str) -> Callee | None:
+        if known := _callees.get((fullname, "method")):
+            return known
         owner, _, name = fullname.rpartition(".")
         symbol = self._lookup(owner)
         if not symbol or not isinstance(cls := symbol.node, TypeInfo):
@@ -161,7 +173,9 @@ class TypedgradPlugin(Plugin):
             return None
         is_call = name == "__call__" and walk.in_library(member.fullname or "")
         is_ours = is_call or cls.has_base(walk.VARIABLE) or _is_relevant(member)
-        return Callee(fullname, member, cls) if is_ours else None
+        return (
+            _callees.keep((fullname, "method"), Callee(fullname, member, cls)) if is_ours else None
+        )
 
     def _loosening(self, callee: Callee | None) -> Hook[SignatureContext, CallableType]:
         if callee is None:
@@ -187,6 +201,6 @@ def _is_relevant(symbol: SymbolTableNode | None) -> bool:
     """Whether a Variable, or a class with sizes or a device, may pass through its signature."""
     t = symbol.type if symbol else None
     return t is not None and any(
-        isinstance(part, Instance) and (walk.is_variable(part) or walk.has_sizes(part.type))
+        type(part) is Instance and (part.type.has_base(walk.VARIABLE) or walk.has_sizes(part.type))
         for part in walk.parts(t, into_variables=False)
     )

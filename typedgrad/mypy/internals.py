@@ -42,6 +42,7 @@ from mypy.types import (
     get_proper_type,
 )
 
+from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.walk import ANY_TYPE
 
 RESULT = "typedgrad:result"
@@ -49,15 +50,16 @@ ASSIGNMENT = "typedgrad:assignment"
 DEFAULT = "typedgrad:default"
 
 
+_importers: Memory[bool] = Memory()
+
+
 def imports_library(tree: MypyFile) -> bool:
-    for statement in tree.imports:
-        if isinstance(statement, nodes.Import):
-            names = [name for name, _ in statement.ids]
-        else:
-            names = [getattr(statement, "id", "")]
-        if any(name.partition(".")[0] == "typedgrad" for name in names):
-            return True
-    return False
+    if (known := _importers.get(tree)) is not None:
+        return known
+    names: list[str] = []
+    for s in tree.imports:
+        names += [n for n, _ in s.ids] if isinstance(s, nodes.Import) else [getattr(s, "id", "")]
+    return _importers.keep(tree, any(name.partition(".")[0] == "typedgrad" for name in names))
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -192,6 +194,10 @@ class Checker:
 
     def function(self) -> FuncItem | None:
         return self._api.scope.current_function()
+
+    def scope(self) -> nodes.Node:
+        """Within it, type variables that mypy takes for equal have the same name."""
+        return self._api.scope.stack[-1]
 
     def body(self) -> Block:
         """The statements of the function at hand, or else of the module."""

@@ -9,6 +9,7 @@ from mypy.nodes import IndexExpr, MypyFile, TupleExpr
 from mypy.types import CallableType, FunctionLike, Type, get_proper_type
 
 from typedgrad.mypy import calls, walk
+from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.reading import Reader, as_option, parameters
 from typedgrad.mypy.sites import Argument, Site
 from typedgrad.mypy.trials import run_rule
@@ -36,10 +37,12 @@ _SUBJECTS = {"getitem": "indexing"}
 
 Rule = Callable[..., Any]
 
+_implied: Memory[Rule] = Memory()
+
 
 def rule_of(name: str, modules: dict[str, MypyFile]) -> Rule | None:
     """The op's own rule, or else the one for elementwise ops that its signature implies."""
-    if (rule := find_rule(name)) is not None:
+    if (rule := find_rule(name) or _implied.get(name)) is not None:
         return rule
     for module in ELEMENTWISE_MODULES:
         tree = modules.get(f"typedgrad.ops.{module}")
@@ -47,7 +50,7 @@ def rule_of(name: str, modules: dict[str, MypyFile]) -> Rule | None:
         is_its_own = symbol and symbol.fullname == f"typedgrad.ops.{module}.{name}"
         declared = get_proper_type(symbol.type) if symbol and is_its_own else None
         if isinstance(declared, FunctionLike) and walk.is_variable(declared.items[0].arg_types[0]):
-            return _elementwise_rule(declared.items, Reader(modules))
+            return _implied.keep(name, _elementwise_rule(declared.items, Reader(modules)))
     return None
 
 

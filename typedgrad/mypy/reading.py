@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mypy.maptype import map_instance_to_supertype
-from mypy.nodes import MypyFile, TypeAlias, TypeInfo
+from mypy.nodes import MypyFile, Node, TypeAlias, TypeInfo
 from mypy.types import (
     FunctionLike,
     Instance,
@@ -29,6 +29,7 @@ from mypy.types import (
 )
 
 from typedgrad.mypy import walk
+from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.trials import settled
 from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, is_size, join_all
 from typedgrad.rules import patterns, spec
@@ -58,6 +59,9 @@ FAMILIES: dict[str, DTypePattern] = {
 _SEQUENCES = ("builtins.list", "builtins.tuple", "builtins.range", "typing.Sequence")
 _DTYPE_NAMES: dict[tuple[str, ...], str] = {}
 
+_classes: Memory[TypeInfo] = Memory()
+_patterns: Memory[tuple[Pattern, dict[str, TypeVarLikeType]]] = Memory()
+
 parsed = functools.cache(parse_size)
 
 
@@ -65,9 +69,13 @@ class Reader:
     """Reads the types of one call, and remembers which type variable each name stands for."""
 
     def __init__(
-        self, modules: dict[str, MypyFile], taken: Callable[[TypeVarLikeType], bool] | None = None
+        self,
+        modules: dict[str, MypyFile],
+        scope: Node | None = None,
+        taken: Callable[[TypeVarLikeType], bool] | None = None,
     ):
         self.modules = modules
+        self.scope = scope  # None while annotations are read, when types are still incomplete.
         self.variables: dict[str, TypeVarLikeType] = {}
         self.blurs_options = False  # Whether to read the sizes of a class as unknown.
         self.blurs_names = False  # Whether to read every name so.
@@ -78,9 +86,11 @@ class Reader:
         return self.modules[module].names[name].node
 
     def info(self, fullname: str) -> TypeInfo:
+        if (known := _classes.get(fullname)) is not None:
+            return known
         node = self.node(fullname)
         assert isinstance(node, TypeInfo)
-        return node
+        return _classes.keep(fullname, node) if self.scope else node
 
     def dtype_type(self, name: str) -> Instance:
         alias = self.node(f"typedgrad.core.typevars.{name}")
@@ -96,6 +106,8 @@ class Reader:
 
     def value(self, t: Type) -> Any:
         """An argument. One that may be None is read as when it is not."""
+        if type(t) is Instance:
+            return self._instance(t)
         options = walk.alternatives(t)
         options = [option for option in options if not walk.is_leniency(option)] or options
         if len(options) == 1:
@@ -165,6 +177,19 @@ class Reader:
 
     def pattern(self, t: Instance, declared: bool = False) -> Pattern:
         """`declared` keeps `#b`, which says nothing about a value."""
+        if self.scope is None or self.blurs_options or self.blurs_names:
+            return self._pattern(t, declared)
+        key = self.scope, t, declared
+        if (known := _patterns.get(key)) is None:
+            plain = Reader(self.modules)
+            known = _patterns.keep(key, (plain._pattern(t, declared), plain.variables))
+        pattern, variables = known
+        if self._taken and any(map(self._taken, variables.values())):
+            return self._pattern(t, declared)
+        self.variables.update(variables)
+        return pattern
+
+    def _pattern(self, t: Instance, declared: bool) -> Pattern:
         if t.type.fullname not in walk.VARIABLE_CLASSES:
             t = map_instance_to_supertype(t, self.info(walk.VARIABLE))
         dtype, shape, device = t.args
@@ -294,6 +319,8 @@ def text_of(t: Type) -> str | None:
 
 def _contents(slot: Type) -> list[ProperType]:
     """The types that a slot may be. Where Any is among them, nothing is known."""
+    while type(slot) is Instance and slot.type.fullname == walk.KNOWN:
+        slot = slot.args[0]
     found: list[ProperType] = []
     for option in walk.alternatives(slot):
         is_known = isinstance(option, Instance) and option.type.fullname == walk.KNOWN

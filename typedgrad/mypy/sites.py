@@ -1,7 +1,7 @@
 """One place in a program where a hook runs: its arguments, and where its errors go."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
 from mypy import errorcodes, nodes
 from mypy.errorcodes import ErrorCode
@@ -10,6 +10,7 @@ from mypy.plugin import AttributeContext, FunctionContext, MethodContext
 from mypy.subtypes import is_subtype
 from mypy.types import (
     CallableType,
+    FunctionLike,
     Instance,
     NoneType,
     ProperType,
@@ -46,40 +47,48 @@ class _MayBeEqual(Exception):
     """Named sizes clash on a line that may run only when they are equal."""
 
 
-def at_site(
-    ctx: CallContext, check: "Callable[[Site], Type]", checked: CallableType | None = None
-) -> Type:
-    """Run a check, and if it must be excused, again without those names."""
-    site = Site(ctx, checked)
-    site.may_retry = True
-    try:
-        return check(site)
-    except _MayBeEqual as excuse:
-        site = Site(ctx, checked)
-        site.types.blurs_options = True
-        site.types.blurs_names = excuse.args[0] is Condition.ON_EQUALITY
-        return check(site)
-
-
 class Site:
+    faults: ClassVar[int] = 0  # Counts those that were found, whether reported or excused.
+
     def __init__(
         self, ctx: CallContext | AttributeContext, checked: CallableType | None = None
     ) -> None:
         self.ctx = ctx
         self._checked_against = checked  # The signature that mypy held the arguments against.
         self.checker = Checker(ctx.api)
-        self.types = Translator(self.checker.modules)
+        self.types = Translator(self.checker.modules, self.checker.scope())
         self.is_silent = False
-        self.may_retry = False
+        self._may_retry = False
+        self._arguments: list[Argument] | None = None
+
+    def run(self, check: "Callable[[Site], Type]") -> Type:
+        """Run a check, and if it must be excused, again without those names."""
+        self._may_retry = True
+        try:
+            return check(self)
+        except _MayBeEqual as excuse:
+            site = Site(self.ctx, self._checked_against)
+            site.types.blurs_options = True
+            site.types.blurs_names = excuse.args[0] is Condition.ON_EQUALITY
+            return check(site)
+
+    def facts(self) -> Hashable:
+        """All that the check of a call reads about its receiver and its arguments."""
+        where, arguments = self.ctx.context, self.arguments()
+        displays = (e for e in self.expressions() if isinstance(e, nodes.DictExpr))
+        inner = [*_operands(where), *(value for e in displays for _, value in e.items)]
+        stored = (t for t in map(self.checker.type_of, inner) if not isinstance(t, FunctionLike))
+        return where, getattr(self.ctx, "type", None), tuple(arguments or ()), *stored
 
     def report(self, error: MismatchError, subject: str, where: Context | None = None) -> None:
+        Site.faults += 1
         if self.is_silent or self._mypy_objects():
             return
         if error.code == "shape" and where is None:
             condition = condition_at(self.ctx.context, self.checker.body())
             if condition is Condition.ON_SHAPES:
                 return
-            if condition is not Condition.NONE and self.may_retry:
+            if condition is not Condition.NONE and self._may_retry:
                 raise _MayBeEqual(condition)
         message = f"{error.subject or subject} {error.detail}"
         self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
@@ -115,6 +124,10 @@ class Site:
 
     def arguments(self) -> list[Argument] | None:
         """Those of the call, in the order of its parameters. None if `*` or `**` hides them."""
+        self._arguments = self._arguments or self._read_arguments()
+        return self._arguments
+
+    def _read_arguments(self) -> list[Argument] | None:
         ctx = self.ctx
         assert not isinstance(ctx, AttributeContext)
         found = []
@@ -157,7 +170,9 @@ class Site:
         constant = _constant(expression)
         if constant is not None:
             return self.types.literal(constant)
-        return walk.rewrite(t, _last_known_value)
+        return (
+            t.last_known_value or t if type(t) is Instance else walk.rewrite(t, _last_known_value)
+        )
 
     def _untouched_list(self, name: Expression | None) -> nodes.ListExpr | None:
         """The `[a, b]` that a variable was given, if this is the only other place that names it."""

@@ -7,7 +7,7 @@ from mypy.types import AnyType, CallableType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy import mirror, walk
 from typedgrad.mypy.contracts import Contract
-from typedgrad.mypy.sites import Site, at_site
+from typedgrad.mypy.sites import Site
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import RESULT, Place
 
@@ -15,7 +15,7 @@ _VALUE = Place("needs", "its value")
 
 
 def returned(ctx: FunctionContext) -> Type:
-    return at_site(ctx, lambda site: _returned(site, ctx))
+    return Site(ctx).run(lambda site: _returned(site, ctx))
 
 
 def _returned(site: Site, ctx: FunctionContext) -> Type:
@@ -44,7 +44,7 @@ def assigned(ctx: FunctionContext) -> Type:
         holds = _holds(site, site.checker.function(), declared, actual, _VALUE, "the annotation")
         return actual if holds else declared
 
-    return at_site(ctx, check)
+    return Site(ctx).run(check)
 
 
 def defaulted(ctx: FunctionContext) -> Type:

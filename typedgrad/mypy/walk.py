@@ -38,6 +38,7 @@ KNOWN = "typedgrad.core.ranks.Known"
 SIZE = "typedgrad.core.ranks.Size"
 
 ANY_TYPE = AnyType(TypeOfAny.special_form)
+_LEAVES = frozenset({AnyType, LiteralType, NoneType, TypeVarType})
 _LENIENCY = AnyType(TypeOfAny.implementation_artifact)
 
 
@@ -51,7 +52,8 @@ def derives(t: Type | None, base: str) -> bool:
 
 
 def is_variable(t: Type | None) -> bool:
-    return derives(t, VARIABLE)
+    t = get_proper_type(t)
+    return type(t) is Instance and t.type.has_base(VARIABLE)
 
 
 def is_size_variable(t: Type) -> bool:
@@ -111,14 +113,20 @@ def parts(t: Type, into_variables: bool = True) -> list[ProperType]:
     found: list[ProperType] = []
     waiting = [t]
     for item in waiting:
-        if type(item) is TypeAliasType and (item.alias is None or item.is_recursive):
+        if type(item) is Instance:  # Most are, so this comes first.
+            found.append(item)
+            if into_variables or item.type.fullname not in VARIABLE_CLASSES:
+                waiting += item.args
+            continue
+        if type(item) is TypeAliasType:
+            if item.alias is not None and not item.is_recursive:
+                waiting.append(get_proper_type(item))
             continue
         part = get_proper_type(item)
         found.append(part)
-        if type(part) is Instance:
-            if part.args and (into_variables or part.type.fullname not in VARIABLE_CLASSES):
-                waiting += part.args
-        elif isinstance(part, (UnionType, TupleType, Overloaded)):
+        if type(part) in _LEAVES:
+            continue
+        if isinstance(part, (UnionType, TupleType, Overloaded)):
             waiting += part.items
         elif type(part) is CallableType:
             waiting += [*part.arg_types, part.ret_type]

@@ -7,6 +7,7 @@ Rules do ordinary arithmetic on sizes. They compare them through `differ`, `less
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import math
 import operator
@@ -111,6 +112,7 @@ class Polynomial(Symbolic):
         return self.text
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def named(name: str) -> Polynomial:
     return Polynomial({(name,): 1})
 
