@@ -29,9 +29,19 @@ def loop(folder, device="cpu"):
         for (x,) in tg.train.shard(tg.data.batches(rows[:count], batch_size=size, shuffle=True)):
             loss = ((model(x) - x[:, :1]) ** 2).mean()
             optimizer.zero_grad()
-            optimizer.step(loss.backward)
+            if size == 9:
+                optimizer.step(loss.backward)
+            else:
+                loss.backward()
+                optimizer.step()
             schedule.step()
             metrics.add(len(x), loss=loss)
+    for (x,) in tg.train.shard(tg.data.batches(rows[:15], batch_size=8)):  # One step for both.
+        model(x).mean().backward()
+        tg.train.average_gradients(model.parameters())
+    optimizer.step()
+    adam.own_method = lambda: "kept"
+    assert optimizer.own_method() == "kept"
     tg.save({**model.state_dict(), **metrics.means()}, folder / f"loop{tg.train.rank()}")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from typedgrad.backends.formula import Formula
 from typedgrad.backends.program import computed_as
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.nn.module import Module
-from typedgrad.optim.optimizer import Optimizer, evaluated
+from typedgrad.optim.optimizer import Optimizer
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.spec import FLOAT
 from typedgrad.train import processes
 from typedgrad.train.sharding import current_share
 
+_Optimizer = TypeVar("_Optimizer", bound=Optimizer)
 _BUCKET_BYTES = 8 << 20
 _SCALE = Formula("scale", lambda x, factor: x * factor)
 
@@ -29,11 +30,25 @@ class _DataParallel(Optimizer):
         self.param_groups = inner.param_groups
         copy_from_rank_0(self._parameters())
 
-    def step(self, closure: Callable[[], object] | None = None) -> Any:
-        loss = None if closure is None else evaluated(closure)
-        average_gradients(self._parameters())
-        self.inner.step()
-        return loss
+    def __getattr__(self, name: str) -> Any:
+        """What a user's own optimizer adds."""
+        return getattr(object.__getattribute__(self, "inner"), name)
+
+    def step(self, closure: Callable[[], object] | None = None, **options: Any) -> Any:
+        step: Callable[..., object] = self.inner.step
+        if closure is None:
+            average_gradients(self._parameters())
+            return step(**options)
+
+        def averaged() -> object:
+            loss = closure()
+            average_gradients(self._parameters())
+            return loss
+
+        return step(averaged, **options)
+
+    def zero_grad(self, *args: Any, **options: Any) -> None:
+        self.inner.zero_grad(*args, **options)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         self.inner.add_param_group(param_group)
@@ -46,12 +61,14 @@ class _DataParallel(Optimizer):
         self.inner.load_state_dict(state)
 
 
-def data_parallel(optimizer: Optimizer) -> Optimizer:
+def data_parallel(optimizer: _Optimizer) -> _Optimizer:
     """An optimizer that starts from rank 0's parameters, and averages gradients before each step.
 
-    It shares its groups and state with `optimizer`, which it returns as it is without MPI.
+    It shares its groups, state and methods with `optimizer`, which it returns as it is without MPI.
     """
-    return optimizer if processes.world_size() == 1 else _DataParallel(unwrapped(optimizer))
+    if processes.world_size() == 1:
+        return optimizer
+    return cast(_Optimizer, _DataParallel(unwrapped(optimizer)))
 
 
 def unwrapped(optimizer: Optimizer) -> Optimizer:
