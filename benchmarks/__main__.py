@@ -55,7 +55,7 @@ def main() -> int:
     for name in filter(REPORTS.__contains__, names):
         for line in REPORTS[name](method):
             print(line, flush=True)
-    print(*notes, *(f"FAILED {failure}" for failure in arena.failures), sep="\n")
+    print(*notes, *arena.unfinished, *(f"FAILED {one}" for one in arena.failures), sep="\n")
     return 1 if arena.failures else 0
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.registry import Entry, Workload
-from benchmarks.worker import Worker, WorkerError
+from benchmarks.worker import OutOfTime, Worker, WorkerError
 
 TOLERANCE = 2e-3  # Of the largest result.
 
@@ -31,6 +31,7 @@ class Arena:
     def __init__(self, method: Method) -> None:
         self.method = method
         self.failures: list[str] = []
+        self.unfinished: list[str] = []
         self._family = ""
         self._workers: dict[tuple[str, int], Worker] = {}
 
@@ -39,11 +40,17 @@ class Arena:
         ready = self._prepare(workload, entries)
         times: list[list[float]] = [[] for _ in ready]
         for _ in range(self.method.rounds):
-            for own, (_, worker) in zip(times, ready, strict=True):
+            for own, (entry, worker) in zip(times, ready, strict=True):
                 time.sleep(0.1)  # Until the threads of the one before have stopped spinning.
-                own.append(worker.time(self.method.seconds) / workload.repeats)
+                try:
+                    if worker in self._workers.values():
+                        own.append(worker.time(self.method.seconds) / workload.repeats)
+                except WorkerError as error:
+                    self._drop(worker, entry, error)
         best: dict[str, Result] = {}
         for own, (entry, worker) in zip(times, ready, strict=True):
+            if len(own) < self.method.rounds:
+                continue
             result = Result(entry, statistics.median(own), worker.memory()[1])
             rival = best.get(entry.contender, result)
             # Memory is that of its leanest setting, which need not be the fastest.
@@ -74,9 +81,16 @@ class Arena:
                 check_agreement(sample, wanted)
                 ready.append((entry, self._workers[key]))
             except WorkerError as error:
-                self._workers.pop(key).close()
-                self.failures.append(f"{workload.name}: {entry.contender} {entry.options}: {error}")
+                self._drop(self._workers[key], entry, error)
         return ready
+
+    def _drop(self, worker: Worker, entry: Entry, error: WorkerError) -> None:
+        self._workers = {key: one for key, one in self._workers.items() if one is not worker}
+        worker.close()
+        if isinstance(error, OutOfTime):
+            self.unfinished.append(f"{entry.workload}: {entry.contender} {error}.")
+        else:
+            self.failures.append(f"{entry.workload}: {entry.contender} {entry.options}: {error}")
 
 
 def check_agreement(sample: list[float], wanted: list[float]) -> None:

@@ -1,13 +1,16 @@
 """A contender's own process, and the parent's handle on it. They talk in lines of JSON."""
 
+import contextlib
 import importlib
 import json
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,20 @@ _CHECKED_VALUES = 1000
 
 class WorkerError(RuntimeError):
     pass
+
+
+class OutOfTime(WorkerError):
+    pass
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Ends a contender's process, even inside a driver's call. The table then says so."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class Worker:
@@ -55,6 +72,8 @@ class Worker:
         assert self._process.stdin and self._process.stdout
         print(json.dumps(request), file=self._process.stdin, flush=True)
         answer = self._process.stdout.readline()
+        if not answer and self._process.wait() == -signal.SIGALRM:
+            raise OutOfTime("did not finish a step within its time limit")
         if not answer:
             raise WorkerError(f"its process ended with status {self._process.wait()}")
         return json.loads(answer)

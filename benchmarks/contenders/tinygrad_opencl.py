@@ -1,7 +1,8 @@
 """tinygrad's OpenCL backend with its JIT, beside typedgrad on the same device."""
 
 import itertools
-import signal
+import os
+from pathlib import Path
 from typing import Any
 
 from tinygrad import Context, Tensor, TinyJit, nn
@@ -10,8 +11,20 @@ from tinygrad.device import Device
 from benchmarks import workloads
 from benchmarks.contenders import on_opencl
 from benchmarks.registry import Step, Workload, add, enter
+from benchmarks.worker import time_limit
+from typedgrad.backends.opencl.discovery import find_devices
 
-_PATIENCE = 300  # Seconds for one step. Then its process ends, and the table says so.
+_FIRST_STEP, _LATER_STEPS = 240, 60  # The seconds allowed. The first step builds the kernels.
+
+
+def _share_driver() -> None:
+    """tinygrad looks for the system's OpenCL loader, which PyOpenCL's wheel does without."""
+    on_opencl.limit_threads()
+    find_devices()
+    import pyopencl
+
+    for loader in Path(pyopencl.__file__).parent.glob(".libs/libOpenCL*"):
+        os.environ["OPENCL_PATH"] = str(loader)
 
 
 def _layers(name: str) -> list[Any]:
@@ -27,7 +40,7 @@ def _layers(name: str) -> list[Any]:
 
 
 def training(name: str) -> Step:
-    on_opencl.limit_threads()
+    _share_driver()
     with Context(DEV="CL", PARALLEL=0):
         layers = _layers(name)
         for key, value in nn.state.get_state_dict(layers).items():
@@ -43,12 +56,12 @@ def training(name: str) -> Step:
         loss = x.sequential(layers).sparse_categorical_crossentropy(labels).backward()
         return loss.realize(*optimizer.schedule_step())
 
+    limits = itertools.chain([_FIRST_STEP], itertools.repeat(_LATER_STEPS))
+
     def run() -> float:
-        signal.alarm(_PATIENCE)
-        with Context(DEV="CL", PARALLEL=0, TRAINING=1):
+        with time_limit(next(limits)), Context(DEV="CL", PARALLEL=0, TRAINING=1):
             loss = step(x, labels).item()
             Device["CL"].synchronize()
-        signal.alarm(0)
         return float(loss)
 
     return run
