@@ -63,7 +63,10 @@ def elu(x: Variable[F, S, Dev], alpha: float = 1.0) -> Variable[F, S, Dev]:
     return _elu(x, alpha)
 
 
-_sigmoid = Pointwise("sigmoid", FLOAT, logistic, lambda gy, y, x: gy * (y * (1 - y)))
+# Faster than `logistic`, and as good where it is not differentiated: an overflow gives 0.
+_sigmoid = Pointwise(
+    "sigmoid", FLOAT, lambda x: 1 / (1 + f.exp(-x)), lambda gy, y, x: gy * (y * (1 - y))
+)
 
 
 def sigmoid(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
@@ -76,7 +79,7 @@ def _silu_gradient(gy: Term, y: Term, x: Term) -> Term:
     return gy * (gate * (1 + x * (1 - gate)))
 
 
-_silu = Pointwise("silu", FLOAT, lambda x: x * logistic(x), _silu_gradient)
+_silu = Pointwise("silu", FLOAT, lambda x: x / (1 + f.exp(-x)), _silu_gradient)
 
 
 def silu(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:

@@ -4,11 +4,10 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
 from typedgrad.backends.cpu.storage import adopt
+from typedgrad.backends.cpu.taps import taps_of
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.windows import Window
@@ -78,21 +77,8 @@ def describe(window: Window, batch: int, channels: int, filters: int) -> bytes:
 @functools.lru_cache(maxsize=256)
 def _tap_tables(window: Window, adjoint: bool) -> tuple[bytes, Array, Array]:
     """The geometry in channelwise.c's `Gathering`, and its `Taps` down and across."""
-    tables, source_steps, tap_steps = [], [], []
-    for size, output, kernel, stride, padding, dilation in zip(*window[:6], strict=True):
-        table = np.zeros((size if adjoint else output, 3), np.int64)
-        outputs = np.arange(output)
-        for tap in reversed(range(kernel)):  # The first tap is written last.
-            inputs = outputs * stride - padding + tap * dilation
-            inside = (inputs >= 0) & (inputs < size)
-            targets, sources = (inputs, outputs) if adjoint else (outputs, inputs)
-            met = targets[inside]
-            table[met, 0] += 1
-            table[met, 1], table[met, 2] = sources[inside], tap
-        common = math.gcd(stride, dilation)
-        tables.append(adopt(table))
-        source_steps.append(-dilation // common if adjoint else dilation)
-        tap_steps.append(stride // common if adjoint else 1)
+    down, across = taps_of(window, adjoint)
     sizes = (*window.output, *window.input) if adjoint else (*window.input, *window.output)
-    numbers = integers(window.kernel[1], *sizes, *source_steps, *tap_steps)
-    return numbers + real(1 / math.prod(window.kernel)), tables[0], tables[1]
+    steps = (down.reach, across.reach, down.tap_step, across.tap_step, across.step)
+    numbers = integers(window.kernel[1], *sizes, *steps, across.source_step)
+    return numbers + real(1 / math.prod(window.kernel)), adopt(down.table), adopt(across.table)

@@ -6,20 +6,17 @@ from typing import Literal
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
+from typedgrad.backends.cpu.direct import DirectKernels
 from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.windows import Window, fold, unfold
 
-_Method = Literal[
-    "pointwise", "depthwise", "winograd", "few pixels", "thin groups", "patches", "composed"
-]
+_Method = Literal["pointwise", "depthwise", "winograd", "few pixels", "direct", "composed"]
 
-_PATCH_FLOATS = 1_690_000  # What a thread's scratch memory holds beside a product's.
-
-_WORTH_A_THREAD = 400_000  # Multiplications.
+_MOST_TAPS = 16384  # A panel of one channel's must fit a thread's scratch memory.
 
 
-class ConvolutionKernels(ChannelwiseKernels):
+class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
     def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         batch, channels, filters = *x.shape[:2], weight.shape[0]
         match _method(window, batch, channels, filters) if takes(x, weight) else "composed":
@@ -37,22 +34,8 @@ class ConvolutionKernels(ChannelwiseKernels):
                 return _images(
                     self.linear(self._patches(x, window), flat, bias), batch, window.output
                 )
-            case "thin groups":
-                joined = _joined(window, channels, filters)
-                return self.conv2d(x, self._on_diagonal(weight, window, joined), bias, joined)
-        groups, pixels = window.groups, batch * math.prod(window.output)
-        y = self.empty((batch, filters, *window.output), "f32", CHANNELS_LAST)
-        block = _patch_block(weight.shape, 96)
-        shares = _shares(pixels * weight.size)
-        parts = min(ceil_div(pixels, block), ceil_div(8 * shares - 7, groups))
-        slices = min(ceil_div(shares, parts * groups), ceil_div(filters // groups, 16))
-        numbers = describe(window, batch, channels, filters) + integers(block, parts, slices)
-        # In two steps, since each of them moves whole vectors.
-        grouped = self.reshape(weight, (groups, filters // groups, *weight.shape[1:]))
-        taps = self.laid_out(self.laid_out(grouped, (0, 2, 3, 4, 1)), (0, 3, 4, 2, 1))
-        source = self.laid_out(x, CHANNELS_LAST)
-        self.run("conv", "forward", numbers, source, taps, y, self.plain(bias))
-        return y
+        joined = _joined(window, channels, filters, self.library.widths.lanes)
+        return self.direct(x, self._on_diagonal(weight, window, joined), bias, joined, False)
 
     def conv2d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
         (batch, filters), channels = gy.shape[:2], weight.shape[1] * window.groups
@@ -76,18 +59,11 @@ class ConvolutionKernels(ChannelwiseKernels):
                 patches = self.reshape(self.matmul(self._pixels(gy), flat), shape)
                 gx = fold(self, patches.permute((0, 3, 1, 2, 4, 5)), window)
                 return self.laid_out(gx, CHANNELS_LAST)
-            case "thin groups":
-                joined = _joined(window, channels, filters)
-                return self.conv2d_data_grad(gy, self._on_diagonal(weight, window, joined), joined)
-        gx = self.empty((batch, channels, *window.input), "f32", CHANNELS_LAST)
-        block, pixels = _patch_block(weight.shape, 96), batch * math.prod(window.output)
-        shares = _shares(pixels * weight.size)
-        parts = min(batch, max(pixels // block, shares), 8 * shares - 7)
-        bands = ceil_div(shares, parts * window.groups) if parts == batch else 1
-        numbers = describe(window, batch, channels, filters) + integers(block, parts, bands)
-        sources = (self.laid_out(one, CHANNELS_LAST) for one in (weight, gy))
-        self.run("conv", "data_grad", numbers, gx, *sources, None)
-        return gx
+        lanes, is_plain = self.library.widths.lanes, window.groups == max(window.dilation) == 1
+        if is_plain and 2 * channels <= lanes and max(window.stride) > 1:
+            return self.data_grad_by_phases(gy, weight, window)
+        joined = _joined(window, channels, filters, lanes)
+        return self.direct(gy, self._on_diagonal(weight, window, joined), None, joined, True)
 
     def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         (batch, filters), channels, groups = gy.shape[:2], x.shape[1], window.groups
@@ -105,25 +81,11 @@ class ConvolutionKernels(ChannelwiseKernels):
             case "few pixels":
                 rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._patches(x, window))
                 return self.reshape(rows, shape)
-            case "thin groups":
-                joined = _joined(window, channels, filters)
-                blocks = _diagonal(self.conv2d_filter_grad(gy, x, joined), window, joined)
-                return self.reshape(self.contiguous(blocks), shape)
-        pixels = batch * math.prod(window.output)
-        shares = _shares(pixels * math.prod(shape))
-        parts = min(ceil_div(2 * shares - 1, groups), ceil_div(pixels, 2 * filters + 256))
-        parts -= parts % shares * (parts > shares)
-        slices = min(ceil_div(shares, parts * groups), ceil_div(filters // groups, 16))
-        split = (groups, filters // groups, *shape[1:])
-        totals = self.empty((parts, *split), "f32", (0, 1, 4, 5, 3, 2))
-        numbers = describe(window, batch, channels, filters)
-        cached = max(48, 80_000 // math.prod(shape[1:]))  # Beside the sums that it adds to.
-        numbers += integers(_patch_block(shape, min(cached, 128)), parts, slices)
-        source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
-        self.run("conv", "filter_grad", numbers, source, totals, grads, None)
-        return self.reshape(
-            self.contiguous(self.laid_out(self.total(totals), (0, 2, 3, 4, 1))), shape
-        )
+        joined = _joined(window, channels, filters, self.library.widths.lanes)
+        wide = self.direct_filter_grad(gy, x, joined)
+        if joined is window:
+            return wide
+        return self.reshape(self.contiguous(_diagonal(wide, window, joined)), shape)
 
     def _pixels(self, x: Array) -> Array:
         rows = self.laid_out(x, CHANNELS_LAST)
@@ -135,6 +97,8 @@ class ConvolutionKernels(ChannelwiseKernels):
         return self.reshape(patches, (math.prod(patches.shape[:3]), math.prod(patches.shape[3:])))
 
     def _on_diagonal(self, weight: Array, window: Window, joined: Window) -> Array:
+        if joined is window:
+            return weight
         filters, channels, *kernel = weight.shape
         wide = self.full((filters, channels * window.groups // joined.groups, *kernel), 0, "f32")
         blocks = _diagonal(wide, window, joined)
@@ -170,7 +134,7 @@ class ConvolutionKernels(ChannelwiseKernels):
 @functools.lru_cache(maxsize=1024)
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
     pixels = batch * math.prod(window.output)
-    if not pixels or math.prod(window.kernel) * channels // window.groups > _PATCH_FLOATS // 8:
+    if not pixels or math.prod(window.kernel) > _MOST_TAPS:
         return "composed"
     if window.groups == channels == filters > 1:
         return "depthwise"
@@ -185,14 +149,14 @@ def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
             return "winograd"
     if window.groups == 1 and 2 * pixels <= filters:
         return "few pixels"
-    return "patches" if _joined(window, channels, filters) == window else "thin groups"
+    return "direct"
 
 
-def _joined(window: Window, channels: int, filters: int) -> Window:
+def _joined(window: Window, channels: int, filters: int, lanes: int) -> Window:
     """Groups too thin to fill a vector are joined, with weights of zero between them."""
-    most = 16 * window.groups // max(channels, filters)
+    most = lanes * window.groups // max(channels, filters)
     size = next((size for size in range(most, 1, -1) if window.groups % size == 0), 1)
-    return window._replace(groups=window.groups // size)
+    return window if size == 1 else window._replace(groups=window.groups // size)
 
 
 def _diagonal(wide: Array, window: Window, joined: Window) -> Array:
@@ -206,15 +170,6 @@ def _diagonal(wide: Array, window: Window, joined: Window) -> Array:
 
 def _tiles(window: Window, batch: int) -> int:
     return batch * ceil_div(window.output[0], 4) * ceil_div(window.output[1], 4)
-
-
-def _shares(multiplications: int) -> int:
-    """How many threads some work can keep busy."""
-    return min(get_num_threads(), multiplications // _WORTH_A_THREAD + 1)
-
-
-def _patch_block(weight_shape: tuple[int, ...], most: int) -> int:
-    return min(most, _PATCH_FLOATS // (math.prod(weight_shape[1:]) + 32))
 
 
 def _images(rows: Array, batch: int, size: tuple[int, int]) -> Array:

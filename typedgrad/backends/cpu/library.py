@@ -2,13 +2,14 @@
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import os
 import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.backends import cache
 from typedgrad.backends.cpu import threads
@@ -40,8 +41,15 @@ _USUAL_OPTIONS = ("-O2", "-ffp-contract=fast")
 _COMPANIONS = {
     "pool": ("elementwise", "shortcut"),
     "gemm": ("softmax", "random"),
-    "conv": ("gemm", "winograd", "channelwise", "batch_norm", "softmax"),
+    "conv": ("winograd", "channelwise", "batch_norm"),
 }
+
+
+class Widths(NamedTuple):
+    """In floats, of a vector and of a register tile."""
+
+    lanes: int
+    panel: int
 
 
 class Library:
@@ -65,6 +73,10 @@ class Library:
             function.restype = None
             kernel = self._kernels[file, name, prelude] = function
         return kernel
+
+    @functools.cached_property
+    def widths(self) -> Widths:
+        return Widths(*(ctypes.c_int64 * 2).in_dll(self._file("gemm"), "widths"))
 
     def loop(self, source: str) -> int:
         """The address of the function `loop` in a formula's source."""

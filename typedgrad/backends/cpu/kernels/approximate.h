@@ -17,23 +17,26 @@
 #define WITH_SIGN_OF(x, magnitude) REAL(BITS(magnitude) | (BITS(x) & ~0x7fffffff))
 #define POWER_OF_TWO(n) REAL(((n) + 127) * (1 << 23))
 
-/* Splits exp(x) into 2**n * (1 + result). */
+/* Splits exp(x) into 2**n * (1 + result). These functions wait on their longest chain of steps, so
+ * polynomials are taken in pairs of terms. */
 INLINE Real NAMED(exp_rest)(Real x, Bits *n) {
   const Real rounder = EVERY(0x1.8p23f), shifted = MAD(x, EVERY(1.44269504f), rounder);
   const Real whole = shifted - rounder;
   *n = BITS(shifted) - BITS(rounder);
   /* log(2) in two parts, of which the first multiplies exactly. */
   const Real r = MAD(whole, EVERY(-1.42860677e-6f), MAD(whole, EVERY(-0.693145752f), x));
-  return MAD(HORNER(r, 0.0013946454f, 0.008366589f, 0.04166628f, 0.16666543f, 0.5f), r * r, r);
+  const Real square = r * r;
+  const Real high = MAD(square, EVERY(0.0013946454f), HORNER(r, 0.008366589f, 0.04166628f));
+  return MAD(MAD(high, square, HORNER(r, 0.16666543f, 0.5f)), square, r);
 }
 
 INLINE Real NAMED(exp)(Real x) {
   Bits n;
+  const Real rest = NAMED(exp_rest)(x, &n), half = POWER_OF_TWO(n >> 1);
   /* Masked scores are common, and computing an underflow is slow. */
-  const Real safe = PICK(x < -104.0f, EVERY(0), PICK(x > 89.0f, EVERY(89.0f), x));
-  const Real rest = NAMED(exp_rest)(safe, &n);
-  const Real y = (rest + 1.0f) * POWER_OF_TWO(n >> 1) * POWER_OF_TWO(n - (n >> 1));
-  return PICK(x < -104.0f, EVERY(0), y);
+  const Real other = PICK(x < -104.0f, EVERY(0), POWER_OF_TWO(n - (n >> 1)));
+  const Real y = MAD(rest, half, half) * other;
+  return PICK(x > 89.0f, EVERY(INFINITY), PICK(x < -104.0f, EVERY(0), y));
 }
 
 INLINE Real NAMED(expm1)(Real x) {
@@ -71,15 +74,13 @@ INLINE Real NAMED(tanh)(Real x) {
   return WITH_SIGN_OF(x, PICK(size < 0.625f, MAD(curve * square, size, size), far));
 }
 
+/* As -expm1(log(erfc(x))), which is accurate near 0 and near 1 alike. */
 INLINE Real NAMED(erf)(Real x) {
   Bits n;
-  const Real size = PICK(MAGNITUDE(x) > 4.0f, EVERY(4), MAGNITUDE(x));
-  const Real square = size * size, beyond = size - 1.0f;
-  const Real curve = HORNER(square, 7.889119e-05f, -0.0008020841f, 0.005189535f, -0.026854444f,
-                            0.112836f, -0.37612626f, 0.12837917f);
-  const Real log_erfc = HORNER(beyond, -1.8048866e-05f, 0.0002681378f, -0.001965839f, 0.010000766f,
-                               -0.041542068f, -0.84311146f, -2.6389673f, -1.8496056f);
-  const Real rest = NAMED(exp_rest)(log_erfc, &n);
-  const Real far = MAD(rest + 1.0f, -POWER_OF_TWO(n), EVERY(1));
-  return WITH_SIGN_OF(x, PICK(size < 1.0f, MAD(curve, size, size), far));
+  const Real size = MAGNITUDE(x), square = size * size;
+  const Real odd = HORNER(square, -0.00011764145f, -0.0016670288f, 0.019153062f, -0.6366194f);
+  const Real even = HORNER(square, 9.256284e-06f, 0.00063283753f, 0.00016039747f, -0.10277783f);
+  const Real log_erfc = MAD(MAD(even, size, odd), square, size * -1.1283792f);
+  const Real rest = NAMED(exp_rest)(log_erfc, &n), scale = POWER_OF_TWO(n);
+  return WITH_SIGN_OF(x, PICK(size > 4.0f, EVERY(1), MAGNITUDE(MAD(rest, scale, scale - 1.0f))));
 }

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
   i64 batch, channels, kernel_width;
   Pair source, target, source_step, tap_step;
+  i64 run_step, run_source_step; /* Across, to the next position that may meet the same taps. */
   f64 scale;
   const Taps *down, *across;
   const f32 *x;
@@ -21,6 +22,8 @@ typedef struct {
   f32 *extra; /* The weight (KH, KW, C), or the winning taps of a max pool, as i32. */
   const f32 *bias;
 } Gathering;
+
+#define ALIKE 5
 
 enum { WEIGHTED, AVERAGE, MAXIMUM, WINNERS };
 
@@ -63,6 +66,54 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
   }
 }
 
+/* A depthwise convolution of ALIKE pixels that meet the same taps, and so share their loads. */
+INLINE void convolve_alike(const int vectors, const Gathering *p, i64 image, Taps down, Taps across,
+                           i64 target, i64 c, i64 left) {
+  const i64 channels = p->channels, apart = p->run_source_step * channels;
+  const i64 x_step = p->source_step.x * channels, tap_step = p->tap_step.x * channels;
+  Vector totals[ALIKE][2];
+  UNROLLED for (int v = 0; v < vectors; v++) {
+    UNROLLED for (int n = 0; n < ALIKE; n++) totals[n][v] = load_or(p->bias, c + v * LANES, left, 0);
+  }
+  for (i64 i = 0; i < down.count; i++) {
+    const i64 row = image * p->source.y + down.source + i * p->source_step.y;
+    const i64 tap = (down.tap + i * p->tap_step.y) * p->kernel_width + across.tap;
+    const f32 *x = p->x + (row * p->source.x + across.source) * channels + c;
+    const f32 *weight = p->extra + tap * channels + c;
+    for (i64 j = 0; j < across.count; j++, x += x_step, weight += tap_step)
+      UNROLLED for (int v = 0; v < vectors; v++) {
+        const Vector w = load_some(weight + v * LANES, left);
+        UNROLLED for (int n = 0; n < ALIKE; n++)
+          totals[n][v] += w * load_some(x + n * apart + v * LANES, left);
+      }
+  }
+  UNROLLED for (int n = 0; n < ALIKE; n++) {
+    UNROLLED for (int v = 0; v < vectors; v++)
+      store_some(p->y + (target + n) * channels + c + v * LANES, totals[n][v], left);
+  }
+}
+
+/* How many of the `most` positions from this one on meet the same taps as it does. */
+INLINE i64 count_alike(const Taps *taps, i64 most) {
+  i64 count = 1;
+  while (count < most && taps[count].count == taps->count && taps[count].tap == taps->tap) count++;
+  return count;
+}
+
+/* Some channels at a time go along the row, so that their weights stay in the cache. */
+INLINE void convolve_run(const Gathering *p, i64 image, Taps down, const Taps *across, i64 pixel,
+                         i64 count) {
+  for (i64 c = 0, left = p->channels; left > 0; c = p->channels - left) {
+    const int is_pair = left >= 2 * LANES;
+    for (i64 i = 0; i < count; i += ALIKE) {
+      const i64 at = min(i, count - ALIKE); /* The last ones overlap their neighbours. */
+      if (is_pair) convolve_alike(2, p, image, down, across[at], pixel + at, c, LANES);
+      else convolve_alike(1, p, image, down, across[at], pixel + at, c, left);
+    }
+    left -= is_pair ? 2 * LANES : LANES;
+  }
+}
+
 INLINE void gather_pixels(const int kind, const Gathering *arguments, i64 begin, i64 end) {
   const Gathering own = *arguments, *p = &own; /* A copy, which stores cannot alias. */
   const i64 sizes[] = {p->batch, p->target.y, p->target.x};
@@ -72,6 +123,14 @@ INLINE void gather_pixels(const int kind, const Gathering *arguments, i64 begin,
     const Taps down = p->down[at[1]];
     for (i64 column = at[2]; column < p->target.x && pixel < end; column++, pixel++) {
       const Taps across = p->across[column];
+      if (kind == WEIGHTED && p->run_step == 1) {
+        const i64 alike = count_alike(p->across + column, min(p->target.x - column, end - pixel));
+        if (alike >= ALIKE) {
+          convolve_run(p, at[0], down, p->across + column, pixel, alike);
+          column += alike - 1, pixel += alike - 1;
+          continue;
+        }
+      }
       i64 c = 0;
       for (; c + 4 * LANES <= p->channels; c += 4 * LANES)
         gather_channels(kind, 4, p, at[0], down, across, pixel, c, LANES);

@@ -1,161 +1,276 @@
-/* Any convolution, as matrix products over patches that are unfolded a block at a time. */
+/* Any convolution, as matrix products that read the image where it lies.
+ *
+ * Pixels that meet the same taps go together, so padding and strides cost no arithmetic. A product
+ * finds its operands through two lists, of pixels and of taps. The convolution and its data gradient
+ * sum over the taps, and the filter gradient over the pixels.
+ */
 #include "gemm.h"
 #include "window.h"
 
+#define PIXELS 96 /* The longest lists. */
+#define TAPS 264
+
+/* Positions of the target along one axis that meet the same taps. */
 typedef struct {
-  Window window;
-  i64 block;  /* The pixels that are unfolded at once. */
-  i64 parts;  /* What the pixels or the images are cut into. */
-  i64 slices; /* What a group's filters, or the rows of an image's gradient, are cut into. */
-  f32 *x, *weight, *y;
+  i64 first, count, source; /* `source` is where the first of them meets its first tap. */
+  i64 taps, tap;
+} Run;
+
+typedef struct {
+  i64 runs, size, step;      /* Of the target; `step` goes from one position of a run to the next. */
+  i64 source_step;           /* The same step in the source. */
+  i64 kernel, tap_step, reach; /* From one tap that is met to the next: in the kernel, the source. */
+  i64 stride;                /* Of the source, in floats. */
+} Axis;
+
+/* The target is plain (N, H, W, groups * outer). The packed weight is (groups, panels, KH, KW, inner,
+ * width), and a filter gradient has one for each piece of the pixels. */
+typedef struct {
+  Axis down, across;
+  i64 batch, groups, inner, outer; /* A group's channels in the source, and in the target. */
+  i64 image_stride, channel_stride, adjoint, width;
+  i64 parts, bands, slices; /* What the images, their rows and the panels are cut into. */
+  const Run *down_runs, *across_runs;
+  const f32 *source;
+  f32 *target, *weight, *packed;
   const f32 *bias;
 } Conv;
 
-INLINE i64 group_channels(const Window *w) { return w->channels / w->groups; }
-INLINE i64 group_filters(const Window *w) { return w->filters / w->groups; }
-INLINE i64 patch_size(const Window *w) { return area(w->kernel) * group_channels(w); }
+/* An offset in the source, and one in the target or in the packed weight. */
+typedef struct {
+  i64 source, other;
+} Place;
 
-/* A whole and odd number of cache lines, so that rows do not share cache sets. */
-INLINE i64 patch_stride(const Window *w) { return round_up(patch_size(w), 16) | 16; }
+/* c[row.other] += a[row.source + step.source] * b[step.other], for a panel of columns. */
+typedef struct {
+  const Place *steps;
+  i64 depth, columns, adding;
+  const f32 *a, *b, *bias;
+  f32 *c;
+} Listed;
 
-/* Moves the same `length` floats of several patches, whose pixels lie `step` apart. */
-INLINE void move_runs(f32 *image, i64 step, f32 *patch, i64 stride, i64 count, i64 length,
-                      const int adding) {
-  for (; count && length <= LANES; count--, image += step, patch += stride) {
-    if (adding) store_some(image, load_some(image, length) + load_some(patch, length), length);
-    else store_some(patch, load_some(image, length), length);
+INLINE void tile(const int height, const int vectors, const Listed *p, const Place *rows, i64 count) {
+  Vector sums[8][PANEL / LANES];
+  const f32 *a[8], *b = p->b;
+  UNROLLED for (int r = 0; r < height; r++) {
+    a[r] = p->a + rows[min(r, count - 1)].source;
+    __builtin_prefetch(p->c + rows[min(r, count - 1)].other, 1);
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
   }
-  for (; count; count--, image += step, patch += stride) {
-    if (adding) add_floats(image, patch, length);
-    else copy_floats(patch, image, length);
+  for (const Place *step = p->steps, *end = step + p->depth; step < end; step++) {
+    Vector across[PANEL / LANES];
+    UNROLLED for (int v = 0; v < vectors; v++) across[v] = load(b + step->other + v * LANES);
+    UNROLLED for (int r = 0; r < height; r++) {
+      const Vector down = splat(a[r][step->source]);
+      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
+    }
+  }
+  const Listed own = *p; /* A copy, which stores cannot alias. */
+  UNROLLED for (int r = 0; r < height; r++) {
+    if (r >= count) return;
+    f32 *c = own.c + rows[r].other;
+    const f32 *addend = own.adding ? c : own.bias;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      const i64 left = v < vectors - 1 ? LANES : own.columns - v * LANES;
+      store_some(c + v * LANES, sums[r][v] + load_or(addend, v * LANES, left, 0), left);
+    }
   }
 }
 
-/* Copies the patches of `count` pixels out of `x`, or adds them into its rows `band`. */
-INLINE void visit_patches(const Window *w, f32 *x, f32 *patches, i64 pixel, i64 count, Pair band,
-                          const int adding) {
-  const i64 channels = group_channels(w), stride = patch_stride(w), across = w->kernel.x;
-  const i64 sizes[] = {w->batch, w->output.y, w->output.x};
-  /* The outputs of a row up to here do not reach beyond its right end. */
-  const i64 room = w->input.x + w->padding.x - (across - 1) * w->dilation.x;
-  const i64 inner_end = min(w->output.x, ceil_div(max(room, 0), w->stride.x));
+INLINE void tiles(const int vectors, const Listed *p, const Place *rows, i64 count) {
+  const int height = vectors == 1 ? 8 : 6;
+  for (; count > 3; rows += height, count -= height) tile(height, vectors, p, rows, count);
+  if (count > 0) tile(3, vectors, p, rows, count);
+}
+
+static void multiply(const Listed *p, const Place *rows, i64 count) {
+  const i64 vectors = ceil_div(p->columns, LANES);
+  if (vectors == 1) tiles(1, p, rows, count);
+  if (vectors == 2) tiles(2, p, rows, count);
+#if PANEL == 4 * LANES
+  if (vectors == 3) tiles(3, p, rows, count);
+  if (vectors == 4) tiles(4, p, rows, count);
+#endif
+}
+
+INLINE i64 kernel_size(const Conv *p) { return p->down.kernel * p->across.kernel; }
+INLINE i64 panel_size(const Conv *p) { return kernel_size(p) * p->inner * p->width; }
+INLINE i64 panel_count(const Conv *p) { return p->groups * ceil_div(p->outer, p->width); }
+
+/* Steps through the panels from `begin` up to `end`, each at a `column` of its `group`. */
+#define EACH_PANEL(p, begin, end)                                                       \
+  for (i64 panel = begin, group = panel / ceil_div(p->outer, p->width),                 \
+           column = panel % ceil_div(p->outer, p->width) * p->width;                    \
+       panel < end; panel++, column += p->width, column >= p->outer && (group++, column = 0))
+
+/* What one item works on: the pixels of a pair of runs, and some panels. */
+typedef struct {
+  Run down, across;
+  i64 first_panel, last_panel;
+  f32 *packed;
+} Region;
+
+/* Lists `count` of a region's taps, each with all its channels, from the `first` on. */
+static void list_taps(const Conv *p, const Region *r, Place *taps, i64 first, i64 count) {
+  const i64 sizes[] = {r->down.taps, r->across.taps, p->inner};
+  const i64 source_step = p->channel_stride, width = p->width;
   i64 at[3];
-  locate(at, sizes, 3, pixel);
-  for (i64 run; count; count -= run, patches += run * stride) {
-    const i64 first = at[2] * w->stride.x - w->padding.x;
-    const int is_inner = first >= 0 && at[2] < inner_end;
-    /* Inner pixels go together, and so do taps that lie side by side. */
-    const i64 taps = is_inner && w->groups == 1 && w->dilation.x == 1 ? across : 1;
-    run = is_inner ? min(count, inner_end - at[2]) : 1;
-    for (i64 ky = 0; ky < w->kernel.y; ky++) {
-      const i64 row = at[1] * w->stride.y - w->padding.y + ky * w->dilation.y;
-      const i64 line = (at[0] * w->input.y + row) * w->input.x;
-      for (i64 kx = 0; kx < across; kx += taps) {
-        const i64 column = first + kx * w->dilation.x;
-        f32 *patch = patches + (ky * across + kx) * channels;
-        if (row >= band.y && row < band.x && within(column, w->input.x))
-          move_runs(x + (line + column) * w->channels, w->stride.x * w->channels, patch, stride,
-                    run, taps * channels, adding);
-        else
-          for (i64 i = 0; i < run && !adding; i++)
-            clear_floats(patch + i * stride, taps * channels);
+  locate(at, sizes, 3, first);
+  for (i64 run; count; count -= run, taps += run, at[2] = 0, advance(at, sizes, 2)) {
+    const i64 tap = (r->down.tap + at[0] * p->down.tap_step) * p->across.kernel + r->across.tap +
+                    at[1] * p->across.tap_step;
+    Place next = {at[0] * p->down.reach * p->down.stride +
+                      at[1] * p->across.reach * p->across.stride + at[2] * source_step,
+                  (tap * p->inner + at[2]) * width};
+    run = min(count, p->inner - at[2]);
+    for (i64 i = 0; i < run; i++, next.source += source_step, next.other += width) taps[i] = next;
+  }
+}
+
+typedef void Visit(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch);
+
+static void sum_over_taps(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch) {
+  Place taps[TAPS];
+  const i64 all = r->down.taps * r->across.taps * p->inner, slices = max(ceil_div(all, TAPS), 1);
+  for (i64 slice = 0; slice < slices; slice++) {
+    const i64 first = share(all, slice, slices), depth = share(all, slice + 1, slices) - first;
+    list_taps(p, r, taps, first, depth);
+    EACH_PANEL(p, r->first_panel, r->last_panel) {
+      const i64 channel = group * p->outer + column;
+      multiply(&(Listed){taps, depth, min(p->width, p->outer - column), slice > 0,
+                         p->source + group * p->inner * p->channel_stride,
+                         r->packed + panel * panel_size(p), p->bias ? p->bias + channel : NULL,
+                         p->target + channel},
+               pixels, count);
+    }
+  }
+}
+
+static void sum_over_pixels(const Conv *p, const Region *r, Place *pixels, i64 count,
+                            f32 *scratch) {
+  Place taps[TAPS], steps[PIXELS];
+  const i64 all = r->down.taps * r->across.taps * p->inner, width = p->width;
+  for (i64 i = 0; i < count; i++) steps[i] = (Place){pixels[i].source, i * width};
+  for (i64 first = 0; first < all; first += TAPS) {
+    list_taps(p, r, taps, first, min(TAPS, all - first));
+    EACH_PANEL(p, r->first_panel, r->last_panel) {
+      const i64 columns = min(width, p->outer - column);
+      const f32 *grads = p->target + group * p->outer + column;
+      for (i64 i = 0; i < count; i++)
+        EACH_VECTOR(j, left, columns)
+          store(scratch + i * width + j, load_some(grads + pixels[i].other + j, left));
+      multiply(&(Listed){steps, count, round_up(columns, LANES), 1,
+                         p->source + group * p->inner * p->channel_stride, scratch, NULL,
+                         r->packed + panel * panel_size(p)},
+               taps, min(TAPS, all - first));
+    }
+  }
+}
+
+/* Lists the pixels of a region that lie in some images and rows, and visits them in blocks. */
+static void visit_region(const Conv *p, const Region *r, Pair images, Pair rows, Visit *visit,
+                         f32 *scratch) {
+  const Axis down = p->down, across = p->across;
+  const i64 top = ceil_div(max(rows.y - r->down.first, 0), down.step);
+  const i64 bottom = min(r->down.count, ceil_div(max(rows.x - r->down.first, 0), down.step));
+  const i64 channels = p->groups * p->outer, columns = r->across.count;
+  Place pixels[PIXELS];
+  i64 count = 0;
+  for (i64 image = images.y; image < images.x; image++)
+    for (i64 i = top; i < bottom; i++) {
+      const i64 line = image * down.size + r->down.first + i * down.step;
+      Place next = {image * p->image_stride + (r->down.source + i * down.source_step) * down.stride +
+                        r->across.source * across.stride,
+                    (line * across.size + r->across.first) * channels};
+      for (i64 j = 0; j < columns; j++) {
+        pixels[count++] = next;
+        next.source += across.source_step * across.stride, next.other += across.step * channels;
+        if (count == PIXELS) visit(p, r, pixels, count, scratch), count = 0;
       }
     }
-    at[2] += run - 1;
-    advance(at, sizes, 3);
+  if (count) visit(p, r, pixels, count, scratch);
+}
+
+static void visit_item(const Conv *p, i64 item, Visit *visit, f32 *scratch) {
+  const i64 counts[] = {p->parts, p->bands, p->slices}, panels = panel_count(p);
+  i64 at[3];
+  locate(at, counts, 3, item);
+  const Pair images = {share(p->batch, at[0], p->parts), share(p->batch, at[0] + 1, p->parts)};
+  const Pair rows = {share(p->down.size, at[1], p->bands), share(p->down.size, at[1] + 1, p->bands)};
+  Region r = {.first_panel = share(panels, at[2], p->slices),
+              .last_panel = share(panels, at[2] + 1, p->slices),
+              .packed = p->packed};
+  if (visit == sum_over_pixels) {
+    r.packed += item / p->slices * panels * panel_size(p);
+    clear_floats(r.packed + r.first_panel * panel_size(p),
+                 (r.last_panel - r.first_panel) * panel_size(p));
   }
+  for (i64 i = 0; i < p->down.runs; i++)
+    for (i64 j = 0; j < p->across.runs; j++) {
+      r.down = p->down_runs[i], r.across = p->across_runs[j];
+      visit_region(p, &r, images, rows, visit, scratch);
+    }
 }
 
-static Matrix unfold(const Conv *p, i64 group, i64 pixel, i64 count, f32 *patches) {
-  const Window w = p->window;
-  visit_patches(&w, p->x + group * group_channels(&w), patches, pixel, count, (Pair){0, w.input.y},
-                0);
-  return (Matrix){patches, patch_stride(&w), 1};
+TASK(correlate_items) {
+  for (i64 item = begin; item < end; item++) visit_item(arguments, item, sum_over_taps, scratch);
 }
 
-INLINE i64 slice_start(const Conv *p, i64 slice) {
-  const i64 filters = group_filters(&p->window);
-  return min(filters, share(ceil_div(filters, LANES), slice, p->slices) * LANES);
+TASK(filter_grad_items) {
+  for (i64 item = begin; item < end; item++) visit_item(arguments, item, sum_over_pixels, scratch);
 }
 
-#define EACH_PART(p, at)                                               \
-  const i64 counts[] = {p->parts, p->window.groups, p->slices};        \
-  for (i64 item = begin, at[3]; item < end && (locate(at, counts, 3, item), 1); item++)
-
-/* The weight is (groups, KH, KW, channels of a group, filters of a group). */
-TASK(forward_parts) {
+/* The weight is plain (filters, channels of a group, KH, KW). Some of its `inner` channels at a time
+ * are turned in scratch memory, and their rows then go to their places. */
+TASK(pack_panels) {
   const Conv *p = arguments;
-  const Window *w = &p->window;
-  const i64 pixels = w->batch * area(w->output), filters = group_filters(w), depth = patch_size(w);
-  EACH_PART(p, at) {
-    const i64 first = slice_start(p, at[2]), filter = at[1] * filters + first;
-    const i64 last = share(pixels, at[0] + 1, p->parts);
-    for (i64 pixel = share(pixels, at[0], p->parts); pixel < last; pixel += p->block) {
-      const i64 count = min(p->block, last - pixel);
-      tg_gemm(&(Product){count, slice_start(p, at[2] + 1) - first, depth,
-                         unfold(p, at[1], pixel, count, scratch + GEMM_SCRATCH),
-                         {p->weight + at[1] * depth * filters + first, filters, 1},
-                         p->y + pixel * w->filters + filter, w->filters,
-                         p->bias ? p->bias + filter : NULL},
-              scratch);
+  const i64 taps = kernel_size(p), inner = p->inner, most = p->adjoint ? 1 : ceil_div(256, taps);
+  const i64 column_step = p->adjoint ? taps : inner * taps;
+  EACH_PANEL(p, begin, end) {
+    const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
+    const f32 *from = p->weight + group * inner * p->outer * taps + column * column_step;
+    f32 *to = p->packed + panel * panel_size(p);
+    for (i64 first = 0; first < inner; first += most) {
+      const i64 count = min(most, inner - first), at = first * taps * (p->adjoint ? p->outer : 1);
+      tg_pack(scratch, (Matrix){from + at, 1, column_step}, count * taps, columns);
+      for (i64 tap = 0; tap < taps; tap++)
+        for (i64 i = 0; i < count; i++)
+          copy_floats(to + (tap * inner + first + i) * p->width, scratch + (i * taps + tap) * width,
+                      width);
     }
   }
 }
 
-/* Each part of the pixels writes a gradient of its own, laid out as the weight above. */
-TASK(filter_grad_parts) {
+/* The reverse, which also adds up the pieces. */
+TASK(unpack_panels) {
   const Conv *p = arguments;
-  const Window *w = &p->window;
-  const i64 pixels = w->batch * area(w->output), filters = group_filters(w), depth = patch_size(w);
-  EACH_PART(p, at) {
-    const i64 first = slice_start(p, at[2]), filter = at[1] * filters + first;
-    const i64 start = share(pixels, at[0], p->parts), last = share(pixels, at[0] + 1, p->parts);
-    f32 *total = p->weight + (at[0] * w->groups + at[1]) * depth * filters + first;
-    for (i64 pixel = start; pixel < last; pixel += p->block) {
-      const i64 count = min(p->block, last - pixel);
-      tg_gemm(&(Product){depth, slice_start(p, at[2] + 1) - first, count,
-                         transposed(unfold(p, at[1], pixel, count, scratch + GEMM_SCRATCH)),
-                         {p->y + pixel * w->filters + filter, w->filters, 1}, total, filters,
-                         pixel > start ? total : NULL, filters},
-              scratch);
+  const i64 taps = kernel_size(p), inner = p->inner, most = ceil_div(256, taps);
+  const i64 pieces = p->parts * p->bands, piece_size = panel_count(p) * panel_size(p);
+  EACH_PANEL(p, begin, end) {
+    const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
+    f32 *to = p->weight + (group * p->outer + column) * inner * taps;
+    for (i64 first = 0; first < inner; first += most) {
+      const i64 count = min(most, inner - first);
+      for (i64 piece = 0; piece < pieces; piece++) {
+        const f32 *from = p->packed + piece * piece_size + panel * panel_size(p);
+        for (i64 tap = 0; tap < taps; tap++)
+          for (i64 i = 0; i < count; i++) {
+            const f32 *row = from + (tap * inner + first + i) * p->width;
+            if (piece) add_floats(scratch + (i * taps + tap) * width, row, width);
+            else copy_floats(scratch + (i * taps + tap) * width, row, width);
+          }
+      }
+      transpose_floats(to + first * taps, inner * taps, scratch, width, columns, count * taps);
     }
   }
 }
 
-/* The weight is (filters, KH, KW, channels of a group). A part is some whole images, or a band of
- * one, so that no two threads add to one pixel. */
-TASK(data_grad_parts) {
-  const Conv *p = arguments;
-  const Window geometry = p->window, *w = &geometry;
-  const i64 channels = group_channels(w), filters = group_filters(w), depth = patch_size(w);
-  f32 *patches = scratch + GEMM_SCRATCH;
-  EACH_PART(p, at) {
-    const i64 image = share(w->batch, at[0], p->parts);
-    const i64 after = share(w->batch, at[0] + 1, p->parts);
-    const Pair band = {share(w->input.y, at[2], p->slices),
-                       share(w->input.y, at[2] + 1, p->slices)};
-    const i64 reach = band.y + w->padding.y - (w->kernel.y - 1) * w->dilation.y;
-    const i64 top = ceil_div(max(reach, 0), w->stride.y);
-    const i64 bottom = min(w->output.y, ceil_div(band.x + w->padding.y, w->stride.y));
-    f32 *x = p->x + at[1] * channels;
-    const i64 stop = ((after - 1) * w->input.y + band.x) * w->input.x;
-    for (i64 pixel = (image * w->input.y + band.y) * w->input.x; pixel < stop; pixel++)
-      clear_floats(x + pixel * w->channels, channels);
-    const i64 last = ((after - 1) * w->output.y + bottom) * w->output.x;
-    for (i64 pixel = (image * w->output.y + top) * w->output.x; pixel < last; pixel += p->block) {
-      const i64 count = min(p->block, last - pixel);
-      tg_gemm(&(Product){count, depth, filters,
-                         {p->y + pixel * w->filters + at[1] * filters, w->filters, 1},
-                         {p->weight + at[1] * filters * depth, depth, 1}, patches, patch_stride(w)},
-              scratch);
-      visit_patches(w, x, patches, pixel, count, band, 1);
-    }
-  }
+EXPORT void correlate(const Conv *p) {
+  tg_parallel(pack_panels, p, panel_count(p), 2 * panel_size(p));
+  tg_parallel(correlate_items, p, p->parts * p->bands * p->slices, HEAVY);
 }
 
-#define CONV_KERNEL(name, task) \
-  KERNEL(name, Conv, task, p->parts * p->window.groups * p->slices, HEAVY)
-
-CONV_KERNEL(forward, forward_parts)
-CONV_KERNEL(filter_grad, filter_grad_parts)
-CONV_KERNEL(data_grad, data_grad_parts)
+EXPORT void filter_grad(const Conv *p) {
+  tg_parallel(filter_grad_items, p, p->parts * p->bands * p->slices, HEAVY);
+  tg_parallel(unpack_panels, p, panel_count(p), (1 + p->parts * p->bands) * panel_size(p));
+}

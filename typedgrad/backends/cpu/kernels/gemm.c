@@ -7,40 +7,52 @@
 #define BLOCK_FLOATS (LANES == 16 ? 128 << 10 : 64 << 10)
 #define BLOCK_ROWS 96
 #define LINE 16 /* Floats in a cache line. */
-#define PACKED_ROWS (BLOCK_ROWS + LINE)
+#define PACKED_ROW (BLOCK_DEPTH + LINE)
 
-INLINE void tile(const int rows, const int vectors, const Product *p) {
+EXPORT const i64 widths[] = {LANES, PANEL};
+
+/* The tile whose first row is `row`. */
+INLINE void tile(const int rows, const int vectors, const Product *p, i64 row, Ahead ahead) {
   Vector sums[12][PANEL / LANES];
-  UNROLLED for (int r = 0; r < rows; r++) {
+  f32 *c = p->c + row * p->c_row;
+  UNROLLED for (int r = 0; r < rows; r++, c += p->c_row) {
     UNROLLED for (int v = 0; v < vectors; v++) {
       sums[r][v] = splat(0);
-      if (v * LANES % LINE == 0) __builtin_prefetch(p->c + r * p->c_row + v * LANES, 1);
+      if (v * LANES % LINE == 0) __builtin_prefetch(c + v * LANES, 1);
     }
   }
-  const f32 *a = p->a.start, *lower = a + 6 * p->a.row;
-  const f32 *b = p->b.start, *next = p->ahead.start;
-  const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row, next_step = p->ahead.step;
-  for (i64 left = p->depth; left; left--, a += a_step, lower += a_step, b += b_step) {
+  const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row;
+  const f32 *a = p->a.start + row * a_row, *lower = a + 6 * a_row, *b = p->b.start;
+  i64 left = p->depth;
+  do {
     Vector across[PANEL / LANES];
-    __builtin_prefetch(next, 0, 2);
-    next += next_step;
+    __builtin_prefetch(ahead.start, 0, 2);
     UNROLLED for (int v = 0; v < vectors; v++) across[v] = load(b + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
       const Vector down = splat((r < 6 ? a : lower)[r % 6 * a_row]);
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += down * across[v];
     }
-  }
-  const f32 *addend = p->addend;
-  if (addend) {
-    UNROLLED for (int r = 0; r < rows; r++) {
-      UNROLLED for (int v = 0; v < vectors; v++)
-        sums[r][v] += load(addend + r * p->addend_row + v * LANES);
+    a += a_step, lower += a_step, b += b_step, ahead.start += ahead.step;
+  } while (--left);
+  if (p->addend) {
+    const f32 *addend = p->addend + row * p->addend_row;
+    UNROLLED for (int r = 0; r < rows; r++, addend += p->addend_row) {
+      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(addend + v * LANES);
     }
   }
-  f32 *c = p->c;
   const i64 c_row = p->c_row;
-  UNROLLED for (int r = 0; r < rows; r++) {
-    UNROLLED for (int v = 0; v < vectors; v++) store(c + r * c_row + v * LANES, sums[r][v]);
+  c = p->c + row * c_row;
+  UNROLLED for (int r = 0; r < rows; r++, c += c_row) {
+    UNROLLED for (int v = 0; v < vectors; v++) store(c + v * LANES, sums[r][v]);
+  }
+}
+
+/* `count` tiles, one below the other. */
+INLINE void stack(const int rows, const int vectors, const Product *p, i64 count) {
+  for (i64 turn = 0; turn < count; turn++) {
+    Ahead ahead = {p->b.start};
+    if (turn < p->ahead.tiles) ahead = (Ahead){p->ahead.start + turn * p->ahead.jump, p->ahead.step};
+    tile(rows, vectors, p, turn * rows, ahead);
   }
 }
 
@@ -54,29 +66,31 @@ INLINE void tile(const int rows, const int vectors, const Product *p) {
 #define EACH_TILE(f) \
   EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 4) EACH_WIDTH(f, 6) EACH_TALL(f)
 #define DEFINE_TILE(rows, vectors) \
-  static void tile_##rows##_##vectors(const Product *p) { tile(rows, vectors, p); }
+  static void tile_##rows##_##vectors(const Product *p, i64 n) { stack(rows, vectors, p, n); }
 #define LIST_TILE(rows, vectors) [rows][vectors] = tile_##rows##_##vectors,
 
 EACH_TILE(DEFINE_TILE)
-static void (*const tiles[13][5])(const Product *) = {EACH_TILE(LIST_TILE)};
+static void (*const tiles[13][5])(const Product *, i64) = {EACH_TILE(LIST_TILE)};
 
 void tg_panel(const Product *p) {
   const i64 vectors = ceil_div(p->columns, LANES), ragged = p->columns % LANES;
   _Alignas(64) f32 spill[12 * PANEL];
   Product part = *p;
   if (ragged) part.c = spill, part.c_row = PANEL, part.addend = NULL;
-  for (i64 row = 0, rows, turn = 0; row < p->rows; row += rows, turn++) {
+  for (i64 row = 0, rows, count; row < p->rows; row += rows * count) {
     const i64 left = p->rows - row;
-    rows = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : min(left, 2);
-    if (left >= 12 && tiles[12][vectors]) rows = 12; /* Keeps enough sums in flight. */
-    else if (left >= 8 && tiles[8][vectors]) rows = 8;
+    /* Tall tiles keep enough sums in flight. So do two of 4 rows, where 6 would leave 2. */
+    if (left >= 12 && tiles[12][vectors]) rows = 12, count = left / 12;
+    else if (left >= 8 && tiles[8][vectors]) rows = 8, count = left / 8;
+    else if (left >= 6 && left != 8) rows = 6, count = left / 6 - (left % 6 == 2);
+    else rows = left >= 4 ? 4 : min(left, 2), count = 1;
     f32 *c = p->c + row * p->c_row;
     const f32 *addend = p->addend ? p->addend + row * p->addend_row : NULL;
     part.a.start = p->a.start + row * p->a.row;
-    if (turn < p->ahead.tiles) part.ahead.start = p->ahead.start + turn * p->ahead.jump;
-    else part.ahead = (Ahead){spill};
-    if (!ragged) part.c = c, part.addend = addend;
-    tiles[rows][vectors](&part);
+    if (ragged) count = 1;
+    else part.c = c, part.addend = addend;
+    tiles[rows][vectors](&part, count);
+    if ((part.ahead.tiles -= count) > 0) part.ahead.start += count * part.ahead.jump;
     for (i64 r = 0; ragged && r < rows; r++)
       EACH_VECTOR(i, rest, p->columns) {
         const Vector more = load_or(addend, r * p->addend_row + i, rest, 0);
@@ -157,30 +171,36 @@ INLINE void by_depth(void multiply(const Product *, f32 *), const Product *p, f3
   }
 }
 
-/* The strides of a transposed a would thrash the cache, so a block of it is copied. */
+/* A transposed a would take a cache line for each step of a tile, so a block of it is turned. */
 static Matrix pack_transposed(f32 *to, Matrix a, i64 rows, i64 depth) {
-  for (i64 k = 0; k < depth; k++)
-    EACH_VECTOR(i, left, rows) {
-      __builtin_prefetch(corner(a, i, k + 4).start);
-      store(to + k * PACKED_ROWS + i, load_some(corner(a, i, k).start, left));
-    }
-  return (Matrix){to, 1, PACKED_ROWS};
+  transpose_floats(to, PACKED_ROW, a.start, a.column, rows, depth);
+  return (Matrix){to, PACKED_ROW, 1};
+}
+
+/* The share of the block of a from `row` on that is fetched during one panel of the block before. */
+INLINE Ahead ahead_in_a(const Product *p, i64 row, i64 panel) {
+  const i64 rows = min(BLOCK_ROWS, p->rows - row), tiles = BLOCK_ROWS / 6;
+  if (rows > 0 && p->a.row == 1)
+    return (Ahead){corner(p->a, row + panel * LINE, 0).start, p->a.column, 0, panel * LINE <= rows};
+  if (rows <= panel * tiles || p->a.column != 1) return (Ahead){0};
+  return (Ahead){corner(p->a, row + panel * tiles, 0).start, 1, p->a.row, rows - panel * tiles};
 }
 
 static void multiply_block(const Product *p, f32 *scratch) {
-  f32 *panels = scratch + BLOCK_DEPTH * PACKED_ROWS;
+  f32 *panels = scratch + BLOCK_ROWS * PACKED_ROW;
   const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
+  const int is_transposed = p->a.row == 1 && p->a.column > BLOCK_ROWS + LINE;
   /* A stride of an odd number of lines spreads over the cache's sets as it is. */
-  const int thrashes =
-      p->a.row == 1 && p->a.column > PACKED_ROWS && p->a.column % (2 * LINE) != LINE;
+  const int thrashes = p->a.column % (2 * LINE) != LINE;
   for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
     const i64 rows = min(BLOCK_ROWS, p->rows - row);
     Matrix a = corner(p->a, row, 0);
-    if (thrashes || (a.row == 1 && a.column > PACKED_ROWS && p->columns > 2 * PANEL))
+    if (is_transposed && (thrashes || p->columns > 2 * PANEL))
       a = pack_transposed(scratch, a, rows, p->depth);
-    for (i64 column = 0, width; column < p->columns; column += width) {
+    for (i64 column = 0, width, turn = 0; column < p->columns; column += width, turn++) {
       width = panel_width(p->columns - column);
       Product part = columns_of(p, column, width);
+      if (!once) part.ahead = ahead_in_a(p, row + BLOCK_ROWS, turn);
       if (!unpacked) {
         f32 *panel = panels + (once ? 0 : column * p->depth);
         if (!row) tg_pack(panel, part.b, p->depth, width);
@@ -254,20 +274,21 @@ TASK(multiply_parts) {
 EXPORT void matmul(const Matmul *p) {
   const i64 threads = tg_threads();
   const i64 cost = p->batch * max(p->rows, 8) * round_up(p->columns, LANES) * (p->depth + 8) / 24;
-  /* More parts than threads even out the load, but each part packs or reads its operands anew. */
-  const i64 wanted = cost < 32768 ? 1 : threads * min(1 + cost / threads / (4 << 20), 8);
+  const i64 most = cost < 32768 ? 1 : threads * min(1 + cost / threads / (4 << 20), 8);
   Grid grid = {p, {p->batch, 1, 1}, p->columns >= 4 * PANEL * threads ? PANEL : LANES};
-  const i64 parts = ceil_div(wanted, p->batch);
   i64 least = -1;
-  for (i64 across = 1; across <= parts; across++) {
-    if (parts % across) continue;
-    const i64 columns = min(across, ceil_div(p->columns, grid.unit));
-    const i64 rows = min(parts / across, ceil_div(p->rows, 6));
-    const i64 wide = round_up(ceil_div(p->columns, columns), grid.unit);
-    const i64 tall = round_up(ceil_div(p->rows, rows), 6);
-    const i64 time = tall * wide + 12 * tall + 24 * wide;
-    if (least < 0 || time < least) least = time, grid.counts[1] = columns, grid.counts[2] = rows;
-  }
+  /* More parts than threads even out the load, but each part packs or reads its operands anew. */
+  for (i64 wanted = min(threads, most); wanted <= most; wanted *= 2)
+    for (i64 parts = ceil_div(wanted, p->batch), across = 1; across <= parts; across++) {
+      if (parts % across) continue;
+      const i64 columns = min(across, ceil_div(p->columns, grid.unit));
+      const i64 rows = min(parts / across, ceil_div(p->rows, 6));
+      const i64 wide = round_up(ceil_div(p->columns, columns), grid.unit);
+      const i64 tall = round_up(ceil_div(p->rows, rows), 6);
+      const i64 turns = ceil_div(p->batch * columns * rows, threads);
+      const i64 time = (tall * wide + 12 * tall + 24 * wide) * (8 * turns + 1);
+      if (least < 0 || time < least) least = time, grid.counts[1] = columns, grid.counts[2] = rows;
+    }
   const i64 count = p->batch * grid.counts[1] * grid.counts[2];
   tg_parallel(multiply_parts, &grid, count, cost / count + 1);
 }

@@ -41,7 +41,7 @@ typedef struct {
   Ahead ahead;
 } Product;
 
-/* Any product. */
+/* Any product with a depth of 1 or more. */
 EXPORT void FROM_GEMM(tg_gemm)(const Product *product, f32 *scratch);
 
 /* A product of at most PANEL columns, where the rows of b are plain and padded to whole vectors. */

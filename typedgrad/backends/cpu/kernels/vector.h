@@ -61,8 +61,12 @@ INLINE void store_some(f32 *to, Vector x, i64 count) {
 INLINE Vector load_few(const f32 *from, i64 count) {
   return __builtin_ia32_maskloadps256((const Vector *)from, first_lanes(count));
 }
+/* In pieces, since AMD's processors take some twenty cycles for a masked store. */
 INLINE void store_few(f32 *to, Vector x, i64 count) {
-  __builtin_ia32_maskstoreps256((Vector *)to, first_lanes(count), x);
+  const f32 *from = (const f32 *)&x;
+  if (count >= 4) memcpy(to, from, 16), to += 4, from += 4;
+  if (count & 2) memcpy(to, from, 8), to += 2, from += 2;
+  if (count & 1) *to = *from;
 }
 #else
 HELPER __attribute__((noinline)) Vector load_few(const f32 *from, i64 count) {
@@ -208,6 +212,6 @@ INLINE Vector vector_sigmoid(Vector x) { return 1.0f / (1.0f + vector_exp(-x)); 
 /* exp(x) for x <= 0, but 0 below 1e-30: denormals would slow every product that reads them. */
 INLINE Vector vector_odds(Vector x) {
   Mask n;
-  const Vector rest = vector_exp_rest(pick(x < -70.0f, splat(0), x), &n);
-  return pick(x < -70.0f, splat(0), (rest + 1.0f) * POWER_OF_TWO(n));
+  const Vector rest = vector_exp_rest(x, &n), scale = pick(x < -70.0f, splat(0), POWER_OF_TWO(n));
+  return pick(x < -70.0f, splat(0), rest * scale + scale);
 }
