@@ -93,6 +93,16 @@ def test_a_dry_run_of_a_whole_run_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_leaves_the_epochs_still_to_do(tmp_path, no_plots):
+    trainer(tmp_path / "alone").run(2)
+    trainer(tmp_path / "tried").run(1)
+    run = trainer(tmp_path / "tried")
+    with tg.dry_run():
+        run.run(2)
+    run.run(2)
+    assert outcome(tmp_path / "tried") == outcome(tmp_path / "alone")
+
+
 def test_stops_early_and_keeps_the_best(tmp_path, no_plots):
     losses, weights = [3.0, 1.0, 1.0, float("nan"), 0.0], []
 

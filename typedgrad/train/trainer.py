@@ -12,7 +12,7 @@ from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.dry_run import dry_run
 from typedgrad.core.graph import saved_in
-from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.modes import is_dry, no_grad, remember
 from typedgrad.core.ranks import D0
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable
@@ -115,6 +115,7 @@ class Trainer(Generic[*_Columns]):
         """Train until `epochs` are done in all, and give the record of each."""
         check(need_whole, "epochs", epochs, name="Trainer.run")
         self.check()
+        remember(self, "epoch", "steps", "_started", "_is_current")
         if not self._is_current:  # Or else what the user has changed since would be undone.
             self._start()
         self._need_long_enough_schedules(epochs)
