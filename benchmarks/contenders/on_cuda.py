@@ -4,8 +4,10 @@ import cupy  # noqa: F401  Without it, these workloads are left out.
 import torch
 
 from benchmarks import architectures, workloads
-from benchmarks.contenders import ours, pytorch
+from benchmarks.contenders import on_opencl, ours, pytorch
 from benchmarks.registry import Step, Workload, add, enter
+
+OURS = "typedgrad CUDA"
 
 
 def torch_training(name: str, channels_last: bool) -> Step:
@@ -28,6 +30,19 @@ def torch_training(name: str, channels_last: bool) -> Step:
 
 for _name in workloads.TRAINING:
     add(Workload(f"cuda/{_name}", f"{_name} on CUDA", by_default=False))
-    enter("typedgrad CUDA", f"cuda/{_name}", name=_name, device="cuda")(ours.training)
+    enter(OURS, f"cuda/{_name}", name=_name, device="cuda")(ours.training)
     for _last in (False, True) if _name == "convnet" else (False,):
-        enter("PyTorch", f"cuda/{_name}", name=_name, channels_last=_last)(torch_training)
+        if torch.version.cuda:  # Its build for the CPU has nothing to compare.
+            enter("PyTorch", f"cuda/{_name}", name=_name, channels_last=_last)(torch_training)
+
+for _name, _prepare, _tenth, _whole in (
+    ("augment", on_opencl.augment, {"count": 5_000}, {"count": 50_000}),
+    ("masked-select", on_opencl.masked_select, {"times": 1}, {"times": 10}),
+):
+    add(Workload(f"cuda/{_name}", f"{_name} at two sizes", peer=on_opencl.TENTH, by_default=False))
+    enter(on_opencl.TENTH, f"cuda/{_name}", device="cuda", **_tenth)(_prepare)
+    enter(OURS, f"cuda/{_name}", device="cuda", **_whole)(_prepare)
+
+add(Workload("cuda/matmul", "the product of two 1024x1024", peer="NumPy", by_default=False))
+enter("NumPy", "cuda/matmul")(on_opencl.numpy_matmul)
+enter(OURS, "cuda/matmul", device="cuda")(on_opencl.matmul)

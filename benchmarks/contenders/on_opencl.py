@@ -39,9 +39,9 @@ def numpy_matmul() -> Step:
 
 
 @enter(OURS, "opencl/matmul")
-def matmul() -> Step:
+def matmul(device: str = "opencl") -> Step:
     limit_threads()
-    a, b = (tg.variable(values, device=tg.OpenCL()) for values in _FACTORS.inputs())
+    a, b = (tg.variable(values, device=tg.device(device)) for values in _FACTORS.inputs())
     return lambda: (a @ b)[-1].to(tg.CPU()).numpy()
 
 
@@ -52,10 +52,10 @@ for _name in ("augment", "masked-select"):
 
 @enter(TENTH, "opencl/augment", count=5_000)
 @enter(OURS, "opencl/augment", count=50_000)
-def augment(count: int) -> Step:
+def augment(count: int, device: str = "opencl") -> Step:
     limit_threads()
     tg.seed(0)
-    images = tg.variable(workloads.padded_images()[:count], device=tg.OpenCL())
+    images = tg.variable(workloads.padded_images()[:count], device=tg.device(device))
 
     def run() -> list[float]:
         (crops,) = tg.data.shuffle(tg.data.random_crop(images, 32))
@@ -67,8 +67,8 @@ def augment(count: int) -> Step:
 
 @enter(TENTH, "opencl/masked-select", times=1)
 @enter(OURS, "opencl/masked-select", times=10)
-def masked_select(times: int) -> Step:
+def masked_select(times: int, device: str = "opencl") -> Step:
     limit_threads()
     tiled = (np.concatenate([one] * times) for one in workloads.masked())
-    values, mask = (tg.variable(one, device=tg.OpenCL()) for one in tiled)
+    values, mask = (tg.variable(one, device=tg.device(device)) for one in tiled)
     return lambda: values[mask][-1000:].to(tg.CPU()).numpy()
