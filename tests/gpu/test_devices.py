@@ -48,6 +48,16 @@ def test_an_unknown_device_names_those_that_exist():
         tg.zeros((1,), device=OpenCL(99))
 
 
+def test_devices_are_named_by_text_and_by_any_integer():
+    assert tg.device(" OpenCL:1") is tg.device(OpenCL(1)) is OpenCL(np.int64(1))
+    for wrong in ("gpu", "opencl:", "cuda:-1", 0, None):
+        with pytest.raises(DeviceError, match="is not a device; write"):
+            tg.device(wrong)
+    for wrong in (-1, 1.0, True, "0"):
+        with pytest.raises(DeviceError, match="there is no OpenCL device with the index"):
+            OpenCL(wrong)
+
+
 @pytest.mark.parametrize(("module", "kind"), [("pyopencl", "opencl"), ("cupy", "cuda")])
 def test_a_missing_package_says_what_to_install(module, kind):
     output = run(f"""

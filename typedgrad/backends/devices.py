@@ -30,8 +30,10 @@ class Device:
         # One object for each device, so that comparing and hashing cost nothing.
         if cls is Device:
             raise DeviceError("Device is only a base class; use CPU(), OpenCL() or CUDA()")
-        if type(index) is not int or index < 0 or (cls is CPU and index):
+        is_whole = hasattr(index, "__index__") and not isinstance(index, bool)
+        if not is_whole or index < 0 or (cls is CPU and index):
             raise DeviceError(f"there is no {cls.__name__} device with the index {index!r}")
+        index = int(index)
         made = super().__new__(cls)
         made.index, made._backend = index, None
         made.label = f"{cls.__name__}({index})" if index else cls.__name__
@@ -91,9 +93,11 @@ class CUDA(Device):
 _KINDS: dict[str, type[Device]] = {"cpu": CPU, "opencl": OpenCL, "cuda": CUDA}
 
 
-def device(name: str) -> Device:
+def device(name: str | Device) -> Device:
     """The device that a name such as "cpu", "opencl:0" or "cuda:1" stands for."""
-    kind, colon, index = name.strip().lower().partition(":")
+    if isinstance(name, Device):
+        return name
+    kind, colon, index = str(name).strip().lower().partition(":")
     if kind not in _KINDS or (colon and not index.isdecimal()):
         raise DeviceError(f'{name!r} is not a device; write "cpu", "opencl:0" or "cuda:0"')
     return _KINDS[kind](int(index or 0))
