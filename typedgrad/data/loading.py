@@ -7,7 +7,7 @@ import functools
 import itertools
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry, no_grad
 from typedgrad.core.ranks import D1
 from typedgrad.core.state_dicts import host_values
-from typedgrad.core.typevars import DEFAULT_CPU, DT, Axes, OrCPU, i64
+from typedgrad.core.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches, Order
 from typedgrad.dims import Dev
@@ -30,6 +30,7 @@ from typedgrad.rules.errors import MismatchError, OptionError, ShapeError
 _Item = TypeVar("_Item")
 _Item_co = TypeVar("_Item_co", covariant=True)
 _Batch = TypeVar("_Batch")
+_Target = TypeVarTuple("_Target")
 
 
 class Dataset(Protocol[_Item_co]):
@@ -102,6 +103,14 @@ def loader(
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
     device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
 ) -> Batches[tuple[Variable[DT, tuple[Any, *Axes], OrCPU], Variable[i64, D1, OrCPU]]]: ...
+@overload
+def loader(
+    dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], Variable[NewDT, tuple[*_Target], Any]]],
+    *, batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[
+    tuple[Variable[DT, tuple[Any, *Axes], OrCPU], Variable[NewDT, tuple[Any, *_Target], OrCPU]]
+]: ...
 @overload
 def loader(
     dataset: Dataset[object], *,

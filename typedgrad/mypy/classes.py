@@ -1,14 +1,13 @@
 """Attributes and containers, whose types mypy infers from the first value that they are given."""
 
 import collections
-from collections.abc import Iterator
 
 from mypy import nodes
 from mypy.nodes import ClassDef, Expression, TypeInfo, Var
 from mypy.plugin import AttributeContext, MethodContext
 from mypy.types import FunctionLike, Instance, ProperType, Type, TypeVarLikeType, get_proper_type
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import names, walk
 from typedgrad.mypy.contracts import Contract, has_labels
 from typedgrad.mypy.internals import statements, unmarked
 from typedgrad.mypy.sites import Site
@@ -32,6 +31,7 @@ STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
 }
 _REPLACING = "typedgrad.nn.structure.Sequential.__setitem__"
 STORING.add(_REPLACING)
+_SOME_MODULE = "typedgrad.nn.structure.SomeModule"
 
 
 def take_notes(cls: ClassDef) -> None:
@@ -59,17 +59,12 @@ def take_notes(cls: ClassDef) -> None:
     }
 
 
-def _assigned(statement: nodes.Statement) -> Iterator[str]:
-    targets: list[Expression] = []
-    if isinstance(statement, nodes.AssignmentStmt):
-        targets = list(statement.lvalues)
-    elif isinstance(statement, nodes.OperatorAssignmentStmt):
-        targets = [statement.lvalue]
-    for target in targets:
-        if isinstance(target, nodes.TupleExpr | nodes.ListExpr):
-            targets += target.items
-        elif isinstance(target, nodes.MemberExpr) and isinstance(target.expr, nodes.NameExpr):
-            yield target.name
+def _assigned(statement: nodes.Statement) -> list[str]:
+    return [
+        target.name
+        for target, _ in names.assignments(statement)
+        if isinstance(target, nodes.MemberExpr) and isinstance(target.expr, nodes.NameExpr)
+    ]
 
 
 def _constant(value: Expression) -> int | str | None:
@@ -86,15 +81,6 @@ def default_of(cls: TypeInfo, parameter: str | None) -> int | str | None:
     return default
 
 
-def carries_sizes(t: Type) -> bool:
-    """Whether the plugin may have put something into the type."""
-    return any(
-        walk.is_number(part) or walk.is_variable(part)
-        or (isinstance(part, Instance) and part.args and part.type.has_base(walk.MODULE))
-        for part in walk.parts(t, into_variables=False)
-    )  # fmt: skip
-
-
 def _is_inferred(variable: Var) -> bool:
     """mypy's own flag stays set for `self.x: T = ...`."""
     notes = variable.info.metadata.get(_KEY, {}) if variable.info else {}
@@ -104,7 +90,7 @@ def _is_inferred(variable: Var) -> bool:
 def is_followed(variable: Var) -> bool:
     """Whether an attribute holds values with sizes, as opposed to a function of them."""
     t = get_proper_type(variable.type)
-    return t is not None and not isinstance(t, FunctionLike) and carries_sizes(t)
+    return t is not None and not isinstance(t, FunctionLike) and walk.carries_sizes(t)
 
 
 def forget(types: Translator, t: Type) -> Type:
@@ -129,6 +115,8 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
     site, t = Site(ctx), ctx.default_attr_type
     if ctx.is_lvalue and walk.derives(t, walk.BUFFER):
         return site.types.instance(walk.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
+    if _is_swapped(site, variable):
+        return site.types.instance(walk.MODULE if ctx.is_lvalue else _SOME_MODULE)
     owner = ctx.type.type if isinstance(ctx.type, Instance) else variable.info
     notes = [cls.metadata[_KEY] for cls in owner.mro if _KEY in cls.metadata]
     count = sum(note["assigned"].get(variable.name, 0) for note in notes)
@@ -142,6 +130,15 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
         if (of_a_method or has_labels(variable.type, site.types)) and not _is_callable(t):
             return forget(site.types, t)
     return t
+
+
+def _is_swapped(site: Site, variable: Var) -> bool:
+    """Whether it is `model.fc` in a file with `model.fc = ...`, which may put any module there."""
+    where = site.ctx.context
+    if not isinstance(where, nodes.MemberExpr) or getattr(where.expr, "name", "") == "self":
+        return False
+    is_module = _is_inferred(variable) and walk.derives(variable.type, walk.MODULE)
+    return is_module and names.is_set_from_outside(variable.name, site.checker)
 
 
 def _check_new_value(site: Site, declared: Type, name: str) -> None:
@@ -165,7 +162,7 @@ def store(ctx: MethodContext, method: str) -> Type:
     container, result = ctx.type, ctx.default_return_type
     if not isinstance(container, Instance) or not container.args or not any(ctx.arg_types):
         return result
-    if not carries_sizes(container.args[-1]):
+    if not walk.carries_sizes(container.args[-1]):
         return result
     site = Site(ctx)
     item = get_proper_type([types for types in ctx.arg_types if types][-1][0])

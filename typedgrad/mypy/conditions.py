@@ -1,10 +1,11 @@
 """Finds the conditions under which a line runs, since they may make two sizes equal."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mypy import nodes
 from mypy.nodes import Context, Expression
+from mypy.patterns import ValuePattern
 
 from typedgrad.mypy.internals import statements, subexpressions
 
@@ -16,10 +17,27 @@ class Condition(enum.IntEnum):
     ON_SHAPES = 3  # Such as `if h.shape == x.shape:`, after which any sizes may be.
 
 
-def condition_at(where: Context, body: nodes.Block) -> Condition:
-    condition = max(map(_kind, _tests(where, body)), default=Condition.NONE)
+def condition_at(
+    where: Context, body: nodes.Block, is_known_number: Callable[[Expression], bool]
+) -> Condition:
+    tests = list(_tests(where, body))
+    if any(is_known_number(name) for test in tests for name in _tested(test)):
+        return Condition.ON_SHAPES  # After `channels = 1`, `if channels == 3:` is for another run.
+    condition = max(map(_kind, tests), default=Condition.NONE)
     asserted = any(_demands_equality(s) for s in statements(body) if s.line < where.line)
     return max(condition, Condition.ON_EQUALITY) if asserted else condition
+
+
+def _tested(test: Expression) -> Iterator[Expression]:
+    """The names and attributes that it tests as they are, as `n` in `n > 1` but not in `i % n`."""
+    if isinstance(test, nodes.RefExpr):
+        yield test
+    elif isinstance(test, nodes.UnaryExpr):
+        yield from _tested(test.expr)
+    elif isinstance(test, nodes.ComparisonExpr):
+        yield from (name for side in test.operands for name in _tested(side))
+    elif isinstance(test, nodes.OpExpr) and test.op in ("and", "or"):
+        yield from (*_tested(test.left), *_tested(test.right))
 
 
 def _demands_equality(s: nodes.Statement) -> bool:
@@ -59,6 +77,13 @@ def _tests(where: Context, body: nodes.Block) -> Iterator[Expression]:
                 is_choice = isinstance(part, nodes.ConditionalExpr) and _contains(part, where)
                 if is_choice and isinstance(part, nodes.ConditionalExpr):
                     yield part.cond
+        if isinstance(s, nodes.MatchStmt) and _contains(s, where) and where.line > s.line:
+            yield nodes.ComparisonExpr(["=="], [s.subject, _compared_with(s)])
+
+
+def _compared_with(s: nodes.MatchStmt) -> Expression:
+    """A value of the kind that the cases name."""
+    return next((p.expr for p in s.patterns if isinstance(p, ValuePattern)), s.subject)
 
 
 def _leaves(block: nodes.Block) -> bool:

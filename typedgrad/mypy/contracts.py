@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from mypy.maptype import map_instance_to_supertype
+from mypy.subtypes import find_member, is_subtype
 from mypy.types import (
     AnyType,
     CallableType,
+    FunctionLike,
     Instance,
     LiteralType,
     ProperType,
@@ -227,6 +229,21 @@ def _is_size(t: Type) -> bool:
     return walk.is_size_variable(t) or walk.derives(t, walk.SIZE)
 
 
+def _results(protocol: Instance, actual: Instance) -> list[tuple[Type, Type]]:
+    """What each method of a protocol gives, beside what the method that stands in for it gives."""
+    pairs = []
+    for name in protocol.type.protocol_members:
+        wanted, found = (get_proper_type(find_member(name, t, actual)) for t in (protocol, actual))
+        if isinstance(wanted, CallableType) and isinstance(found, FunctionLike):
+            fitting = (
+                f for f in found.items if all(map(is_subtype, wanted.arg_types, f.arg_types))
+            )
+            method = next(fitting, None)
+            if method and not method.variables and walk.mentions_variable(method.ret_type):
+                pairs.append((wanted.ret_type, method.ret_type))
+    return pairs
+
+
 def _paired(declared: ProperType, actual: ProperType) -> list[tuple[Type, Type]]:
     """The parts of a tuple or of a generic instance that face each other."""
     if isinstance(actual, TupleType) and not any(isinstance(t, UnpackType) for t in actual.items):
@@ -236,8 +253,10 @@ def _paired(declared: ProperType, actual: ProperType) -> list[tuple[Type, Type]]
             return [(declared.args[0], item) for item in actual.items]
     if not isinstance(declared, Instance) or not isinstance(actual, Instance):
         return []
-    if not declared.args or not actual.type.has_base(declared.type.fullname):
+    if not declared.args:
         return []
+    if not actual.type.has_base(declared.type.fullname):
+        return _results(declared, actual) if declared.type.is_protocol else []
     args = map_instance_to_supertype(actual, declared.type).args
     pairs = zip(declared.args, args, strict=True) if len(args) == len(declared.args) else ()
     return [pair for pair in pairs if not isinstance(get_proper_type(pair[1]), AnyType)]

@@ -20,6 +20,7 @@ from typedgrad.mypy.contracts import loosened, own_variables
 from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.sites import CallContext, Site
+from typedgrad.mypy.writing import unwrapped
 
 SignatureContext = FunctionSigContext | MethodSigContext
 
@@ -128,6 +129,8 @@ def _with_any_options(overload: CallableType, general: CallableType) -> Callable
 
 
 def _call(site: Site, ctx: CallContext, callee: Callee, signature: CallableType) -> Type:
+    if site.reads_rebound_name():
+        return calls.forgotten(site, unwrapped(ctx.default_return_type))
     if isinstance(ctx, MethodContext):
         return _method(site, ctx, callee, signature)
     return _function(site, callee, signature, ctx.default_return_type)

@@ -18,7 +18,7 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, Instance, Type, UnboundType
 
-from typedgrad.mypy import annotations, calls, classes, internals, numbers, statements, walk
+from typedgrad.mypy import annotations, calls, classes, internals, layers, numbers, statements, walk
 from typedgrad.mypy.annotations import Annotation
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.internals import Analysis
@@ -45,6 +45,7 @@ _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     **{name: functools.partial(numbers.operation, name=name) for name in numbers.OPERATIONS},
     **{name: functools.partial(classes.store, method=name) for name in classes.STORING},
     "builtins.tuple.__getitem__": numbers.shape_item,
+    "typedgrad.nn.structure.Sequential.__getitem__": layers.member,
 }
 # Only those that were found: a name's type may not have been inferred yet.
 _callees: Memory[Callee] = Memory()

@@ -25,7 +25,8 @@ from mypy.nodes import (
     SymbolNode,
     TempNode,
 )
-from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface, Plugin
+from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface, MethodContext, Plugin
+from mypy.plugins.default import int_pow_callback
 from mypy.semanal import SemanticAnalyzer
 from mypy.server.subexpr import get_subexpressions
 from mypy.traverser import all_yield_expressions, has_yield_from_expression
@@ -50,6 +51,7 @@ ASSIGNMENT = "typedgrad:assignment"
 DEFAULT = "typedgrad:default"
 
 
+_WITHOUT_BLOCKS = (AssignmentStmt, nodes.ExpressionStmt, nodes.ReturnStmt, FuncItem, ClassDef)
 _importers: Memory[bool] = Memory()
 
 
@@ -66,7 +68,7 @@ def statements(block: Block) -> Iterator[Statement]:
     """Those of a block and of the blocks in it, but not those of nested functions and classes."""
     for statement in block.body:
         yield statement
-        if isinstance(statement, FuncItem | ClassDef):
+        if isinstance(statement, _WITHOUT_BLOCKS):
             continue
         for field in ("body", "bodies", "handlers", "else_body", "finally_body"):
             inner = getattr(statement, field, None)
@@ -184,9 +186,10 @@ class Checker:
     def __init__(self, api: CheckerPluginInterface) -> None:
         self._api = cast(TypeChecker, api)
         self.modules = self._api.modules
+        self.tree = self._api.tree
 
     def uses_library(self) -> bool:
-        return imports_library(self._api.tree)
+        return imports_library(self.tree)
 
     def type_of(self, expression: Expression) -> Type | None:
         """The type of an expression that has been checked."""
@@ -194,6 +197,9 @@ class Checker:
 
     def function(self) -> FuncItem | None:
         return self._api.scope.current_function()
+
+    def outermost_function(self) -> FuncItem | None:
+        return next((s for s in self._api.scope.stack if isinstance(s, FuncDef)), None)
 
     def scope(self) -> nodes.Node:
         """Within it, type variables that mypy takes for equal have the same name."""
@@ -240,6 +246,11 @@ def is_defined_with_library(plugin: Plugin, fullname: str) -> bool:
         if fullname in modules:
             return imports_library(modules[fullname])
     return False
+
+
+def default_power(ctx: MethodContext) -> Type:
+    """`int ** int` as mypy has it, by a hook of its own that ours displaces."""
+    return int_pow_callback(ctx)
 
 
 def subexpressions(node: nodes.Node) -> list[Expression]:

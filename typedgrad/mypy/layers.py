@@ -1,6 +1,7 @@
 """Built-in layers. The last type argument of one holds the arguments of its constructor."""
 
 from mypy.nodes import DictExpr
+from mypy.plugin import MethodContext
 from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from typedgrad.mypy import calls, walk
@@ -11,6 +12,7 @@ from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.registry import find_layer
 
 SEQUENTIAL = "Sequential"
+_BOUNDS = {int, type(None)}
 
 
 def is_layer(t: Instance) -> bool:
@@ -44,6 +46,21 @@ def construct(site: Site, signature: CallableType, result: Instance) -> Type:
             config = None
     kept = walk.ANY_TYPE if config is None else walk.or_any(site.types.tuple_type(config))
     return made.copy_modified(args=[*made.args[:-1], kept])
+
+
+def member(ctx: MethodContext) -> Type:
+    """`layers[0]` or `layers[:-1]`, of a Sequential whose modules are known."""
+    site, whole = Site(ctx), ctx.type
+    configs = walk.definite(whole.args[-1]) if isinstance(whole, Instance) else []
+    if len(configs) == 1 and isinstance(configs[0], TupleType) and not site.reads_rebound_name():
+        modules = configs[0].items
+        key = site.types.value(site.exact(ctx.arg_types[0][0], ctx.args[0][0]))
+        if type(key) is int and -len(modules) <= key < len(modules):
+            return modules[key]
+        if isinstance(key, slice) and {*map(type, (key.start, key.stop, key.step))} <= _BOUNDS:
+            assert isinstance(whole, Instance)
+            return whole.copy_modified(args=[walk.or_any(site.types.tuple_type(modules[key]))])
+    return ctx.default_return_type
 
 
 def call(site: Site, layer: Instance, signature: CallableType, result: Type) -> Type:

@@ -11,10 +11,10 @@ from mypy.plugin import (
     MethodContext,
     MethodSigContext,
 )
-from mypy.types import AnyType, CallableType, Instance, LiteralType, Type, TypeType, get_proper_type
+from mypy.types import AnyType, CallableType, Instance, Type, TypeType, get_proper_type
 
 from typedgrad.mypy import ops, walk
-from typedgrad.mypy.internals import Checker
+from typedgrad.mypy.internals import Checker, default_power
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.trials import run_rule
 from typedgrad.mypy.values import BARE, OPAQUE, is_size
@@ -28,6 +28,7 @@ _OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "floordiv": operator.floordiv,
+    "pow": lambda base, exponent: product([base] * operator.index(exponent)),
 }
 # On a value whose type is a type variable, mypy knows a method only by its description.
 _ARITHMETIC = {
@@ -39,6 +40,7 @@ _ARITHMETIC = {
 WITH_A_VARIABLE = {
     f"builtins.{cls}.__{method[3:]}" for cls in ("int", "float") for method in ops.REFLECTED
 }
+_EXPONENTS = range(5)  # Areas and volumes.
 _POWERS = ("builtins.float.__pow__", "builtins.float.__rpow__")
 OPERATIONS = {*_ARITHMETIC, *WITH_A_VARIABLE, *_POWERS}
 PROPERTIES = {f"{walk.VARIABLE}.{name}" for name in ("shape", "size", "dtype", "device")} | {
@@ -66,9 +68,10 @@ def operation(ctx: MethodContext, name: str) -> Type:
 
 
 def _arithmetic(ctx: MethodContext, name: str) -> Type:
-    site, result = Site(ctx), ctx.default_return_type
-    if not site.checker.uses_library() or not ctx.arg_types or not ctx.arg_types[0]:
+    result = default_power(ctx) if name == "builtins.int.__pow__" else ctx.default_return_type
+    if not Checker(ctx.api).uses_library() or not ctx.arg_types or not ctx.arg_types[0]:
         return result
+    site = Site(ctx)
     function, is_reflected = _ARITHMETIC[name]
     types = [ctx.type, ctx.arg_types[0][0]][:: -1 if is_reflected else 1]
     where = ctx.context
@@ -76,13 +79,12 @@ def _arithmetic(ctx: MethodContext, name: str) -> Type:
     left, right = map(site.types.value, map(site.exact, types, syntax))
     if not is_size(left) or not is_size(right) or (function is operator.floordiv and right == 0):
         return result
+    is_power = function is _OPERATORS["pow"]
+    if site.reads_rebound_name() or (is_power and right not in _EXPONENTS):
+        return result
     size = function(left, right)
-    is_plain = all(_is_plain_int(t) for t in types)
-    if isinstance(size, int) and is_plain:
-        # Like a constant in the source, it becomes an ordinary int when it is assigned.
-        literal = site.types.literal(size)
-        assert isinstance(literal, LiteralType)
-        return literal.fallback.copy_modified(last_known_value=literal)
+    if isinstance(size, int) and all(map(_is_plain_int, types[:1] if is_power else types)):
+        return site.types.constant(size)
     return site.types.write_number(size)
 
 
@@ -104,7 +106,7 @@ def _is_plain_int(t: Type) -> bool:
 
 def variable_property(ctx: AttributeContext, name: str) -> Type:
     site, default = Site(ctx), ctx.default_attr_type
-    x = site.types.variable(site.whole(ctx.type))
+    x = BARE if site.reads_rebound_name() else site.types.variable(site.whole(ctx.type))
     if name == "device":
         return (
             site.types.write_device(x.device)
@@ -151,7 +153,7 @@ def shape_item(ctx: MethodContext) -> Type:
 
 
 def _size_at(site: Site, x: Type, axis: int) -> Type:
-    shape = site.types.variable(x).shape
+    shape = (BARE if site.reads_rebound_name() else site.types.variable(x)).shape
     on_the_way = shape[: axis + 1] if axis >= 0 else shape[axis:]
     is_sure = -len(shape) <= axis < len(shape) and not any(isinstance(n, Run) for n in on_the_way)
     return site.types.write_number(shape[axis] if is_sure else UNKNOWN)

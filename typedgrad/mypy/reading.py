@@ -79,6 +79,7 @@ class Reader:
         self.variables: dict[str, TypeVarLikeType] = {}
         self.blurs_options = False  # Whether to read the sizes of a class as unknown.
         self.blurs_names = False  # Whether to read every name so.
+        self.blurs_number: Callable[[int], bool] | None = None  # Which numbers to read so.
         self._taken = taken  # Tells which variables must not go by their own name.
 
     def node(self, fullname: str) -> object:
@@ -122,6 +123,8 @@ class Reader:
         if isinstance(t, Instance):
             return self._instance(t)
         if isinstance(t, LiteralType):
+            if type(t.value) is int:
+                return self._number(t.value)
             return UNKNOWN if t.is_enum_literal() else t.value
         if isinstance(t, NoneType):
             return None
@@ -177,7 +180,7 @@ class Reader:
 
     def pattern(self, t: Instance, declared: bool = False) -> Pattern:
         """`declared` keeps `#b`, which says nothing about a value."""
-        if self.scope is None or self.blurs_options or self.blurs_names:
+        if self.scope is None or self.blurs_options or self.blurs_names or self.blurs_number:
             return self._pattern(t, declared)
         key = self.scope, t, declared
         if (known := _patterns.get(key)) is None:
@@ -262,7 +265,12 @@ class Reader:
                 parsed(text), dict(zip(names, map(self.size, one.args[1:]), strict=False))
             )
         one = one.last_known_value if isinstance(one, Instance) else one
-        return one.value if isinstance(one, LiteralType) and type(one.value) is int else UNKNOWN
+        return self._number(one.value) if isinstance(one, LiteralType) else UNKNOWN
+
+    def _number(self, value: object) -> Size:
+        if type(value) is not int or (self.blurs_number and self.blurs_number(value)):
+            return UNKNOWN
+        return value
 
     def layer(self, t: Instance) -> Any:
         """An instance of the rule of a built-in layer, or None if its arguments are not known."""

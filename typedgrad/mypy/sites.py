@@ -20,7 +20,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import names, walk
 from typedgrad.mypy.conditions import Condition, condition_at
 from typedgrad.mypy.internals import Checker, statements, subexpressions
 from typedgrad.mypy.writing import Translator
@@ -47,6 +47,10 @@ class _MayBeEqual(Exception):
     """Named sizes clash on a line that may run only when they are equal."""
 
 
+class _Persists(Exception):
+    """A fault is still there when some sizes are left out."""
+
+
 class Site:
     faults: ClassVar[int] = 0  # Counts those that were found, whether reported or excused.
 
@@ -58,12 +62,13 @@ class Site:
         self.checker = Checker(ctx.api)
         self.types = Translator(self.checker.modules, self.checker.scope())
         self.is_silent = False
-        self._may_retry = False
+        self._check: Callable[[Site], Type] | None = None  # Set if it may be run again.
+        self._is_probe = False
         self._arguments: list[Argument] | None = None
 
     def run(self, check: "Callable[[Site], Type]") -> Type:
         """Run a check, and if it must be excused, again without those names."""
-        self._may_retry = True
+        self._check = check
         try:
             return check(self)
         except _MayBeEqual as excuse:
@@ -82,16 +87,50 @@ class Site:
 
     def report(self, error: MismatchError, subject: str, where: Context | None = None) -> None:
         Site.faults += 1
-        if self.is_silent or self._mypy_objects():
+        if self._is_probe:
+            raise _Persists
+        if self.is_silent or self._mypy_objects() or self.reads_rebound_name():
             return
         if error.code == "shape" and where is None:
-            condition = condition_at(self.ctx.context, self.checker.body())
+            condition = condition_at(self.ctx.context, self.checker.body(), self._is_known_number)
             if condition is Condition.ON_SHAPES:
                 return
-            if condition is not Condition.NONE and self._may_retry:
+            if condition is not Condition.NONE and self._check:
                 raise _MayBeEqual(condition)
+            if self._check and self._may_be_its_value(self._check):
+                return
         message = f"{error.subject or subject} {error.detail}"
         self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
+
+    def _may_be_its_value(self, check: "Callable[[Site], Type]") -> bool:
+        """Whether only a size's name clashes with a plain constant, as B with `batch_size = 64`."""
+        without_constants, without_names = (Site(self.ctx, self._checked_against) for _ in range(2))
+        without_constants.types.blurs_number = lambda n: names.comes_from_a_name(n, self.checker)
+        without_names.types.blurs_names = True
+        try:
+            for probe in (without_constants, without_names):
+                probe._is_probe = True
+                check(probe)
+        except _Persists:
+            return False
+        return True
+
+    def _is_known_number(self, expression: Expression) -> bool:
+        return type(self.types.value(self.checked(expression))) is int
+
+    def reads_rebound_name(self) -> bool:
+        """Whether an operand may have been given another value, of which its type says nothing."""
+        waiting = [*_operands(self.ctx.context), *self.expressions()]
+        for e in waiting:
+            if isinstance(e, nodes.NameExpr):
+                t = self.checker.type_of(e) if names.may_be_rebound(e, self.checker) else None
+                if t and walk.carries_sizes(t):
+                    return True
+            elif isinstance(e, (nodes.ListExpr, nodes.TupleExpr)):
+                waiting += e.items
+            elif isinstance(e, (nodes.MemberExpr, nodes.StarExpr)):
+                waiting.append(e.expr)
+        return False
 
     def _mypy_objects(self) -> bool:
         """Whether mypy itself has refused an argument. One message is enough."""
@@ -168,6 +207,9 @@ class Site:
             types = [NoneType() if bound is None else self.checked(bound) for bound in bounds]
             return self.types.instance("builtins.slice", *types)
         constant = _constant(expression)
+        if constant is None and isinstance(expression, (nodes.RefExpr, nodes.OpExpr)):
+            is_int = walk.derives(t, "builtins.int") and self.checker.uses_library()
+            constant = names.whole_number(expression, self.checker) if is_int else None
         if constant is not None:
             return self.types.literal(constant)
         return (

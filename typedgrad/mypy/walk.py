@@ -143,6 +143,15 @@ def mentions_variable(t: Type | None) -> bool:
     return t is not None and any(map(is_variable, parts(t, into_variables=False)))
 
 
+def carries_sizes(t: Type) -> bool:
+    """Whether the plugin may have put something into the type."""
+    return any(
+        is_number(part) or is_variable(part)
+        or (isinstance(part, Instance) and part.args and part.type.has_base(MODULE))
+        for part in parts(t, into_variables=False)
+    )  # fmt: skip
+
+
 def has_sizes(cls: TypeInfo) -> bool:
     """Whether a class is generic in sizes or a device, or is a built-in layer."""
     return any(

@@ -46,6 +46,11 @@ class Translator(Reader):
             return ANY_TYPE
         return LiteralType(value, self.instance(f"builtins.{type(value).__name__}"))
 
+    def constant(self, value: int) -> Type:
+        """The type of a number in the source, which becomes a plain int when it is assigned."""
+        plain = self.instance("builtins.int")
+        return plain.copy_modified(last_known_value=LiteralType(value, plain))
+
     def known(self, t: Type) -> Type:
         return t if t is ANY_TYPE else self.instance(walk.KNOWN, t)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import remember
@@ -16,6 +16,11 @@ from typedgrad.nn.module import Module
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.shape import flatten
 from typedgrad.rules import layers as rules
+
+if TYPE_CHECKING:
+
+    class SomeModule(Module, Any):  # type: ignore[misc]
+        """A module whose class a checker cannot tell, so that it may have a `weight`."""
 
 
 class Sequential(Module, Generic[Config]):
@@ -34,14 +39,18 @@ class Sequential(Module, Generic[Config]):
                 x = layer(x)
         return x
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, key: str) -> SomeModule: ...
+
     def __len__(self) -> int:
         return len(self._layers())
 
-    def __iter__(self) -> Iterator[Module]:
-        return (layer for _, layer in self._layers())
+    def __iter__(self) -> Iterator[SomeModule]:
+        return (cast("SomeModule", layer) for _, layer in self._layers())
 
     @overload
-    def __getitem__(self, index: int) -> Module: ...
+    def __getitem__(self, index: int) -> SomeModule: ...
     @overload
     def __getitem__(self, index: slice) -> Sequential: ...
     def __getitem__(self, index: int | slice) -> Module:

@@ -1,0 +1,170 @@
+"""Finds where a module binds its names: once, to a constant, or again behind a function's back."""
+
+import collections
+import operator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from mypy import nodes
+from mypy.nodes import Expression, FuncDef, MemberExpr, NameExpr, Var
+from mypy.types import Instance, get_proper_type
+
+from typedgrad.mypy import walk
+from typedgrad.mypy.internals import Checker, statements, subexpressions
+from typedgrad.mypy.memory import Memory
+
+_OPERATORS: dict[str, Callable[[int, int], int | None]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": lambda a, b: a // b if b else None,
+    "**": lambda a, b: a**b if 0 <= b <= 64 else None,
+}
+_DEEPEST = 8  # Names that are defined by one another may go round in a circle.
+
+
+class _Binding(NamedTuple):
+    target: NameExpr
+    value: Expression | None  # Only that of a plain `name = value`.
+    function: FuncDef | None
+    is_outer: bool  # Whether it is under `global` or `nonlocal`.
+
+
+class _Census:
+    """Locals are filed under their outermost function, since dmypy makes their symbols anew."""
+
+    def __init__(self, tree: nodes.MypyFile) -> None:
+        self.bindings: dict[tuple[str, object], list[_Binding]] = collections.defaultdict(list)
+        # Each with the method in which it is set through `self`, if it is.
+        self.attributes: dict[str, list[tuple[FuncDef | None, Expression | None]]] = {}
+        self.numbers: set[int] = set()  # Those that are given a plain name.
+        self.inside_expressions = {
+            e.target.name for e in subexpressions(tree) if type(e) is nodes.AssignmentExpr
+        }
+        self._visit(nodes.Block(tree.defs), None, None)
+
+    def _visit(self, body: nodes.Block, function: FuncDef | None, top: FuncDef | None) -> None:
+        outer: list[str] = []
+        for s in statements(body):
+            if isinstance(s, nodes.GlobalDecl | nodes.NonlocalDecl):
+                outer += s.names
+            for target, value in assignments(s):
+                if isinstance(target, NameExpr):
+                    key = target.name, None if target.kind == nodes.GDEF else top
+                    binding = _Binding(target, value, function, target.name in outer)
+                    self.bindings[key].append(binding)
+                elif isinstance(target, MemberExpr):
+                    method = function if getattr(target.expr, "name", "") == "self" else None
+                    self.attributes.setdefault(target.name, []).append((method, value))
+                if isinstance(value, nodes.IntExpr) and not getattr(s, "is_final_def", False):
+                    self.numbers.add(value.value)
+            inner = s.func if isinstance(s, nodes.Decorator) else getattr(s, "impl", s)
+            if isinstance(inner, FuncDef):
+                self._visit(inner.body, inner, top or inner)
+            elif isinstance(s, nodes.ClassDef):
+                self._visit(s.defs, function, top)
+
+
+_censuses: Memory[_Census] = Memory()
+
+
+def _census(checker: Checker) -> _Census:
+    return _censuses.get(checker.tree) or _censuses.keep(checker.tree, _Census(checker.tree))
+
+
+def assignments(s: nodes.Statement) -> list[tuple[Expression, Expression | None]]:
+    """What a statement binds, each with its value if that stands there and has no annotation."""
+    targets: Iterable[Expression | None]
+    value = None
+    if isinstance(s, nodes.AssignmentStmt):
+        targets, value = s.lvalues, None if s.unanalyzed_type else s.rvalue
+    elif isinstance(s, nodes.OperatorAssignmentStmt):
+        targets = [s.lvalue]
+    elif isinstance(s, nodes.ForStmt):
+        targets = [s.index]
+    elif isinstance(s, nodes.WithStmt):
+        targets = s.target
+    else:
+        return []
+    return [pair for target in targets if target for pair in _unpacked(target, value)]
+
+
+def _unpacked(
+    target: Expression, value: Expression | None
+) -> list[tuple[Expression, Expression | None]]:
+    if isinstance(target, nodes.StarExpr):
+        return _unpacked(target.expr, None)
+    if not isinstance(target, nodes.TupleExpr | nodes.ListExpr):
+        return [(target, value)]
+    given = value.items if isinstance(value, nodes.TupleExpr) else []
+    has_star = any(isinstance(item, nodes.StarExpr) for item in [*target.items, *given])
+    values = [None] * len(target.items) if has_star or len(given) != len(target.items) else given
+    return [pair for both in zip(target.items, values, strict=True) for pair in _unpacked(*both)]
+
+
+def _bindings(name: NameExpr, checker: Checker) -> list[_Binding]:
+    key = name.name, None if name.kind == nodes.GDEF else checker.outermost_function()
+    return [b for b in _census(checker).bindings.get(key, ()) if b.target.node is name.node]
+
+
+def whole_number(expression: Expression | None, checker: Checker, depth: int = 0) -> int | None:
+    """The value of arithmetic on numbers, `Final` names, and what this module binds once."""
+    if isinstance(expression, nodes.IntExpr):
+        return expression.value
+    if isinstance(expression, nodes.OpExpr) and expression.op in _OPERATORS:
+        left = whole_number(expression.left, checker, depth)
+        right = None if left is None else whole_number(expression.right, checker, depth)
+        return None if left is None or right is None else _OPERATORS[expression.op](left, right)
+    if not isinstance(expression, nodes.RefExpr) or depth > _DEEPEST:
+        return None
+    if isinstance(expression.node, Var) and type(final := expression.node.final_value) is int:
+        return final
+    if isinstance(expression, MemberExpr):
+        # Zero starts a count, which other files may advance.
+        return whole_number(_attribute_value(expression, checker), checker, depth + 1) or None
+    found = _bindings(expression, checker) if isinstance(expression, NameExpr) else []
+    if len(found) != 1 or not found[0].target.is_new_def:
+        return None
+    is_fixed = found[0].target.name not in _census(checker).inside_expressions
+    return whole_number(found[0].value, checker, depth + 1) if is_fixed else None
+
+
+def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | None:
+    """The 3 of `self.depth = 3` in a module's constructor, if nothing else sets it."""
+    owner = get_proper_type(checker.type_of(attribute.expr))
+    if not isinstance(owner, Instance) or not owner.type.has_base(walk.MODULE):
+        return None
+    found = [
+        (method, value)
+        for method, value in _census(checker).attributes.get(attribute.name, ())
+        if not (method and method.info) or method.info in owner.type.mro
+    ]
+    method, value = found[0] if len(found) == 1 else (None, None)
+    is_first = method and method.info is owner.type.get_containing_type_info(attribute.name)
+    return value if method and is_first and method.name == "__init__" else None
+
+
+def is_set_from_outside(attribute: str, checker: Checker) -> bool:
+    return any(method is None for method, _ in _census(checker).attributes.get(attribute, ()))
+
+
+def comes_from_a_name(number: int, checker: Checker) -> bool:
+    """Whether a size may have been worked out from one that this module gives a plain name."""
+    return any(
+        number == named or (min(number, named) > 1 and not (number % named and named % number))
+        for named in _census(checker).numbers
+    )
+
+
+def may_be_rebound(name: NameExpr, checker: Checker) -> bool:
+    """Whether the name may hold a value of which mypy has not heard where it is read."""
+    if not isinstance(name.node, Var):
+        return False
+    reader = checker.function()
+    for target, _, function, is_outer in _bindings(name, checker):
+        # mypy checks a closure where it stands, and a module's functions after all its lines.
+        is_ahead = reader and reader is not function and target.line >= reader.line
+        is_heard_of = function is None and isinstance(reader, FuncDef)
+        if is_outer or (is_ahead and not is_heard_of and not target.is_new_def):
+            return True
+    return False
