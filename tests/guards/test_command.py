@@ -112,6 +112,8 @@ LOOPS = [
     "while model(xs).argmax().item() != 0: pass",
     "losses = [step() for _ in range(10**9)]",
     "def steps():\n    while True: yield step()\nfor loss in steps(): pass",
+    "def cycle():\n    while True: yield from tg.data.batches(xs, ys, batch_size=1005)\n"
+    "batches = cycle()\nfor _ in range(10**9): step(*next(batches))",
     "w = nn.Parameter(xs)\nfor _ in range(10**9): w.sum().backward(); w.assign(w - w.grad)",
 ]
 
@@ -130,6 +132,12 @@ def test_it_reaches_a_short_last_batch_that_is_sliced_by_hand(check):
     """)
     assert status == 1
     assert "(5, 4)" in output
+
+
+def test_an_error_in_a_compiled_library_is_put_at_the_users_line(check):
+    status, output = check("\nnp.random.choice(2, p=[1, 1])  # here")
+    assert status == 1
+    assert ".pyx" not in output
 
 
 def test_it_tries_each_of_a_few_models(check):

@@ -30,7 +30,8 @@ def is_users(filename: str) -> bool:
     """Whether a source file is the user's own, and not an installed library's."""
     path = Path(filename).resolve()
     installed = {"site-packages", "dist-packages"} & {*path.parts}
-    return not (filename.startswith("<") or installed or any(map(path.is_relative_to, _LIBRARIES)))
+    # Neither "<string>" nor the source of a compiled extension is a file.
+    return not (installed or any(map(path.is_relative_to, _LIBRARIES))) and path.is_file()
 
 
 def compile_shortened(source: bytes, filename: str) -> CodeType:
@@ -44,6 +45,12 @@ def _parsed(text: str, place: ast.stmt | ast.expr) -> ast.expr:
     for node in ast.walk(expression):
         ast.copy_location(node, place)
     return expression
+
+
+def _yields_for_ever(loop: ast.While) -> bool:
+    inside = {type(node) for node in ast.walk(loop)}
+    has_exit = not isinstance(loop.test, ast.Constant) or inside & {ast.Break, ast.Return}
+    return not has_exit and bool(inside & {ast.Yield, ast.YieldFrom})
 
 
 class _Shortener(ast.NodeTransformer):
@@ -62,6 +69,8 @@ class _Shortener(ast.NodeTransformer):
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         self.generic_visit(node)
+        if _yields_for_ever(node):
+            return [node]  # Whoever takes its items stops it, and may call `next` until then.
         name = f"__loop_{node.lineno}__"
         start = ast.Expr(_parsed(f"({name} := {_REHEARSAL}.Loop())", node.test))
         both = ast.BoolOp(ast.And(), [node.test, _parsed(f"{name}.goes_on()", node.test)])
