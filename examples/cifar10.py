@@ -63,7 +63,7 @@ class Net(nn.Module, Generic[Dev]):
 def augment(
     pixels: Variable[u8, D4[B, 3, 32, 32], Dev], labels: Variable[i64, D1[B], Dev], mix: bool
 ) -> tuple[Variable[f32, D4[B, 3, 32, 32], Dev], Variable[f32, D2[B, 10], Dev]]:
-    x = tg.data.random_flip(tg.data.random_crop(scaled(pixels), 32, padding=2))
+    x = tg.data.random_crop(scaled(pixels), 32, padding=2, flip=0.5)
     return tg.data.cutmix(x, labels, 10) if mix else (x, tg.one_hot(labels, 10, f32))
 
 

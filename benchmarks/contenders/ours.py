@@ -170,8 +170,8 @@ def augment() -> Step:
     images = tg.variable(workloads.padded_images())
 
     def run() -> list[float]:
-        (crops,) = tg.data.shuffle(tg.data.random_crop(images, 32))
-        return workloads.crop_statistics((tg.data.random_flip(crops)[:, 0, 0] + 0).numpy())
+        crops = tg.data.random_crop(images, 32, flip=0.5, rows=tg.randperm(images.shape[0]))
+        return workloads.crop_statistics(crops[:, 0, 0].numpy())
 
     return run
 

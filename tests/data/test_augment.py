@@ -40,6 +40,22 @@ def test_each_crop_is_a_window_of_its_image_and_all_windows_occur(device, view, 
     assert matches.any(axis=1).all()
 
 
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_crop_takes_its_rows_and_flips_them_in_the_same_pass(device, view, padding):
+    x = VIEWS[view](numbered(device, 20))
+    rows = np.arange(300) % 19 - 9
+    height, width = 4 + 2 * padding, 4 + 2 * padding
+    chosen = tg.variable(rows, dtype=tg.i32, device=device)
+    crops = to_host(tg.data.random_crop(x, (height, width), padding, flip=0.3, rows=chosen))
+    padded = np.pad(to_host(x)[rows], [(0, 0)] * 2 + [(padding, padding)] * 2)
+    windows = np.array([padded[..., t : t + height, n : n + width] for t, n in np.ndindex(2, 3)])
+    matches = (np.array([windows, windows[..., ::-1]]) == crops).all(axis=(3, 4, 5))
+    assert (matches.sum(axis=(0, 1)) == 1).all()
+    assert matches.any(axis=2).all()
+    assert 60 <= matches[1].sum() <= 120
+
+
 @pytest.mark.parametrize("dtype", [tg.u8, tg.f16, tg.f32])
 @pytest.mark.parametrize(("p", "least", "most"), [(0, 0, 0), (0.3, 40, 80), (1, 200, 200)])
 def test_flip(device, dtype, p, least, most):
@@ -86,6 +102,9 @@ def test_shares_follow_the_beta_distribution(device, alpha):
 AUGMENTATIONS = {
     "shuffle": lambda x: tg.data.shuffle(x)[0],
     "crop": lambda x: tg.data.random_crop(x, 3, 1),
+    "crop and flip": lambda x: tg.data.random_crop(
+        x, 2, flip=0.5, rows=tg.randperm(len(x), device=x.device)
+    ),
     "flip": tg.data.random_flip,
     "cutout": lambda x: tg.data.cutout(x, 2),
     "mixup": lambda x: tg.data.mixup(x, tg.arange(len(x), device=x.device), 3)[0],
@@ -108,10 +127,17 @@ def test_gradients_empty_batches_and_dry_runs(name):
         assert seeded(x.detach().to(tg.CUDA())).shape == shape
 
 
+def test_a_crop_of_a_row_that_is_not_there_raises(device):
+    with pytest.raises(IndexError, match="a row of 4"):
+        tg.data.random_crop(numbered(device, 4), 3, rows=tg.variable([0, 4], device=device))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x, y: tg.data.random_crop(x, 6), r"cannot cut size=6 out of \(4, 2, 5, 6\)"),
+        (lambda x, y: tg.data.random_crop(x, 3, flip=2), "flip=2"),
+        (lambda x, y: tg.data.random_crop(x, 3, rows=x[0, 0, 0]), "rows"),
         (lambda x, y: tg.data.random_flip(x[0]), "rank 4"),
         (lambda x, y: tg.data.random_flip(x, 2), "p=2"),
         (lambda x, y: tg.data.cutout(x, -1), "size=-1"),

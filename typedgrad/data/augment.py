@@ -15,13 +15,14 @@ from typedgrad.backends.formula import Formula, Term
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import mode
 from typedgrad.core.random_stream import draw
-from typedgrad.core.ranks import D2, D4
+from typedgrad.core.ranks import D1, D2, D4
 from typedgrad.core.typevars import DT
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.data.batching import DT2, S2
-from typedgrad.dims import Dev, F, S
+from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops.broadcasting import Sum, with_shape
-from typedgrad.ops.indexing import Slice, one_hot, take
+from typedgrad.ops.conversion import converted
+from typedgrad.ops.indexing import Slice, need_in_range, one_hot, take
 from typedgrad.ops.joining import pad
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.random import randint, randperm
@@ -47,33 +48,60 @@ def shuffle(*variables: Variable) -> tuple[Variable, ...]:
 _CORNER = Formula(
     "corner", lambda n, top, left, image, row, column: n * image + top * row + left * column
 )
+_COLUMNS = Formula(
+    "columns",
+    lambda corner, flipped, j, last, column: corner + f.where(flipped, last - j, j) * column,
+)
+_BELOW = Formula("below", lambda u, p: u < p)
+_from_start = Pointwise("rows", ANY, lambda row, count: f.where(row < 0, row + count, row))
 
 
 def random_crop(
-    x: Variable[DT, D4, Dev], size: int | tuple[int, int], padding: int = 0
+    x: Variable[DT, D4, Dev],
+    size: int | tuple[int, int],
+    padding: int = 0,
+    *,
+    flip: float = 0.0,
+    rows: Variable[I, D1, Dev] | None = None,
 ) -> Variable[DT, D4, Dev]:
-    """A window of `size`, a number or (height, width), after `padding` zeros on every side."""
-    shape = sizes_of(check(rules.random_crop, x, size, padding))
+    """A window of `size`, a number or (height, width), after `padding` zeros on every side.
+
+    The same pass mirrors each window with the probability `flip`, and takes the images `x[rows]`,
+    as for a batch or a shuffle.
+    """
+    shape = sizes_of(check(rules.random_crop, x, size, padding, flip, rows))
+    backend, chosen = backend_for(x), None
+    if rows is not None:
+        need_in_range(rows, x.shape[0], "a row", "random_crop")
+        chosen = _from_start.apply(converted(rows, "i64"), x.shape[0])
+        if padding:  # Only these need it.
+            x, chosen = take(x, chosen, 0), None
     padded: Variable = pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2) if padding else x
-    backend = backend_for(x)
     top, left = (
         randint(0, padded.shape[axis] - shape[axis] + 1, shape[:1], device=x.device)._array
         for axis in (2, 3)
     )
+    chances = draw(x.device, shape[0], "f32") if flip else None
 
     def crop(images: Array) -> Array:
-        if not images.size:
+        if not math.prod(shape):
             return backend.empty(shape, images.dtype)
         if min(images.strides) < 0:
             images = backend.contiguous(images)
         # Every window that starts anywhere in the storage is a row of one view: one gather does it.
-        image, channel, row, column = images.strides
-        operands = (backend.arange(shape[0]), top, left, image, row, column)
-        (corners,) = backend.elementwise(_CORNER, operands, "i64")
-        spare_rows, spare_columns = images.shape[2] - shape[2], images.shape[3] - shape[3]
-        last = (shape[0] - 1) * image + spare_rows * row + spare_columns * column
+        (count, _, height, width), (image, channel, row, column) = images.shape, images.strides
+        numbers = backend.arange(count) if chosen is None else chosen._array
+        (corners,) = backend.elementwise(_CORNER, (numbers, top, left, image, row, column), "i64")
+        starts = corners.view((shape[0], 1, 1, 1), (1, 0, 0, 0))
+        last = (count - 1) * image + (height - shape[2]) * row + (width - shape[3]) * column
+        if chances is not None:  # Then each column of a window has a start of its own.
+            (flipped,) = backend.elementwise(_BELOW, (chances, float(flip)), "f32")
+            flipped, columns = backend.reshape(flipped, starts.shape), backend.arange(shape[3])
+            operands = (starts, flipped, columns, shape[3] - 1, column)
+            (starts,) = backend.elementwise(_COLUMNS, operands, "i64")
+            last, column = last + (shape[3] - 1) * column, 0
         windows = images.view((last + 1, *shape[1:]), (1, channel, row, column))
-        return backend.gather(windows, corners.view(shape, (1, 0, 0, 0)), 0)
+        return backend.gather(windows, starts.broadcast_to(shape), 0)
 
     return _rearranged(padded, crop)
 
@@ -88,7 +116,6 @@ def _rearranged(x: Variable, move: Callable[[Array], Array]) -> Variable:
 
 
 _choose = Pointwise("choose", ANY, lambda other, chosen, x: f.where(chosen, x, other))
-_BELOW = Formula("below", lambda u, p: u < p)
 
 
 def random_flip(x: Variable[DT, S, Dev], p: float = 0.5) -> Variable[DT, S, Dev]:

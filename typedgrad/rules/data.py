@@ -77,13 +77,26 @@ def shuffle(*variables: Spec) -> tuple[Spec, ...]:
 
 
 @rule
-def random_crop(x: Spec, size: Size | tuple[Size, Size], padding: Size = 0) -> Spec:
+def random_crop(
+    x: Spec,
+    size: Size | tuple[Size, Size],
+    padding: Size = 0,
+    flip: float = 0.0,
+    rows: Spec | None = None,
+) -> Spec:
     need_rank(x, 4, axes=_IMAGES)
+    need_probability("flip", flip)
+    count = x.shape[0]
+    if rows is not None:
+        need_rank(rows, 1, role="rows")
+        need_dtype(rows, INTEGER, "rows")
+        common_device(x, rows)
+        count = rows.shape[0]
     need_whole("padding", padding)
     sizes = size_pair(size, 1)
     if any(less(have + 2 * padding, want) for have, want in zip(x.shape[2:], sizes, strict=True)):
         raise ShapeError(f"cannot cut size={size} out of {x} with padding={padding}")
-    return x.with_shape((*x.shape[:2], *sizes))
+    return x.with_shape((count, x.shape[1], *sizes))
 
 
 @rule

@@ -36,6 +36,29 @@ INLINE void visit_span(const Indexing p, T *table, const i64 *index, T *values, 
   }
 }
 
+/* 1 or -1 for indices that count up or down within the table, and otherwise 0. */
+INLINE i64 direction_of(const Indexing p, const i64 *index) {
+  const i64 first = *index, last = index[(p.columns - 1) * p.index_column];
+  const i64 direction = last > first ? 1 : -1;
+  if (min(first, last) < 0 || max(first, last) >= p.length) return 0;
+  for (i64 i = 1; i < p.columns; i++)
+    if (index[i * p.index_column] != first + i * direction) return 0;
+  return direction;
+}
+
+/* Rows that share such indices are copied whole or mirrored, as for a crop with a flip. */
+INLINE void copy_rows(T *to, i64 to_row, const T *from, i64 from_row, i64 rows, i64 columns,
+                      i64 direction) {
+  for (; rows; rows--, to += to_row, from += from_row) {
+    __builtin_prefetch((char *)from + 1024);
+    if (direction > 0) {
+      INDEPENDENT for (i64 i = 0; i < columns; i++) to[i] = from[i];
+    } else {
+      INDEPENDENT for (i64 i = 0; i < columns; i++) to[i] = from[-i];
+    }
+  }
+}
+
 INLINE void visit(const Indexing *p, i64 begin, i64 end, const int gathering) {
   const i64 rank = p->rank, *sizes = p->rest;
   const i64 *steps[] = {sizes + rank, sizes + 2 * rank, sizes + 3 * rank};
@@ -52,9 +75,15 @@ INLINE void visit(const Indexing *p, i64 begin, i64 end, const int gathering) {
     const i64 run = min(end - item, sizes[axis] - position[axis]);
     const i64 table_step = steps[0][axis], index_step = steps[1][axis], value_step = steps[2][axis];
     const i64 shrink = axis == rank - 1 ? SPAN : 0;
-    for (i64 i = 0, left = own.columns - position[rank - 1] * SPAN; i < run; i++, left -= shrink)
-      visit_span(own, table + i * table_step, index + i * index_step, values + i * value_step,
-                 min(SPAN, left), gathering);
+    const int are_alike = gathering && !shrink && !index_step && own.index_column &&
+                          !own.table_column && own.step == 1 && own.value_column == 1;
+    const i64 direction = are_alike ? direction_of(own, index) : 0;
+    if (direction)
+      copy_rows(values, value_step, table + *index, table_step, run, own.columns, direction);
+    else
+      for (i64 i = 0, left = own.columns - position[rank - 1] * SPAN; i < run; i++, left -= shrink)
+        visit_span(own, table + i * table_step, index + i * index_step, values + i * value_step,
+                   min(SPAN, left), gathering);
     item += run, position[axis] += run;
   }
 }
