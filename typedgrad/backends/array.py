@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # One clock orders writes and recorded ops, so a backward pass can tell which came later.
 tick = itertools.count(1).__next__
 latest_write = [0]  # Of any storage. Usually it is older than the graph, and settles all checks.
+UNSEEN = -1  # The version of new storage while it is being filled, when no graph can hold it yet.
 
 
 class Storage:
@@ -31,7 +32,8 @@ class Storage:
         self.bounds: tuple[int, int] | None = None
 
     def mark_written(self) -> None:
-        self.version = latest_write[0] = tick()
+        if self.version != UNSEEN:
+            self.version = latest_write[0] = tick()
         self.bounds = None
 
 
@@ -86,6 +88,14 @@ def layout_of(
     return Layout(device, dtype, shape, strides)
 
 
+@functools.lru_cache(maxsize=4096)
+def layout_in_order(
+    device: Device, dtype: str, shape: tuple[int, ...], order: tuple[int, ...]
+) -> Layout:
+    """The dense layout whose axes lie in this order, outermost first."""
+    return layout_of(device, dtype, shape, packed_strides(shape, order))
+
+
 class Array:
     """Storage seen through a layout, from an offset that counts elements."""
 
@@ -118,8 +128,7 @@ class Array:
         return Array(self.storage, layout, self.offset + shift)
 
     def permute(self, axes: Sequence[int]) -> Array:
-        shape, strides = self.layout.shape, self.layout.strides
-        return self.view([shape[axis] for axis in axes], [strides[axis] for axis in axes])
+        return Array(self.storage, _permuted(self.layout, tuple(axes)), self.offset)
 
     def swapaxes(self, a: int, b: int) -> Array:
         return Array(self.storage, _swapped(self.layout, a, b), self.offset)
@@ -148,6 +157,12 @@ def broadcast_strides(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
         0 if size == 1 else step for size, step in zip(layout.shape, layout.strides, strict=True)
     )
     return (0,) * (len(shape) - len(layout.shape)) + tuple(own)
+
+
+@functools.lru_cache(maxsize=4096)
+def _permuted(layout: Layout, axes: tuple[int, ...]) -> Layout:
+    shape, strides = (tuple(own[axis] for axis in axes) for own in (layout.shape, layout.strides))
+    return layout_of(layout.device, layout.dtype, shape, strides)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends import windows
-from typedgrad.backends.array import Array, Layout, Storage, layout_of, packed_strides
+from typedgrad.backends.array import UNSEEN, Array, Layout, Storage, layout_in_order, layout_of
 from typedgrad.backends.formula import ADD, COPY, Formula, where
 from typedgrad.backends.fused import FusedKernels
 from typedgrad.backends.program import Plan, plan_elementwise
@@ -203,13 +203,21 @@ class Backend(FusedKernels, ABC):
 
     def empty(self, shape: tuple[int, ...], dtype: str, order: Sequence[int] = ()) -> Array:
         """An uninitialised array. `order` lists its axes in memory, outermost first."""
-        strides = packed_strides(shape, order) if order else None
-        return self.allocate(layout_of(self.device, dtype, shape, strides))
+        if order:
+            return self.allocate(layout_in_order(self.device, dtype, shape, tuple(order)))
+        return self.allocate(layout_of(self.device, dtype, shape, None))
 
     def full(
         self, shape: tuple[int, ...], value: float, dtype: str, order: Sequence[int] = ()
     ) -> Array:
-        return self.write(self.empty(shape, dtype, order), value)
+        return self.initialise(self.empty(shape, dtype, order), value)
+
+    def initialise(self, new: Array, source: Operand) -> Array:
+        """As `write`, but it is no change, which would make each node check what it has saved."""
+        new.storage.version = UNSEEN
+        self.write(new, source)
+        new.storage.version = 0
+        return new
 
     def write(self, target: Array, source: Operand) -> Array:
         """Copy `source` into `target`, broadcasting and converting it."""
@@ -220,7 +228,7 @@ class Backend(FusedKernels, ABC):
         return self.elementwise(COPY, (x,), dtype or x.dtype)[0]
 
     def contiguous(self, x: Array) -> Array:
-        return x if x.layout.contiguous else self.write(self.empty(x.shape, x.dtype), x)
+        return x if x.layout.contiguous else self.initialise(self.empty(x.shape, x.dtype), x)
 
     def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
         """A view where there is one, and otherwise a copy."""

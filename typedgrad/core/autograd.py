@@ -140,13 +140,11 @@ def _run(
         )
     rehearsal.count_backward()
     if seed is None:
-        # Not `full`: that counts as a write, after which every node must check what it saved.
         seed = Variable(backend_for(y).elementwise(COPY, (1,), y._array.dtype)[0])
     previous, mode.recording = mode.recording, create_graph
     try:
-        return propagate(
-            {root: seed if create_graph else seed.detach()}, _add, retain_graph, targets
-        )
+        seed, add = (seed, _add) if create_graph else (seed.detach(), _sum)
+        return propagate({root: seed}, add, retain_graph, targets)
     finally:
         mode.recording = previous
 

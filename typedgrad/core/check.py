@@ -20,9 +20,16 @@ _PLAIN = {int, float, bool, str, type(None)}
 def check(rule: Callable[..., _Result], *arguments: object, name: str = "") -> _Result:
     """The rule's answer, or its error with the op's name, which is by default the rule's."""
     try:
-        translated = [
-            x._array.layout.spec if isinstance(x, Variable) else translate(x) for x in arguments
-        ]
+        translated: list[Any] = []
+        for x in arguments:  # Every op comes here, so the usual arguments cost no call.
+            if type(x) in _PLAIN:
+                translated.append(x)
+            elif isinstance(x, Variable):
+                translated.append(x._array.layout.spec)
+            elif type(x) is tuple and _PLAIN.issuperset(map(type, x)):
+                translated.append(x)
+            else:
+                translated.append(translate(x))
         try:
             return _remembered(rule, *translated)  # type: ignore[return-value]
         except MismatchError:

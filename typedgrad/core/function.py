@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import backend_of
-from typedgrad.core.graph import Gradients, Node, edge_to, saved_in
+from typedgrad.core.graph import Edges, Gradients, Node, edge_to, saved_in
 from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import mode, recording
 from typedgrad.core.variable import Variable, backend_for
@@ -118,7 +118,8 @@ class Op(Function):
     if not TYPE_CHECKING:
         __call__ = _call
 
-    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+        self.needs_grad = [*map(bool, wanted)]
         result = self.backward(*gradients)
         return result if type(result) is tuple else (result,)
 
@@ -136,8 +137,6 @@ def _attach_floats(node: Node, outputs: Sequence[Variable]) -> list[Variable]:
 
 class _UserCall:
     """A recorded call of a user's Function, which takes nothing on trust."""
-
-    needs_grad: Sequence[bool]
 
     def __init__(
         self,
@@ -158,9 +157,9 @@ class _UserCall:
     def __str__(self) -> str:
         return str(self.function)
 
-    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
         function = self.function
-        function.needs_grad = self.needs_grad
+        function.needs_grad = [*map(bool, wanted)]
         filled = [
             zeros_for(layout) if gy is None else gy
             for gy, layout in zip(gradients, node.outputs, strict=True)
@@ -218,12 +217,10 @@ class _UserCall:
 class NoDerivative:
     """Stands in the graph where a derivative is not known, and raises if one is asked for."""
 
-    needs_grad: Sequence[bool]
-
     def __init__(self, message: str) -> None:
         self.message = message
 
-    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
+    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
         raise RuntimeError(self.message)
 
 

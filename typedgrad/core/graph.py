@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Protocol, TypeAlias
+from heapq import heappop, heappush
+from typing import Any, Protocol, TypeAlias
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
 from typedgrad.core.variable import Variable
@@ -12,27 +12,32 @@ from typedgrad.core.variable import Variable
 Gradients: TypeAlias = Sequence["Variable | None"]
 # Where a gradient goes: to an output of a node, or, with the index 0, to a leaf.
 Edge: TypeAlias = tuple["Node | Variable", int]
+Edges: TypeAlias = Sequence[Edge | None]
 
 _PLAIN = {int, bool, float, str, type(None)}
 
 
 class Differentiable(Protocol):
-    needs_grad: Sequence[bool]
-
-    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients: ...
+    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+        """`wanted` is `node.edges`, or a copy with None where no gradient is needed."""
 
 
 class Node:
     """One recorded call. It points only at its inputs' nodes, so a graph has no cycle."""
 
-    __slots__ = ("edges", "function", "order", "outputs")
+    __slots__ = ("edges", "function", "order", "outputs", "saved")
 
     def __init__(
-        self, function: Differentiable, edges: Sequence[Edge | None], outputs: Sequence[Layout]
+        self,
+        function: Differentiable,
+        edges: Edges,
+        outputs: Sequence[Layout],
+        saved: Sequence[Any] = (),
     ) -> None:
         self.function: Differentiable | None = function  # None once it is freed.
         self.edges = edges
         self.outputs = outputs
+        self.saved = saved  # For a function that many nodes share.
         self.order = tick()
 
     def attach(self, array: Array, index: int = 0) -> Variable:
@@ -62,7 +67,7 @@ def propagate(
     waiting = sorted((-node.order, node) for node, _ in seeds if isinstance(node, Node))
     previous = None
     while waiting:
-        node = heapq.heappop(waiting)[1]
+        node = heappop(waiting)[1]
         if node is previous:
             continue
         previous, edges = node, node.edges
@@ -77,21 +82,20 @@ def propagate(
         gradients = [take((node, 0), None)]
         if len(node.outputs) > 1:
             gradients += [take((node, index), None) for index in range(1, len(node.outputs))]
-        function.needs_grad = [*map(bool, edges)]
-        results = function._pull_back(node, gradients)
+        results = function._pull_back(node, gradients, edges)
         assert len(results) == len(edges)
-        for position, gradient in enumerate(results):
-            edge = edges[position]
+        for position, edge in enumerate(edges):
+            gradient = results[position]
             if edge is None or gradient is None:
                 continue
             if edge in arrived:
                 arrived[edge] = add(arrived[edge], gradient)
                 continue
-            arrived[edge] = gradient
-            if isinstance(edge[0], Node):
-                heapq.heappush(waiting, (-edge[0].order, edge[0]))
+            arrived[edge], source = gradient, edge[0]
+            if type(source) is Node:
+                heappush(waiting, (-source.order, source))
         if not retain_graph:
-            node.function, node.edges = None, ()
+            node.function, node.edges, node.saved = None, (), ()
     return arrived
 
 
@@ -126,7 +130,7 @@ def _usable_function(node: Node) -> Differentiable:
             "an earlier backward pass has freed this graph; pass retain_graph=True to that one, "
             "or detach() what is carried from one step to the next"
         )
-    for saved in _gather_saved(vars(function).values(), []):
+    for saved in _gather_saved(node.saved or vars(function).values(), []):
         array = saved._array if isinstance(saved, Variable) else saved
         if array.storage.version > node.order:
             raise RuntimeError(

@@ -1,6 +1,7 @@
 """Broadcasting and summing, each the gradient of the other, and reshaping. All are unchecked."""
 
 from typedgrad.core.function import Op
+from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable, backend_for
 
 
@@ -35,18 +36,25 @@ class Reshape(Op):
         self.shape = shape
 
     def forward(self, x: Variable) -> Variable:
-        array = x._array
-        self.x_shape = array.layout.shape
-        result = backend_for(x).reshape(array, self.shape)
-        result.storage.bounds = array.storage.bounds
-        return Variable(result)
+        self.x_shape = x._array.layout.shape
+        return _reshaped(x, self.shape)
 
     def backward(self, gy: Variable) -> Variable:
         return with_shape(gy, self.x_shape)
 
 
 def with_shape(x: Variable, shape: tuple[int, ...]) -> Variable:
-    return x if x._array.layout.shape == shape else Reshape(shape)(x)
+    if x._array.layout.shape == shape:
+        return x
+    return Reshape(shape)(x) if x._requires_grad and mode.recording else _reshaped(x, shape)
+
+
+def _reshaped(x: Variable, shape: tuple[int, ...]) -> Variable:
+    result = x._array.reshaped(shape)
+    if result is None:
+        result = backend_for(x).reshape(x._array, shape)
+        result.storage.bounds = x._array.storage.bounds
+    return Variable(result)
 
 
 def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:

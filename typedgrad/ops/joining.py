@@ -29,7 +29,7 @@ class Concat(Op):
         order = layout.axis_order() if layout.dense and not layout.contiguous else ()
         whole, start = backend.empty(shape, layout.dtype, order), 0
         for part, size in zip(parts, self.sizes, strict=True):
-            backend.write(whole.narrow(axis, start, size), part._array)
+            backend.initialise(whole.narrow(axis, start, size), part._array)
             start += size
         bounds = [part._array.storage.bounds for part in parts]
         if all(bounds):

@@ -9,6 +9,7 @@ import numpy as np
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check
+from typedgrad.core.modes import mode
 from typedgrad.core.ranks import D1
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
@@ -52,8 +53,17 @@ def batch_norm(
     if training:
         return normalise_batch(x, *vectors, float(momentum), float(eps))
     assert running_mean is not None and running_var is not None
-    gain = _GAIN.apply(widened(running_var), float(eps), 1.0 if weight is None else weight)
-    return _AFFINE.apply(x, *(_by_channel(vector, x) for vector in (running_mean, gain, bias)))
+    layout, scale = x._array.layout, 1.0 if weight is None else weight
+    shape = (layout.shape[1], *[1] * (len(layout.shape) - 2))
+    if mode.recording or weight is None or bias is None or layout.dtype == "f16":
+        gain = with_shape(_GAIN.apply(widened(running_var), float(eps), scale), shape)
+        return _AFFINE.apply(x, with_shape(running_mean, shape), gain, _by_channel(bias, x))
+    # Inference on one image spends much of its time between kernels, so this calls them itself.
+    backend, dtype = backend_for(x), layout.dtype
+    operands = (running_var._array, float(eps), weight._array)
+    (gains,) = backend.elementwise(_GAIN.formula, operands, dtype)
+    columns = [backend.reshape(v, shape) for v in (running_mean._array, gains, bias._array)]
+    return Variable(backend.elementwise(_AFFINE.formula, (x._array, *columns), dtype)[0])
 
 
 def normalise_batch(

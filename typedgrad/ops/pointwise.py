@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from typedgrad.backends.array import Layout
+from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term, TermLike, as_term
 from typedgrad.core.check import check, translate
 from typedgrad.core.function import zeros_for
-from typedgrad.core.graph import Edge, Gradients, Node, edge_to
+from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to
 from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable
 from typedgrad.ops import derivatives
@@ -27,11 +28,6 @@ class _Partial(NamedTuple):
     """The gradient of one operand: an op on these positions of (gy, y, *operands), or gy itself."""
 
     op: Pointwise | None
-    uses: tuple[int, ...]
-
-
-class _Joint(NamedTuple):
-    formula: Formula
     uses: tuple[int, ...]
 
 
@@ -113,8 +109,8 @@ class Pointwise:
         return _Partial(op, tuple(int(term.value) for term in used))
 
     @functools.cache  # noqa: B019
-    def joint(self, positions: tuple[int, ...]) -> _Joint | None:
-        """The partials of these operands as one formula, if each of them is an op."""
+    def joint(self, positions: tuple[int, ...]) -> Formula | None:
+        """The partials of these operands as one formula of all they use, if each is an op."""
         partials = [self.partial(position) for position in positions]
         parts = [(one.op._write, one.uses) for one in partials if one and one.op]
         if len(parts) < len(positions):
@@ -124,21 +120,21 @@ class Pointwise:
         def write(*terms: Term) -> tuple[TermLike, ...]:
             return tuple(part(*(terms[uses.index(use)] for use in own)) for part, own in parts)
 
-        return _Joint(Formula(f"{self.name}_grad", write, len(uses)), tuple(uses))
+        return Formula(f"{self.name}_grad", write, len(uses))
 
 
-def _inspect(operands: Sequence[Any]) -> tuple[tuple[object, ...], list[Any]]:
+def _inspect(operands: Sequence[Any]) -> tuple[tuple[object, ...], tuple[Any, ...]]:
     """All that a recipe depends on, and what the kernel takes."""
-    key: list[object] = []
-    arrays = []
+    key: tuple[object, ...] = ()
+    arrays: tuple[Any, ...] = ()
     for x in operands:
         if isinstance(x, Variable):
-            arrays.append(x._array)
             key += (x._array.layout, x._requires_grad)
+            arrays += (x._array,)
         else:
-            arrays.append(x)
-            key.append(type(x))
-    return tuple(key), arrays
+            key += (type(x),)
+            arrays += (x,)
+    return key, arrays
 
 
 class _Recipe:
@@ -146,84 +142,85 @@ class _Recipe:
 
     def __init__(self, op: Pointwise, device: Device, dtype: str, operands: Sequence[Any]) -> None:
         self.op, self.formula, self.device, self.dtype = op, op.formula, device, dtype
-        self.count = len(operands)
         self.wanted = {
             position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
         }
-        self.needs = [position in self.wanted for position in range(self.count)]
-        self.uses: set[int] | None = None  # The positions of (y, *operands) to save, from 1.
-        self.joint: _Joint | None = None
-
-    def follow(self, operands: Sequence[Any], arrays: list[Any]) -> Variable:
-        array = backend_of(self.device).elementwise(self.formula, arrays, self.dtype)[0]
-        y: Variable = Variable(array)
-        if self.wanted and mode.recording and array.layout.dtype in FLOAT.dtypes:
-            uses = self._derive(array.layout) if self.uses is None else self.uses
-            edges: list[Edge | None] = [None] * self.count
-            for position in self.wanted:
-                x = operands[position]
-                edges[position] = (x._node or x, x._index)
-            saved = {}
-            for use in uses:
-                saved[use] = array if use == 1 else operands[use - 2]
-            y._node = Node(_Call(self, saved), edges, (array.layout,))
-            y._requires_grad = True
-        return y
-
-    def _derive(self, output: Layout) -> set[int]:
-        if all((x.shape, x.dtype) == (output.shape, output.dtype) for x in self.wanted.values()):
-            self.joint = self.op.joint(tuple(self.wanted))
-        partials = map(self.op.partial, self.wanted)
-        self.uses = {use for partial in partials if partial for use in partial.uses if use}
-        return self.uses
-
-
-class _Call:
-    """A recorded call, which keeps only what its gradients read."""
-
-    needs_grad: Sequence[bool]
-
-    def __init__(self, recipe: _Recipe, saved: dict[int, Any]) -> None:
-        self.recipe = recipe
-        self.saved = saved
+        self.blanks: list[Any] = [None] * len(operands)
+        self.outputs: tuple[Layout, ...] | None = None  # Known after the first recorded call.
 
     def __str__(self) -> str:
-        return self.recipe.op.name
+        return self.op.name
 
-    def _pull_back(self, node: Node, gradients: Gradients) -> Gradients:
-        recipe = self.recipe
-        results: list[Variable | None] = [None] * recipe.count
-        if recipe.joint is None or mode.recording or self.needs_grad != recipe.needs:
-            for position, layout in recipe.wanted.items():
-                if self.needs_grad[position]:
-                    results[position] = self._gradient(node, gradients[0], position, layout)
+    def follow(self, operands: Sequence[Any], arrays: tuple[Any, ...]) -> Variable:
+        array = backend_of(self.device).elementwise(self.formula, arrays, self.dtype)[0]
+        y: Variable = Variable(array)
+        if self.wanted and mode.recording:
+            if self.outputs is None:
+                self._derive(array.layout)
+            if self.outputs:
+                edges = self.blanks.copy()
+                for position in self.wanted:
+                    x = operands[position]
+                    edges[position] = (x._node or x, x._index)
+                y._node = Node(self, edges, self.outputs, self.keep((None, array, *arrays)))
+                y._requires_grad = True
+        return y
+
+    def _derive(self, output: Layout) -> None:
+        """Find what a node must keep, which is only what its gradients read."""
+        if output.dtype not in FLOAT.dtypes:
+            self.outputs = ()
+            return
+        alike = all(x.spec == output.spec for x in self.wanted.values())
+        self.joint = self.op.joint(tuple(self.wanted)) if alike else None
+        partials = map(self.op.partial, self.wanted)
+        self.uses = sorted({use for partial in partials if partial for use in partial.uses} - {0})
+        # For one item or none, only a slice makes it give a tuple.
+        first = self.uses[0] if self.uses else 0
+        parts = self.uses if len(self.uses) > 1 else [slice(first, first + len(self.uses))]
+        self.keep: Callable[[Any], Any] = operator.itemgetter(*parts)
+        self.outputs = (output,)
+
+    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+        gy: Any = gradients[0]
+        results = self.blanks.copy()
+        is_partial = wanted is not node.edges and not all(wanted[i] for i in self.wanted)
+        if self.joint is None or mode.recording or is_partial:
+            for position, layout in self.wanted.items():
+                if wanted[position]:
+                    results[position] = self._gradient(node, gy, position, layout)
             return results
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
-        formula, uses = recipe.joint
-        arrays = []
-        for use in uses:
-            x: Any = self.saved[use] if use else gradients[0]
-            arrays.append(x._array if isinstance(x, Variable) else x)
-        made = backend_of(recipe.device).elementwise(formula, arrays, recipe.dtype)
-        for index, position in enumerate(recipe.wanted):
+        made = backend_of(self.device).elementwise(self.joint, (gy._array, *node.saved), self.dtype)
+        for index, position in enumerate(self.wanted):
             results[position] = Variable(made[index])
         return results
 
-    def _gradient(self, node: Node, gy: Any, position: int, layout: Layout) -> Variable:
-        partial, output = self.recipe.op.partial(position), node.outputs[0]
+    def _gradient(self, node: Node, gy: Variable, position: int, layout: Layout) -> Variable:
+        partial, output = self.op.partial(position), node.outputs[0]
         if partial is None:
             return zeros_for(layout)
-        gx: Variable = gy
+        gx = gy
         if partial.op is not None:
-            values = {0: gy, **self.saved}
-            if 1 in values:
-                values[1] = node.attach(values[1])
-            gx = partial.op.run(output.device, output.dtype, [values[use] for use in partial.uses])
+            sources = (None, (node, 0), *node.edges)
+            saved = dict(zip(self.uses, node.saved, strict=True))
+            values = [_revived(saved[use], sources[use]) if use else gy for use in partial.uses]
+            gx = partial.op.run(output.device, output.dtype, values)
         if layout.shape != output.shape:
             gx = sum_to(gx, layout.shape)
         if layout.dtype != output.dtype:
             gx = CONVERT.run(output.device, layout.dtype, (gx,))
         return gx
+
+
+def _revived(saved: Array | float, edge: Edge | None) -> Variable | float:
+    """A saved operand or result, with its place in the graph."""
+    if not isinstance(saved, Array):
+        return saved
+    if edge is None:
+        return Variable(saved)
+    source, index = edge
+    return source.attach(saved, index) if isinstance(source, Node) else source
 
 
 CONVERT = Pointwise("astype", FLOAT, lambda x: x)

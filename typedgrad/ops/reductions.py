@@ -1,6 +1,7 @@
 """Reductions. `axis` is one axis, several, or None for all; `keepdims` leaves them as size 1."""
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -56,11 +57,14 @@ def _reduce(
 ) -> Variable:
     """Check, let `compute` reduce with the axes kept, and give the rule's shape and dtype."""
     result = check(rule, x, axis, keepdims, name=name)
-    axes = tuple(
-        range(x.ndim) if axis is None else sorted(find_axes(x._array.layout.spec, translate(axis)))
-    )
+    axes = _ascending(x._array.layout.spec, translate(axis))
     assert result.dtype is not None
     return with_shape(converted(compute(x, axes), result.dtype), sizes_of(result))
+
+
+@functools.lru_cache(maxsize=1024)
+def _ascending(x: Spec, axis: Any) -> _Axes:
+    return tuple(range(len(x.shape)) if axis is None else sorted(find_axes(x, axis)))
 
 
 def _widened(x: Variable) -> Variable:

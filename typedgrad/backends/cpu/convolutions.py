@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Literal
 
-from typedgrad.backends.array import Array
+from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
 from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
 from typedgrad.backends.cpu.direct import DirectKernels
 from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
@@ -18,7 +18,7 @@ _MOST_TAPS = 16384  # A panel of one channel's must fit a thread's scratch memor
 
 class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
     def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-        batch, channels, filters = *x.shape[:2], weight.shape[0]
+        batch, channels, filters = *x.layout.shape[:2], weight.layout.shape[0]
         match _method(window, batch, channels, filters) if takes(x, weight) else "composed":
             case "composed":
                 return super().conv2d(x, weight, bias, window)
@@ -89,7 +89,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
 
     def _pixels(self, x: Array) -> Array:
         rows = self.laid_out(x, CHANNELS_LAST)
-        return rows.view((x.size // x.shape[1], x.shape[1]), (x.shape[1], 1))
+        return Array(rows.storage, _pixel_rows(x.layout), rows.offset)
 
     def _patches(self, x: Array, window: Window) -> Array:
         """In the weight's own order: slow to gather, but the larger weight need not move."""
@@ -172,7 +172,12 @@ def _tiles(window: Window, batch: int) -> int:
     return batch * ceil_div(window.output[0], 4) * ceil_div(window.output[1], 4)
 
 
+@functools.lru_cache(maxsize=1024)
+def _pixel_rows(x: Layout) -> Layout:
+    return layout_of(x.device, x.dtype, (x.size // x.shape[1], x.shape[1]))
+
+
 def _images(rows: Array, batch: int, size: tuple[int, int]) -> Array:
-    channels = rows.shape[1]
-    strides = (size[0] * size[1] * channels, 1, size[1] * channels, channels)
-    return rows.view((batch, channels, *size), strides)
+    own = rows.layout
+    layout = layout_in_order(own.device, own.dtype, (batch, own.shape[1], *size), CHANNELS_LAST)
+    return Array(rows.storage, layout, rows.offset)

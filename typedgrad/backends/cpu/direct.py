@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Literal, NamedTuple
 
-from typedgrad.backends.array import Array, Layout, layout_of, packed_strides
+from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
 from typedgrad.backends.cpu.channelwise import CHANNELS_LAST
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers
 from typedgrad.backends.cpu.library import Widths
@@ -113,6 +113,6 @@ def _plan(
     return _Plan(
         numbers,
         tuple(map(adopt, runs)),
-        layout_of(x.device, "f32", shape, packed_strides(shape, CHANNELS_LAST)),
+        layout_in_order(x.device, "f32", shape, CHANNELS_LAST),
         layout_of(x.device, "f32", (copies, panels, *window.kernel, inner, width)),
     )

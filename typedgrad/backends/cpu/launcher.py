@@ -63,7 +63,7 @@ class Launcher(ReferenceBackend):
         """`x`, or a copy of it, lying without gaps with its axes in this order."""
         if _has_order(x.layout, order):
             return x
-        return self.write(self.empty(x.shape, x.dtype, order), x)
+        return self.initialise(self.empty(x.shape, x.dtype, order), x)
 
     def total(self, parts: Array) -> Array:
         """The sum over the first axis, which holds one result for each part of some work."""

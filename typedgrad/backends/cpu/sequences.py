@@ -43,7 +43,9 @@ class SequenceKernels(Launcher):
             self.run("recurrent", name, numbers, *arrays, *grads)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
-            carried = [self.write(self.empty((batch, hidden), "f32"), g or 0) for g in grads[1:]]
+            carried = [
+                self.initialise(self.empty((batch, hidden), "f32"), g or 0) for g in grads[1:]
+            ]
             input_share = self.allocate(activations.layout)
             own_share = input_share if is_lstm else self.allocate(activations.layout)
             run("backward", self.plain(grads[0]), carried[0], carried[-1], input_share, own_share)
@@ -66,8 +68,8 @@ class SequenceKernels(Launcher):
         """The state before each step, as (batch * steps, hidden)."""
         batch, steps, hidden = y.shape
         delayed = self.allocate(y.layout)
-        self.write(delayed.narrow(1, 0, 1), self.reshape(first, (batch, 1, hidden)))
-        self.write(delayed.narrow(1, 1, steps - 1), y.narrow(1, 0, steps - 1))
+        self.initialise(delayed.narrow(1, 0, 1), self.reshape(first, (batch, 1, hidden)))
+        self.initialise(delayed.narrow(1, 1, steps - 1), y.narrow(1, 0, steps - 1))
         return self.reshape(delayed, (batch * steps, hidden))
 
     def attention(

@@ -1,7 +1,6 @@
 """Serves repeated elementwise calls from C: on small arrays, Python is nearly all their cost."""
 
 import ctypes
-import sys
 from collections.abc import Callable, Sequence
 
 from typedgrad.backends.array import Array
@@ -13,7 +12,8 @@ from typedgrad.backends.dtypes import ITEM_SIZES
 from typedgrad.backends.formula import Formula
 
 _PLANS_KEPT = 8192
-_SLOTS = ("layout", "storage", "offset", "buffer", "memory", "version", "bounds")
+_ARRAY_SLOTS = ("layout", "storage", "offset")
+_STORAGE_SLOTS = ("buffer", "memory", "version", "bounds")
 
 
 def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
@@ -44,5 +44,16 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
         address_of(backend.library.kernel("shortcut", "make_elementwise"))
     )
-    function: Callable[..., Sequence[Array]] = make((*given, None, 0, *map(sys.intern, _SLOTS)))
+    places = _places(Array, _ARRAY_SLOTS) + _places(storage.HostStorage, _STORAGE_SLOTS)
+    function: Callable[..., Sequence[Array]] = make((*given, None, 0, places))
     return function
+
+
+def _places(kind: type, slots: Sequence[str]) -> bytes:
+    """In which word of an instance each slot lies, found by filling them."""
+    instance: object = object.__new__(kind)
+    for name in slots:
+        setattr(instance, name, name)
+    count = kind.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
+    words = list((ctypes.c_void_p * count).from_address(id(instance)))
+    return bytes(words.index(id(name)) for name in slots)

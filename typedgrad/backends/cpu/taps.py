@@ -11,11 +11,10 @@ from typedgrad.backends.windows import Window
 
 
 class Taps(NamedTuple):
-    """Each position of a target gathers from a source: the output from the input, or the reverse."""
+    """A target gathers from a source: the output from the input, or the reverse."""
 
-    table: NDArray[
-        np.int64
-    ]  # For each position: how many taps meet it, where the first does, which.
+    # For each position: how many taps meet it, where in the source the first does, and which it is.
+    table: NDArray[np.int64]
     kernel: int
     tap_step: int  # From one tap that is met to the next: in the kernel,
     reach: int  # and in the source.

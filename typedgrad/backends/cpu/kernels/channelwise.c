@@ -73,7 +73,8 @@ INLINE void convolve_alike(const int vectors, const Gathering *p, i64 image, Tap
   const i64 x_step = p->source_step.x * channels, tap_step = p->tap_step.x * channels;
   Vector totals[ALIKE][2];
   UNROLLED for (int v = 0; v < vectors; v++) {
-    UNROLLED for (int n = 0; n < ALIKE; n++) totals[n][v] = load_or(p->bias, c + v * LANES, left, 0);
+    const Vector bias = load_or(p->bias, c + v * LANES, left, 0);
+    UNROLLED for (int n = 0; n < ALIKE; n++) totals[n][v] = bias;
   }
   for (i64 i = 0; i < down.count; i++) {
     const i64 row = image * p->source.y + down.source + i * p->source_step.y;

@@ -1,8 +1,8 @@
 /* Any convolution, as matrix products that read the image where it lies.
  *
  * Pixels that meet the same taps go together, so padding and strides cost no arithmetic. A product
- * finds its operands through two lists, of pixels and of taps. The convolution and its data gradient
- * sum over the taps, and the filter gradient over the pixels.
+ * finds its operands through two lists, of pixels and of taps. The convolution and its data
+ * gradient sum over the taps, and the filter gradient over the pixels.
  */
 #include "gemm.h"
 #include "window.h"
@@ -16,15 +16,15 @@ typedef struct {
   i64 taps, tap;
 } Run;
 
+/* The steps are those of taps.py's `Taps`. */
 typedef struct {
-  i64 runs, size, step;      /* Of the target; `step` goes from one position of a run to the next. */
-  i64 source_step;           /* The same step in the source. */
-  i64 kernel, tap_step, reach; /* From one tap that is met to the next: in the kernel, the source. */
-  i64 stride;                /* Of the source, in floats. */
+  i64 runs, size; /* Of the target. */
+  i64 step, source_step, kernel, tap_step, reach;
+  i64 stride; /* Of the source, in floats. */
 } Axis;
 
-/* The target is plain (N, H, W, groups * outer). The packed weight is (groups, panels, KH, KW, inner,
- * width), and a filter gradient has one for each piece of the pixels. */
+/* The target is plain (N, H, W, groups * outer). The packed weight is (groups, panels, KH, KW,
+ * inner, width), and a filter gradient has one for each piece of the pixels. */
 typedef struct {
   Axis down, across;
   i64 batch, groups, inner, outer; /* A group's channels in the source, and in the target. */
@@ -49,7 +49,8 @@ typedef struct {
   f32 *c;
 } Listed;
 
-INLINE void tile(const int height, const int vectors, const Listed *p, const Place *rows, i64 count) {
+INLINE void tile(const int height, const int vectors, const Listed *p, const Place *rows,
+                 i64 count) {
   Vector sums[8][PANEL / LANES];
   const f32 *a[8], *b = p->b;
   UNROLLED for (int r = 0; r < height; r++) {
@@ -179,8 +180,8 @@ static void visit_region(const Conv *p, const Region *r, Pair images, Pair rows,
   for (i64 image = images.y; image < images.x; image++)
     for (i64 i = top; i < bottom; i++) {
       const i64 line = image * down.size + r->down.first + i * down.step;
-      Place next = {image * p->image_stride + (r->down.source + i * down.source_step) * down.stride +
-                        r->across.source * across.stride,
+      const i64 row = r->down.source + i * down.source_step;
+      Place next = {image * p->image_stride + row * down.stride + r->across.source * across.stride,
                     (line * across.size + r->across.first) * channels};
       for (i64 j = 0; j < columns; j++) {
         pixels[count++] = next;
@@ -196,7 +197,8 @@ static void visit_item(const Conv *p, i64 item, Visit *visit, f32 *scratch) {
   i64 at[3];
   locate(at, counts, 3, item);
   const Pair images = {share(p->batch, at[0], p->parts), share(p->batch, at[0] + 1, p->parts)};
-  const Pair rows = {share(p->down.size, at[1], p->bands), share(p->down.size, at[1] + 1, p->bands)};
+  const i64 height = p->down.size;
+  const Pair rows = {share(height, at[1], p->bands), share(height, at[1] + 1, p->bands)};
   Region r = {.first_panel = share(panels, at[2], p->slices),
               .last_panel = share(panels, at[2] + 1, p->slices),
               .packed = p->packed};
@@ -220,8 +222,8 @@ TASK(filter_grad_items) {
   for (i64 item = begin; item < end; item++) visit_item(arguments, item, sum_over_pixels, scratch);
 }
 
-/* The weight is plain (filters, channels of a group, KH, KW). Some of its `inner` channels at a time
- * are turned in scratch memory, and their rows then go to their places. */
+/* The weight is plain (filters, channels of a group, KH, KW). Some of its `inner` channels at a
+ * time are turned in scratch memory, and their rows then go to their places. */
 TASK(pack_panels) {
   const Conv *p = arguments;
   const i64 taps = kernel_size(p), inner = p->inner, most = p->adjoint ? 1 : ceil_div(256, taps);

@@ -51,7 +51,7 @@ INLINE void tile(const int rows, const int vectors, const Product *p, i64 row, A
 INLINE void stack(const int rows, const int vectors, const Product *p, i64 count) {
   for (i64 turn = 0; turn < count; turn++) {
     Ahead ahead = {p->b.start};
-    if (turn < p->ahead.tiles) ahead = (Ahead){p->ahead.start + turn * p->ahead.jump, p->ahead.step};
+    if (turn < p->ahead.tiles) ahead = p->ahead, ahead.start += turn * ahead.jump;
     tile(rows, vectors, p, turn * rows, ahead);
   }
 }
@@ -177,7 +177,7 @@ static Matrix pack_transposed(f32 *to, Matrix a, i64 rows, i64 depth) {
   return (Matrix){to, PACKED_ROW, 1};
 }
 
-/* The share of the block of a from `row` on that is fetched during one panel of the block before. */
+/* What to fetch of the block of a from `row` on, during one panel of the block before. */
 INLINE Ahead ahead_in_a(const Product *p, i64 row, i64 panel) {
   const i64 rows = min(BLOCK_ROWS, p->rows - row), tiles = BLOCK_ROWS / 6;
   if (rows > 0 && p->a.row == 1)
@@ -274,8 +274,9 @@ TASK(multiply_parts) {
 EXPORT void matmul(const Matmul *p) {
   const i64 threads = tg_threads();
   const i64 cost = p->batch * max(p->rows, 8) * round_up(p->columns, LANES) * (p->depth + 8) / 24;
-  const i64 most = cost < 32768 ? 1 : threads * min(1 + cost / threads / (4 << 20), 8);
+  const i64 most = cost < 32768 ? 1 : threads * min(1 + cost / threads / 65536, 8);
   Grid grid = {p, {p->batch, 1, 1}, p->columns >= 4 * PANEL * threads ? PANEL : LANES};
+  const i64 reading_a = p->a_column == 1 && p->rows <= BLOCK_ROWS ? 1 : 12, packing_b = 24;
   i64 least = -1;
   /* More parts than threads even out the load, but each part packs or reads its operands anew. */
   for (i64 wanted = min(threads, most); wanted <= most; wanted *= 2)
@@ -286,7 +287,7 @@ EXPORT void matmul(const Matmul *p) {
       const i64 wide = round_up(ceil_div(p->columns, columns), grid.unit);
       const i64 tall = round_up(ceil_div(p->rows, rows), 6);
       const i64 turns = ceil_div(p->batch * columns * rows, threads);
-      const i64 time = (tall * wide + 12 * tall + 24 * wide) * (8 * turns + 1);
+      const i64 time = (tall * wide + reading_a * tall + packing_b * wide) * (5 * turns + 1);
       if (least < 0 || time < least) least = time, grid.counts[1] = columns, grid.counts[2] = rows;
     }
   const i64 count = p->batch * grid.counts[1] * grid.counts[2];

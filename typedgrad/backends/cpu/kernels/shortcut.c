@@ -1,51 +1,56 @@
 /* `Backend.elementwise` for calls that Python has planned before, without running any Python.
  *
  * It needs no Python.h, which many machines lack: it declares the few functions of CPython that it
- * calls, and reads no field of any object.
+ * calls, and is told where the slots of an Array and of its storage lie.
  */
 #include "base.h"
 
 typedef struct Object Object;
 typedef __INTPTR_TYPE__ Size;
 
-Object *PyObject_GetAttr(Object *, Object *), *PyObject_CallOneArg(Object *, Object *);
+Object *PyObject_CallOneArg(Object *, Object *);
 Object *PyObject_Vectorcall(Object *, Object *const *, __SIZE_TYPE__, Object *);
 Object *PyObject_Type(Object *), *PyType_GenericAlloc(Object *, Size), *PyErr_Occurred(void);
 Object *PySequence_Tuple(Object *), *PyTuple_New(Size), *PyTuple_GetItem(Object *, Size);
 Object *PyDict_GetItem(Object *, Object *), *PyLong_FromVoidPtr(void *);
 Object *PyByteArray_FromStringAndSize(const char *, Size);
 Object *PyCFunction_NewEx(void *, Object *, Object *);
-int PyObject_SetAttr(Object *, Object *, Object *), PyTuple_SetItem(Object *, Size, Object *);
+int PyType_IsSubtype(Object *, Object *), PyTuple_SetItem(Object *, Size, Object *);
 Size PyTuple_Size(Object *), PyBytes_Size(Object *), PyLong_AsSsize_t(Object *);
 char *PyBytes_AsString(Object *), *PyByteArray_AsString(Object *);
 double PyFloat_AsDouble(Object *);
 void Py_IncRef(Object *), Py_DecRef(Object *);
 void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
 
-/* The items of the two tuples that shortcut.py makes. */
-enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO,
-       LAYOUT, STORAGE, OFFSET, BUFFER, MEMORY, VERSION, BOUNDS };
+/* The items of the two tuples that shortcut.py makes, and the slots whose places it gives. */
+enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO, PLACES };
 enum { KERNEL, NUMBERS, WIDTHS, RESULTS, SMALL_BYTES };
+enum { LAYOUT, STORAGE, OFFSET, BUFFER, MEMORY, VERSION, BOUNDS };
+
+static u8 places[BOUNDS + 1];
 
 #define GIVEN(name) PyTuple_GetItem(given, name)
+#define SLOT(x, name) ((Object **)(x))[places[name]]
 
 static Object *held(Object *x) { return Py_IncRef(x), x; }
 
-static int is_array(Object *given, Object *x) {
+static Object *type_of(Object *x) {
   Object *type = PyObject_Type(x);
-  Py_DecRef(type);
-  return type == GIVEN(ARRAY_TYPE);
+  return Py_DecRef(type), type;
 }
 
-/* The formula, the dtype, and the layout of each operand and target. A scalar has None. */
-static Object *key_of(Object *given, Object *const *arguments, Object *const *values, Size count) {
-  Object *key = PyTuple_New(2 + count);
+/* The formula, the dtype, and the layout of each operand and target. A scalar has None. `*usable`
+ * becomes 0 if some storage is not the host's, as that from a dry run. */
+static Object *key_of(Object *given, Object *const *arguments, Object *const *values, Size count,
+                      int *usable) {
+  Object *key = PyTuple_New(2 + count), *array = GIVEN(ARRAY_TYPE), *host = GIVEN(STORAGE_TYPE);
   for (Size i = -2; key && i < count; i++) {
-    Object *item = i < 0                       ? held(arguments[2 * i + 4])
-                   : is_array(given, values[i]) ? PyObject_GetAttr(values[i], GIVEN(LAYOUT))
-                                                : held(GIVEN(NONE));
-    if (!item) return Py_DecRef(key), NULL;
-    PyTuple_SetItem(key, 2 + i, item);
+    Object *item = i < 0 ? arguments[2 * i + 4] : NULL;
+    if (i >= 0 && type_of(values[i]) == array) {
+      item = SLOT(values[i], LAYOUT);
+      *usable &= PyType_IsSubtype(type_of(SLOT(values[i], STORAGE)), host);
+    }
+    PyTuple_SetItem(key, 2 + i, held(item ? item : GIVEN(NONE)));
   }
   return key;
 }
@@ -56,14 +61,10 @@ static Object *small_array(Object *given, Object *layout, Size bytes) {
   Object *address = memory ? PyLong_FromVoidPtr(PyByteArray_AsString(memory)) : NULL;
   Object *storage = address ? PyType_GenericAlloc(GIVEN(STORAGE_TYPE), 0) : NULL;
   Object *x = storage ? PyType_GenericAlloc(GIVEN(ARRAY_TYPE), 0) : NULL;
-  if (x) { /* Setting a slot cannot fail. */
-    PyObject_SetAttr(storage, GIVEN(MEMORY), memory), PyObject_SetAttr(x, GIVEN(STORAGE), storage);
-    PyObject_SetAttr(storage, GIVEN(BUFFER), address), PyObject_SetAttr(x, GIVEN(LAYOUT), layout);
-    PyObject_SetAttr(storage, GIVEN(VERSION), GIVEN(ZERO));
-    PyObject_SetAttr(storage, GIVEN(BOUNDS), GIVEN(NONE));
-    PyObject_SetAttr(x, GIVEN(OFFSET), GIVEN(ZERO));
-  }
-  Py_DecRef(memory), Py_DecRef(address), Py_DecRef(storage);
+  if (!x) return Py_DecRef(memory), Py_DecRef(address), Py_DecRef(storage), NULL;
+  SLOT(storage, MEMORY) = memory, SLOT(storage, BUFFER) = address;
+  SLOT(storage, VERSION) = held(GIVEN(ZERO)), SLOT(storage, BOUNDS) = held(GIVEN(NONE));
+  SLOT(x, STORAGE) = storage, SLOT(x, LAYOUT) = held(layout), SLOT(x, OFFSET) = held(GIVEN(ZERO));
   return x;
 }
 
@@ -80,14 +81,9 @@ static Object *allocate_results(Object *given, Object *plan) {
   return results;
 }
 
-/* Gives 0 on an error, such as that of a storage from a dry run. */
-static i64 address_of(Object *given, Object *x, i64 width) {
-  Object *storage = PyObject_GetAttr(x, GIVEN(STORAGE));
-  Object *buffer = storage ? PyObject_GetAttr(storage, GIVEN(BUFFER)) : NULL;
-  Object *offset = buffer ? PyObject_GetAttr(x, GIVEN(OFFSET)) : NULL;
-  const i64 address = offset ? PyLong_AsSsize_t(buffer) + PyLong_AsSsize_t(offset) * width : 0;
-  Py_DecRef(storage), Py_DecRef(buffer), Py_DecRef(offset);
-  return PyErr_Occurred() ? 0 : address;
+static i64 address_of(Object *x, i64 width) {
+  const i64 buffer = PyLong_AsSsize_t(SLOT(SLOT(x, STORAGE), BUFFER));
+  return buffer + PyLong_AsSsize_t(SLOT(x, OFFSET)) * width;
 }
 
 /* Packs the block as `Launcher.launch` does. A width of 0 marks a scalar. */
@@ -104,8 +100,9 @@ static int launch(Object *given, Object *plan, Object *const *operands, Size cou
       return 0;
   for (Size i = 0; i < total; i++) {
     Object *x = i < count ? operands[i] : PyTuple_GetItem(results, i - count);
-    if (widths[i] && !(block[used++].integer = address_of(given, x, widths[i]))) return 0;
+    if (widths[i]) block[used++].integer = address_of(x, widths[i]);
   }
+  if (PyErr_Occurred()) return 0;
   void (*kernel)(const Word *) = (void *)PyLong_AsSsize_t(PyTuple_GetItem(plan, KERNEL));
   const int brief = PyTuple_GetItem(plan, SMALL_BYTES) != GIVEN(ZERO);
   void *thread = brief ? NULL : PyEval_SaveThread();
@@ -116,10 +113,10 @@ static int launch(Object *given, Object *plan, Object *const *operands, Size cou
 
 static int mark_written(Object *given, Object *targets) {
   for (Size i = 0; i < PyTuple_Size(targets); i++) {
-    Object *storage = PyObject_GetAttr(PyTuple_GetItem(targets, i), GIVEN(STORAGE));
-    Object *done = storage ? PyObject_CallOneArg(GIVEN(MARK_WRITTEN), storage) : NULL;
-    Py_DecRef(storage), Py_DecRef(done);
+    Object *storage = SLOT(PyTuple_GetItem(targets, i), STORAGE);
+    Object *done = PyObject_CallOneArg(GIVEN(MARK_WRITTEN), storage);
     if (!done) return 0;
+    Py_DecRef(done);
   }
   return 1;
 }
@@ -129,9 +126,10 @@ static Object *run(Object *given, Object *const *arguments, Object *operands, Ob
   Object *values[count + written + 1];
   for (Size i = 0; i < count + written; i++)
     values[i] = i < count ? PyTuple_GetItem(operands, i) : PyTuple_GetItem(targets, i - count);
-  Object *key = key_of(given, arguments, values, count + written);
+  int usable = 1;
+  Object *key = key_of(given, arguments, values, count + written, &usable);
   if (!key) return NULL;
-  Object *plan = held(PyDict_GetItem(GIVEN(PLANS), key));
+  Object *plan = usable ? held(PyDict_GetItem(GIVEN(PLANS), key)) : NULL;
   Py_DecRef(key);
   if (!plan) {
     Object *const all[] = {arguments[0], operands, arguments[2], targets};
@@ -162,5 +160,6 @@ EXPORT Object *make_elementwise(Object *given) {
     int flags;
     const char *doc;
   } method = {"elementwise", (void *)elementwise, METH_FASTCALL | METH_KEYWORDS, NULL};
+  memcpy(places, PyBytes_AsString(GIVEN(PLACES)), sizeof places);
   return PyCFunction_NewEx(&method, given, NULL);
 }
