@@ -1,6 +1,5 @@
 """Calls that are checked from their signature: users' functions, modules and classes."""
 
-from mypy.nodes import ARG_STAR, ARG_STAR2
 from mypy.types import CallableType, Instance, ProperType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy import classes, walk
@@ -27,23 +26,28 @@ def bound_result(
     contract = Contract(site.types, own)
     if arguments is None:
         return contract.instantiate(result)
-    inputs = [t for t in signature.arg_types if walk.mentions_variable(t)]
     for given in arguments:
         declared = signature.arg_types[given.parameter]
-        is_single = signature.arg_kinds[given.parameter] not in (ARG_STAR, ARG_STAR2)
         name = given.name or f"argument {given.parameter + 1}"
-        place = INPUT if is_single and inputs == [declared] else argument(name)
+        place = INPUT if _is_only_input(signature, given.parameter) else argument(name)
         contract.match(declared, given.type, place)
     contract.bindings.settle()
     for wanted, callback in contract.callbacks:
         _check_callback(site, contract.passed_to(wanted), get_proper_type(callback))
 
-    passed = {given.parameter for given in arguments}
+    passed = {given.parameter for given in arguments} if own else set()
     met = {v.id for i in passed for v in walk.type_variables(signature.arg_types[i])}
     for variable in own:
         if isinstance(variable, TypeVarType) and variable.id not in met:
             contract.default_to(variable.name, _default(site, signature, variable))
     return contract.instantiate(result)
+
+
+def _is_only_input(signature: CallableType, parameter: int) -> bool:
+    types = signature.arg_types
+    if signature.arg_kinds[parameter].is_star() or not walk.mentions_variable(types[parameter]):
+        return False
+    return not any(map(walk.mentions_variable, types[:parameter] + types[parameter + 1 :]))
 
 
 def _check_callback(site: Site, passed: list[Type], callback: ProperType) -> None:

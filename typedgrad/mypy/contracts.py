@@ -101,8 +101,10 @@ class Contract:
         )
 
     def pattern(self, declared: Instance) -> Pattern:
-        self._fix_outer_variables(declared)
-        return self._declared.pattern(declared, declared=True)
+        pattern = self._declared.pattern(declared, declared=True)
+        for variable in [*self._declared.variables.values()]:
+            self._fix(variable)
+        return pattern
 
     def assume(self, declared: Type) -> None:
         """Let the names in a parameter stand for themselves, as in the function's body."""
@@ -135,6 +137,8 @@ class Contract:
             self.bindings.match(wanted, as_spec(x, wanted), place)
             if not x.shape and is_any_shape(shape := self.bindings.instantiate(wanted).shape):
                 raise ShapeError(f"{place} with the shape {show_shape(shape)}, but it has rank 0")
+        elif isinstance(declared, Instance) and not declared.args:
+            pass  # Such as a plain int.
         elif _is_size(declared) or (in_union and isinstance(declared, LiteralType)):
             self._fix_outer_variables(declared)
             sizes = [self.values.value(option) for option in walk.definite(actual)]
@@ -160,15 +164,22 @@ class Contract:
 
     def _fix_outer_variables(self, declared: Type) -> None:
         for variable in walk.type_variables(declared):
-            if variable.id not in self._free and variable.id not in self._fixed:
-                self._fixed.add(variable.id)
-                key, name = self._declared.name(variable), self.values.name(variable)
-                self.bindings.sizes[key] = self.values.size(variable)
-                self.bindings.runs[key] = (Run(name),)
-                if isinstance(dtype := self.values.dtype(variable), str):
-                    self.bindings.dtypes[key] = dtype
-                if device := self.values.device(variable):
-                    self.bindings.devices[key] = device
+            self._fix(variable)
+
+    def _fix(self, variable: TypeVarLikeType) -> None:
+        """Let a variable of the code around stand for itself."""
+        if variable.id in self._free or variable.id in self._fixed:
+            return
+        self._fixed.add(variable.id)
+        key, name = self._declared.name(variable), self.values.name(variable)
+        self.bindings.sizes[key] = self.values.size(variable)
+        if walk.is_size_variable(variable):
+            return
+        self.bindings.runs[key] = (Run(name),)
+        if isinstance(dtype := self.values.dtype(variable), str):
+            self.bindings.dtypes[key] = dtype
+        if device := self.values.device(variable):
+            self.bindings.devices[key] = device
 
     def passed_to(self, callback: CallableType) -> list[Type]:
         """The arguments that a declared callback will get."""

@@ -54,7 +54,8 @@ class Calls:
 
     def loosen(self, ctx: SignatureContext, callee: Callee) -> CallableType:
         signature = ctx.default_signature
-        key = Checker(ctx.api).scope(), callee.fullname, signature
+        is_same_everywhere = callee.cls is None and walk.in_library(callee.fullname)
+        key = None if is_same_everywhere else Checker(ctx.api).scope(), callee.fullname, signature
         if key not in _signatures:
             is_ours = _is_ours(ctx, callee)
             _signatures.keep(key, (signature, _for_mypy(ctx, callee)) if is_ours else None)

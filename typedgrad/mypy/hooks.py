@@ -122,14 +122,18 @@ class TypedgradPlugin(Plugin):
 
     def get_attribute_hook(self, fullname: str) -> Hook[AttributeContext, Type]:
         hook: Callable[[AttributeContext], Type]
-        symbol = self._lookup(fullname)
         if fullname in numbers.PROPERTIES:
             hook = functools.partial(numbers.variable_property, name=fullname.rpartition(".")[2])
-        elif symbol and isinstance(symbol.node, nodes.Var) and classes.is_followed(symbol.node):
-            hook = functools.partial(classes.attribute, variable=symbol.node)
+        elif variable := self._followed(fullname):
+            hook = functools.partial(classes.attribute, variable=variable)
         else:
             return None
         return self._guarded(hook, lambda ctx: ctx.default_attr_type)
+
+    def _followed(self, fullname: str) -> nodes.Var | None:
+        symbol = self._lookup(fullname)
+        node = symbol.node if symbol else None
+        return node if isinstance(node, nodes.Var) and classes.is_followed(node) else None
 
     def get_function_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:
         return self._loosening(self._function(fullname))

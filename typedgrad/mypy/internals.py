@@ -199,7 +199,10 @@ class Checker:
         return self._api.scope.current_function()
 
     def outermost_function(self) -> FuncItem | None:
-        return next((s for s in self._api.scope.stack if isinstance(s, FuncDef)), None)
+        for scope in self._api.scope.stack:
+            if isinstance(scope, FuncDef):
+                return scope
+        return None
 
     def scope(self) -> nodes.Node:
         """Within it, type variables that mypy takes for equal have the same name."""

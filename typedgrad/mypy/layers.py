@@ -57,7 +57,8 @@ def member(ctx: MethodContext) -> Type:
         key = site.types.value(site.exact(ctx.arg_types[0][0], ctx.args[0][0]))
         if type(key) is int and -len(modules) <= key < len(modules):
             return modules[key]
-        if isinstance(key, slice) and {*map(type, (key.start, key.stop, key.step))} <= _BOUNDS:
+        is_slice = isinstance(key, slice) and key.step != 0
+        if is_slice and {*map(type, (key.start, key.stop, key.step))} <= _BOUNDS:
             assert isinstance(whole, Instance)
             return whole.copy_modified(args=[walk.or_any(site.types.tuple_type(modules[key]))])
     return ctx.default_return_type

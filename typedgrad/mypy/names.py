@@ -1,6 +1,7 @@
 """Finds where a module binds its names: once, to a constant, or again behind a function's back."""
 
 import collections
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -38,16 +39,21 @@ class _Census:
         # Each with the method in which it is set through `self`, if it is.
         self.attributes: dict[str, list[tuple[FuncDef | None, Expression | None]]] = {}
         self.numbers: set[int] = set()  # Those that are given a plain name.
-        self.inside_expressions = {
-            e.target.name for e in subexpressions(tree) if type(e) is nodes.AssignmentExpr
-        }
+        self.has_outer = False
+        self._tree = tree
         self._visit(nodes.Block(tree.defs), None, None)
+
+    @functools.cached_property
+    def bound_inside_expressions(self) -> set[str]:
+        found = subexpressions(self._tree)
+        return {e.target.name for e in found if type(e) is nodes.AssignmentExpr}
 
     def _visit(self, body: nodes.Block, function: FuncDef | None, top: FuncDef | None) -> None:
         outer: list[str] = []
         for s in statements(body):
             if isinstance(s, nodes.GlobalDecl | nodes.NonlocalDecl):
                 outer += s.names
+                self.has_outer = True
             for target, value in assignments(s):
                 if isinstance(target, NameExpr):
                     key = target.name, None if target.kind == nodes.GDEF else top
@@ -125,8 +131,11 @@ def whole_number(expression: Expression | None, checker: Checker, depth: int = 0
     found = _bindings(expression, checker) if isinstance(expression, NameExpr) else []
     if len(found) != 1 or not found[0].target.is_new_def:
         return None
-    is_fixed = found[0].target.name not in _census(checker).inside_expressions
-    return whole_number(found[0].value, checker, depth + 1) if is_fixed else None
+    number = whole_number(found[0].value, checker, depth + 1)
+    is_fixed = (
+        number is None or found[0].target.name not in _census(checker).bound_inside_expressions
+    )
+    return number if is_fixed else None
 
 
 def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | None:
@@ -156,8 +165,17 @@ def comes_from_a_name(number: int, checker: Checker) -> bool:
     )
 
 
+def may_be_any_rebound(checker: Checker) -> bool:
+    return checker.function() is not checker.outermost_function() or _census(checker).has_outer
+
+
 def may_be_rebound(name: NameExpr, checker: Checker) -> bool:
     """Whether the name may hold a value of which mypy has not heard where it is read."""
+    copied = [b.value for b in _bindings(name, checker) if isinstance(b.value, NameExpr)]
+    return any(_is_rebound(one, checker) for one in (name, *copied))
+
+
+def _is_rebound(name: NameExpr, checker: Checker) -> bool:
     if not isinstance(name.node, Var):
         return False
     reader = checker.function()

@@ -94,7 +94,7 @@ class Reader:
         return _classes.keep(fullname, node) if self.scope else node
 
     def dtype_type(self, name: str) -> Instance:
-        alias = self.node(f"typedgrad.core.typevars.{name}")
+        alias = self.modules["typedgrad.core.typevars"].names[name].node
         assert isinstance(alias, TypeAlias)
         target = get_proper_type(alias.target)
         assert isinstance(target, Instance)
@@ -182,10 +182,13 @@ class Reader:
         """`declared` keeps `#b`, which says nothing about a value."""
         if self.scope is None or self.blurs_options or self.blurs_names or self.blurs_number:
             return self._pattern(t, declared)
-        key = self.scope, t, declared
-        if (known := _patterns.get(key)) is None:
-            plain = Reader(self.modules)
-            known = _patterns.keep(key, (plain._pattern(t, declared), plain.variables))
+        known = _patterns.get((t, declared)) or _patterns.get((t, declared, self.scope))
+        if known is None:
+            plain = Reader(self.modules, self.scope)
+            known = plain._pattern(t, declared), plain.variables
+            # Local functions of one name give equal ids to type variables of different names.
+            is_local = any("." not in v.id.namespace for v in plain.variables.values())
+            _patterns.keep((t, declared, self.scope) if is_local else (t, declared), known)
         pattern, variables = known
         if self._taken and any(map(self._taken, variables.values())):
             return self._pattern(t, declared)

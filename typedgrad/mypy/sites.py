@@ -120,6 +120,8 @@ class Site:
 
     def reads_rebound_name(self) -> bool:
         """Whether an operand may have been given another value, of which its type says nothing."""
+        if not names.may_be_any_rebound(self.checker):
+            return False
         waiting = [*_operands(self.ctx.context), *self.expressions()]
         for e in waiting:
             if isinstance(e, nodes.NameExpr):

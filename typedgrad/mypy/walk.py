@@ -168,11 +168,13 @@ def type_variables(t: Type) -> list[TypeVarLikeType]:
 
 def rewrite(t: Type, change: Callable[[ProperType], Type | None]) -> Type:
     """`t` with each outermost part replaced for which `change` has an answer."""
-    if isinstance(t, TypeAliasType) and t.is_recursive:
+    if type(t) is TypeAliasType and t.is_recursive:
         return t.copy_modified(args=[rewrite(arg, change) for arg in t.args])
     t = get_proper_type(t)
     if (changed := change(t)) is not None:
         return changed
+    if type(t) in _LEAVES:
+        return t
 
     def each(types: list[Type] | tuple[Type, ...]) -> list[Type]:
         return [rewrite(item, change) for item in types]

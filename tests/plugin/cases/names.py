@@ -86,6 +86,8 @@ def closures() -> None:
 
     grow()
     tg.zeros((3, 2)) @ rows
+    same = rows
+    same[1]
 
 
 def replace_table() -> None:

@@ -9,7 +9,7 @@ def members(unknown: nn.Sequential, index: int) -> nn.Module:
     w = layers[0].weight  # is: f32 (4, 3) CPU
     h = layers[:-1](tg.zeros((2, 3)))  # is: f32 (2, 4) CPU
     layers[-1](w)  # shape: 4 3
-    print(h, layers[index].weight, [layer.weight for layer in unknown])
+    print(h, layers[::0], layers[9], layers[index].weight, [layer.weight for layer in unknown])
     print(nn.Sequential({"fc": nn.Linear(3, 4)}).fc.weight)
     layers[2] = nn.Linear(layers[2].in_features, 7)
     layers[2](h) @ tg.zeros((7, 1))
