@@ -46,6 +46,25 @@ def test_matrix_products_of_any_sizes_and_strides(tuned, rng):
             assert_close(y, a.astype(np.float64) @ b + bias)
 
 
+def test_products_that_skip_zeros(tuned, rng):
+    for _ in range(60):
+        rows, depth = map(int, rng.choice([16, 33, 64, 130, 300], 2))
+        columns, share = int(rng.integers(40, 450)), rng.choice([0, 0.1, 0.5])
+        a = draw(rng, (rows, depth)) * (rng.random((rows, depth)) < share)
+        b, bias = draw(rng, (depth, columns)), draw(rng, (columns,))
+        y = tuned.linear(*(scrambled(rng, one) for one in (a, b.T, bias)))
+        assert_close(y, a.astype(np.float64) @ b + bias)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_zero_does_not_hide_what_is_not_finite(tuned, rng, value):
+    a, b = np.zeros((40, 100), np.float32), draw(rng, (100, 300))
+    a[3, 5], b[70, 299] = np.nan, value
+    spoiled = np.zeros((40, 300), bool)
+    spoiled[3], spoiled[:, 299] = True, True
+    np.testing.assert_array_equal(np.isnan(as_numpy(tuned.matmul(adopt(a), adopt(b)))), spoiled)
+
+
 def test_a_product_with_nothing_to_sum_is_zero(tuned):
     y = tuned.matmul(tuned.empty((3, 0), "f32"), tuned.empty((0, 2), "f32"))
     assert_close(y, np.zeros((3, 2)))

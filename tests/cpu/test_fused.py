@@ -120,7 +120,7 @@ def test_recurrences(tuned, rng, sizes, biased):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 3, 2), (64, 64, 32, 32), (1, 300, 40, 8), (290, 270, 9, 70)]
+    "sizes", [(1, 1, 3, 2), (64, 64, 32, 32), (1, 300, 40, 8), (290, 270, 9, 70), (50, 77, 260, 5)]
 )
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("masked", [False, True])

@@ -29,7 +29,8 @@ def run_tests(*arguments, **variables):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "flags"), [("clang", ""), ("gcc", "-march=haswell"), ("clang", "-march=x86-64")]
+    ("compiler", "flags"),
+    [("gcc", "-DWIDEST"), ("clang", "-march=haswell"), ("clang", "-march=x86-64")],
 )
 def test_other_compilers_and_vector_widths(compiler, flags):
     run_tests(*FILES, "-k", "not i64 and not u8 and not f64", CC=compiler, TYPEDGRAD_CFLAGS=flags)
@@ -61,12 +62,18 @@ def test_the_pool_has_no_data_race(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_the_source_compiles_to_neon(tmp_path):
+@pytest.mark.parametrize(
+    ("compiler", "product"),
+    [
+        (["aarch64-linux-gnu-gcc"], r"fmla\s+v\d+\.4s"),
+        (["gcc", "-march=skylake-avx512"], r"vfmadd\w+\s+%zmm"),
+        (["clang", "-march=skylake-avx512"], r"vfmadd\w+\s+%zmm"),
+    ],
+)
+def test_the_source_compiles_to_neon_and_avx512(tmp_path, compiler, product):
     formula = tmp_path / "formula.c"
     formula.write_text(formulas._source(lower(MIXED, ("f32", None, "f32", "bool_"), "f32")))
     flags = ("-O2", "-S", "-Wall", "-Werror", "-Wno-unused", "-DT=f32", "-DTotal=f64", "-DSUM")
     sources = (formula, *KERNELS.glob("*.c"))
-    subprocess.run(
-        ["aarch64-linux-gnu-gcc", *flags, "-I", KERNELS, *sources], cwd=tmp_path, check=True
-    )
-    assert re.search(r"fmla\s+v\d+\.4s", (tmp_path / "gemm.s").read_text())
+    subprocess.run([*compiler, *flags, "-I", KERNELS, *sources], cwd=tmp_path, check=True)
+    assert re.search(product, (tmp_path / "gemm.s").read_text())

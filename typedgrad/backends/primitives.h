@@ -9,8 +9,8 @@
 
 /* A NaN on either side wins, as in NumPy. */
 #define TG_ORDERED(T)                                                        \
-  TG_INLINE T tg_maximum_##T(T a, T b) { return (a > b) | (a != a) ? a : b; } \
-  TG_INLINE T tg_minimum_##T(T a, T b) { return (a < b) | (a != a) ? a : b; }
+  TG_INLINE T tg_maximum_##T(T a, T b) { return ((a > b) | (a != a)) ? a : b; } \
+  TG_INLINE T tg_minimum_##T(T a, T b) { return ((a < b) | (a != a)) ? a : b; }
 
 #define TG_FLOAT(T)                                                          \
   TG_ORDERED(T)                                                              \

@@ -1,6 +1,7 @@
 /* Matrix products: register tiles over packed panels of b, with a read where it lies. */
 #define BUILDING_GEMM
 #include "gemm.h"
+#include "sparse.h"
 
 /* A block of b stays in the second-level cache, beside a block of a. */
 #define BLOCK_DEPTH (LANES == 16 ? 384 : 256)
@@ -242,6 +243,7 @@ typedef struct {
   const Matmul *matmul;
   i64 counts[3]; /* Of matrices, and of the parts that their columns and their rows are cut into. */
   i64 unit;      /* Columns are cut at multiples of this. */
+  int sparse;
 } Grid;
 
 TASK(multiply_parts) {
@@ -267,7 +269,8 @@ TASK(multiply_parts) {
         .c_row = p->columns,
         .addend = arrays[2] ? arrays[2] + column : NULL,
     };
-    tg_gemm(&part, scratch);
+    if (grid->sparse && part.columns >= NARROWEST_STRIP * LANES) sparse_product(&part, scratch);
+    else tg_gemm(&part, scratch);
   }
 }
 
@@ -275,7 +278,11 @@ EXPORT void matmul(const Matmul *p) {
   const i64 threads = tg_threads();
   const i64 cost = p->batch * max(p->rows, 8) * round_up(p->columns, LANES) * (p->depth + 8) / 24;
   const i64 most = cost < 32768 ? 1 : threads * min(1 + cost / threads / 65536, 8);
-  Grid grid = {p, {p->batch, 1, 1}, p->columns >= 4 * PANEL * threads ? PANEL : LANES};
+  const Matrix a = {*(const f32 *const *)(p->rest + 3 * p->rank), p->a_row, p->a_column};
+  const int sparse = p->rows >= 16 && p->depth >= 32 && p->columns >= 10 * LANES &&
+                     (a.row == 1 || a.column == 1) && is_sparse(a, p->rows, p->depth);
+  const i64 unit = p->columns >= 4 * PANEL * threads && !sparse ? PANEL : LANES;
+  Grid grid = {p, {p->batch, 1, 1}, unit, sparse};
   const i64 reading_a = p->a_column == 1 && p->rows <= BLOCK_ROWS ? 1 : 12, packing_b = 24;
   i64 least = -1;
   /* More parts than threads even out the load, but each part packs or reads its operands anew. */
@@ -286,6 +293,7 @@ EXPORT void matmul(const Matmul *p) {
       const i64 rows = min(parts / across, ceil_div(p->rows, 6));
       const i64 wide = round_up(ceil_div(p->columns, columns), grid.unit);
       const i64 tall = round_up(ceil_div(p->rows, rows), 6);
+      if (sparse && columns > 1 && wide < 10 * LANES) continue;
       const i64 turns = ceil_div(p->batch * columns * rows, threads);
       const i64 time = (tall * wide + reading_a * tall + packing_b * wide) * (5 * turns + 1);
       if (least < 0 || time < least) least = time, grid.counts[1] = columns, grid.counts[2] = rows;

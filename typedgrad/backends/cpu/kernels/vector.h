@@ -4,7 +4,7 @@
 
 #define EACH_OF_4(f, s, i) f(i, s), f(i + 1, s), f(i + 2, s), f(i + 3, s)
 #define EACH_OF_8(f, s, i) EACH_OF_4(f, s, i), EACH_OF_4(f, s, i + 4)
-#if defined __AVX512F__
+#if defined __AVX512F__ || defined WIDEST /* Tests ask for that on any processor. */
 #define LANES 16
 #define EACH_LANE(f, s) EACH_OF_8(f, s, 0), EACH_OF_8(f, s, 8)
 #elif defined __AVX__
@@ -44,11 +44,22 @@ INLINE void store(f32 *to, Vector x) { *(Unaligned *)to = x; }
 INLINE Vector pick(Mask take, Vector a, Vector b) {
   return (Vector)((take & (Mask)a) | (~take & (Mask)b));
 }
+INLINE u32 lanes_set(Mask mask) {
+#if LANES == 8
+  return __builtin_ia32_movmskps256((Vector)mask);
+#elif defined __AVX512DQ__
+  return __builtin_ia32_cvtd2mask512(mask);
+#else
+  u32 bits = 0;
+  UNROLLED for (int lane = 0; lane < LANES; lane++) bits |= mask[lane] & 1 << lane;
+  return bits;
+#endif
+}
 INLINE Mask first_lanes(i64 count) { return LANE_NUMBERS < (i32)min(count, LANES); }
 
 /* The first `count` lanes, which may be more than there are. The others load as 0.
  * AddressSanitizer cannot see into masked moves, so it gets the plain form. */
-#if LANES == 16 && !defined SANITIZED
+#if defined __AVX512F__ && !defined SANITIZED
 INLINE u16 lane_bits(i64 count) { return count >= LANES ? 0xffff : (1u << count) - 1; }
 INLINE Vector load_some(const f32 *from, i64 count) {
   return __builtin_ia32_loadups512_mask(from, splat(0), lane_bits(count));
