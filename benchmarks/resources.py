@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks import registry
+from benchmarks.footprint import footprint
 from benchmarks.ranks import ranks
 from benchmarks.registry import Step
 from benchmarks.rounds import Method
@@ -79,6 +80,7 @@ def scaling(method: Method) -> Iterator[str]:
 
 REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "startup": startup,
+    "footprint": footprint,
     "memory": memory,
     "scaling": scaling,
     "ranks": ranks,

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from benchmarks.footprint import installed_megabytes
+from tests.examples.scripts import values
 from tests.project.manual import ROOT, blocks
 
 
@@ -48,6 +50,20 @@ def test_the_wheel_checks_and_trains_the_first_example(tmp_path):
     assert re.findall(r"error: .*", report) == blocks("README.md", "text")[0].splitlines()
 
 
+def test_the_core_install_is_under_a_quarter_of_pytorchs():
+    assert 10 < installed_megabytes("typedgrad") < installed_megabytes("torch") / 4
+
+
 @pytest.mark.slow
 def test_pip_installs_from_git(tmp_path):
     assert_trains(python_with(f"git+{ROOT.as_uri()}", tmp_path), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its peak memory from /proc")
+def test_mnist_trains_within_512_mb(data_folder):
+    script = "import mnist; mnist.main(); print(open('/proc/self/status').read())"
+    options = ("--data", data_folder / "mnist", "--model", "conv", "--epochs", "1")
+    output = run(sys.executable, "-c", script, *options, cwd=ROOT / "examples")
+    assert values(output, "test_accuracy")[0] > 0.97
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", output)[1]) < 512_000
