@@ -1,15 +1,21 @@
 """Gives slots their memory. Those that are never in use at once share a block."""
 
 from collections.abc import Sequence
+from typing import Self
 
 from typedgrad.backends.devices import Device, own_backend
-from typedgrad.jit.steps import Slot, Step, views_in
+from typedgrad.jit.steps import Elementwise, Slot, Step, View, views_in
 
 
 class _Block:
     def __init__(self) -> None:
         self.nbytes = 0
         self.slots: list[Slot] = []
+
+    def holding(self, slot: Slot) -> Self:
+        self.nbytes = max(self.nbytes, slot.nbytes)
+        self.slots.append(slot)
+        return self
 
 
 def plan_memory(steps: Sequence[Step], outliving: set[Slot]) -> None:
@@ -19,18 +25,30 @@ def plan_memory(steps: Sequence[Step], outliving: set[Slot]) -> None:
     blocks: dict[Slot, _Block] = {}
     idle: dict[Device, list[_Block]] = {}
     for time, slots in enumerate(used):
+        ending = [s for s in dict.fromkeys(slots) if s not in outliving and last_use[s] == time]
+        step = steps[time] if time < len(steps) else None
+        if isinstance(step, Elementwise):
+            for result in step.results:
+                spent = next((s for s in ending if s in blocks and _only_as(result, s, step)), None)
+                if spent and result.slot.storage is None and result.slot not in blocks:
+                    # Writing over an operand that is no longer needed touches half the memory.
+                    ending.remove(spent)
+                    blocks[result.slot] = blocks[spent].holding(result.slot)
         for slot in slots:
             if slot not in blocks:
-                block = blocks[slot] = _take(idle.setdefault(slot.device, []), slot.nbytes)
-                block.nbytes = max(block.nbytes, slot.nbytes)
-                block.slots.append(slot)
-        for slot in dict.fromkeys(slots):
-            if slot not in outliving and last_use[slot] == time:
-                idle[slot.device].append(blocks[slot])
+                blocks[slot] = _take(idle.setdefault(slot.device, []), slot.nbytes).holding(slot)
+        for slot in ending:
+            idle[slot.device].append(blocks[slot])
     for block in dict.fromkeys(blocks.values()):
         storage = own_backend(block.slots[0].device).empty((block.nbytes,), "u8").storage
         for slot in block.slots:
             slot.storage = storage
+
+
+def _only_as(result: View, slot: Slot, step: Elementwise) -> bool:
+    """Whether the step sees `slot` only where each element lies as it will in `result`."""
+    places = {view.place[1:] for view in views_in(step) if view.slot is slot}
+    return places == {result.place[1:]} and slot not in {view.slot for view in step.results}
 
 
 def _take(idle: list[_Block], nbytes: int) -> _Block:
