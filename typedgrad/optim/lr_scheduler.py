@@ -11,20 +11,64 @@ from typing import Any, Literal
 
 from typedgrad.backends import tape
 from typedgrad.core.modes import is_dry, remember
-from typedgrad.core.state_dicts import flatten, number
+from typedgrad.core.ranks import D0
+from typedgrad.core.state_dicts import flatten, leaves, number
 from typedgrad.core.variable import Variable
 from typedgrad.optim.optimizer import Optimizer
 from typedgrad.rules.errors import OptionError, ShapeError
 
 __all__ = [
-    "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
-    "OneCycleLR", "SequentialLR", "StepLR",
+    "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler", "LambdaLR",
+    "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
 
 _caught_up = weakref.WeakSet[Optimizer]()  # By a schedule with `last_epoch`.
 
 
-class LRScheduler:
+class _Schedule:
+    """What sets an optimizer's rates, and can be saved."""
+
+    optimizer: Optimizer
+    _SAVED: tuple[str, ...] = ("last_epoch",)
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's rate now."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Variable]:
+        numbers = {name: getattr(self, name) for name in self._SAVED}
+        return flatten({**numbers, "_last_lr": self.get_last_lr()})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go to the saved step of the schedule, and give the optimizer its rates."""
+        saved = dict(leaves(state))
+        rates = [f"_last_lr.{position}" for position in range(len(self.optimizer.param_groups))]
+        missing = [key for key in (*self._SAVED, *rates) if key not in saved]
+        if missing:
+            lines = ["cannot load this state, and is unchanged:", *missing]
+            raise ShapeError("\n  missing: ".join(lines), type(self).__name__)
+        remember(self, *self._SAVED)
+        for name in self._SAVED:
+            setattr(self, name, number(saved[name]))
+        self._set_rates([number(saved[key]) for key in rates])
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    def _need(self, holds: bool, what: str, **got: object) -> None:
+        if not holds:
+            shown = " and ".join(f"{name}={value!r}" for name, value in got.items())
+            raise OptionError(f"needs {what}, but got {shown}", type(self).__name__)
+
+    def _each_group(self, name: str, value: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(value) if isinstance(value, Sequence) else [value] * count
+        self._need(len(values) == count, f"one {name} for each of {count} groups", **{name: value})
+        return values
+
+
+class LRScheduler(_Schedule):
     """The base of schedules. To write one, define `get_lr`.
 
     With `last_epoch`, it starts after that step, at the rate to which it would have come by then.
@@ -50,29 +94,11 @@ class LRScheduler:
         """Each group's rate for `self.last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} has no get_lr method")
 
-    def get_last_lr(self) -> list[float]:
-        """Each group's rate now."""
-        return [group["lr"] for group in self.optimizer.param_groups]
-
     @tape.step
     def step(self) -> None:
         remember(self, "last_epoch")
         self.last_epoch += 1
         self._set_rates(self.get_lr())
-
-    def state_dict(self) -> dict[str, Variable]:
-        return flatten({"last_epoch": self.last_epoch, "_last_lr": self.get_last_lr()})
-
-    def load_state_dict(self, state: Mapping[str, Variable]) -> None:
-        """Go to the saved step of the schedule, and give the optimizer its rates."""
-        rates = [f"_last_lr.{position}" for position in range(len(self.optimizer.param_groups))]
-        missing = [key for key in ("last_epoch", *rates) if key not in state]
-        if missing:
-            lines = ["cannot load this state, and is unchanged:", *missing]
-            raise ShapeError("\n  missing: ".join(lines), type(self).__name__)
-        remember(self, "last_epoch")
-        self.last_epoch = int(number(state["last_epoch"]))
-        self._set_rates([number(state[key]) for key in rates])
 
     def _go_back_to_the_first_rates(self) -> None:
         if self.optimizer in _caught_up:
@@ -86,23 +112,8 @@ class LRScheduler:
         for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
             group["lr"] = rate
 
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
-
     def _scaled(self, factor: float) -> list[float]:
         return [rate * factor for rate in self.get_last_lr()]
-
-    def _need(self, holds: bool, what: str, **got: object) -> None:
-        if not holds:
-            shown = " and ".join(f"{name}={value!r}" for name, value in got.items())
-            raise OptionError(f"needs {what}, but got {shown}", type(self).__name__)
-
-    def _each_group(self, name: str, value: Any) -> list[Any]:
-        count = len(self.optimizer.param_groups)
-        values = list(value) if isinstance(value, Sequence) else [value] * count
-        self._need(len(values) == count, f"one {name} for each of {count} groups", **{name: value})
-        return values
 
 
 class StepLR(LRScheduler):
@@ -188,6 +199,28 @@ class CosineAnnealingLR(LRScheduler):
         return [floor + (rate - floor) * now / before for rate in self.get_last_lr()]
 
 
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine wave down to `eta_min` in `T_0` steps, then again, `T_mult` times as long."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        T_0: int,
+        T_mult: int = 1,
+        eta_min: float = 0.0,
+        last_epoch: int = -1,
+    ) -> None:
+        self._need(min(T_0, T_mult) >= 1, "T_0 and T_mult of at least 1", T_0=T_0, T_mult=T_mult)
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        steps, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and steps >= period:
+            steps, period = steps - period, period * self.T_mult
+        return [_cosine(base, self.eta_min, steps % period / period) for base in self.base_lrs]
+
+
 class LambdaLR(LRScheduler):
     """The first rate times `lr_lambda(step)`. A list gives each group a function of its own."""
 
@@ -218,6 +251,11 @@ class SequentialLR(LRScheduler):
     ) -> None:
         fits = len(milestones) == len(schedulers) - 1 and list(milestones) == sorted(milestones)
         self._need(fits, f"{len(schedulers) - 1} ascending milestones", milestones=milestones)
+        if not all(isinstance(one, LRScheduler) for one in schedulers):
+            raise OptionError(
+                "needs schedules that step without a metric; step a ReduceLROnPlateau beside it",
+                "SequentialLR",
+            )
         if any(one.optimizer.param_groups is not optimizer.param_groups for one in schedulers):
             raise OptionError("needs schedules that were made for its optimizer", "SequentialLR")
         self.schedulers, self.starts = list(schedulers), [0, *milestones]
@@ -308,6 +346,66 @@ class OneCycleLR(LRScheduler):
         start, end = self._turns[phase : phase + 2]
         done = (self.last_epoch - start) / (end - start) if end != start else 1
         return self._curve(values[phase], values[phase + 1], done)
+
+
+class ReduceLROnPlateau(_Schedule):
+    """Multiplies the rate by `factor` when a metric has not improved for over `patience` steps.
+
+    To improve is to beat the best by `threshold`, which is a share of it or an amount. The
+    `cooldown` steps after a cut do not count. It is no `LRScheduler`, as `step` needs the metric.
+    """
+
+    _SAVED = ("last_epoch", "best", "num_bad_epochs", "cooldown_counter")
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: Literal["min", "max"] = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: Literal["rel", "abs"] = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        self._need(mode in ("min", "max"), '"min" or "max"', mode=mode)
+        self._need(0 <= factor < 1, "factor in [0, 1)", factor=factor)
+        self._need(
+            threshold_mode in ("rel", "abs"), '"rel" or "abs"', threshold_mode=threshold_mode
+        )
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.cooldown, self.min_lr, self.eps = cooldown, min_lr, eps
+        self._each_group("min_lr", min_lr)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+
+    def step(self, metrics: float | Variable[Any, D0, Any]) -> None:
+        """Take the metric, usually an epoch's validation loss."""
+        if tape.current.tape is not None:
+            raise RuntimeError("a replay would not step ReduceLROnPlateau; step it outside tg.jit")
+        value = float(metrics)
+        remember(self, *self._SAVED)
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if self._improves(value):
+            self.best, self.num_bad_epochs = value, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            floors = self._each_group("min_lr", self.min_lr)
+            self._set_rates(list(map(self._cut, self.get_last_lr(), floors)))
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+
+    def _improves(self, value: float) -> bool:
+        margin = -self.threshold if self.mode == "min" else self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return value < bar if self.mode == "min" else value > bar
+
+    def _cut(self, rate: float, floor: float) -> float:
+        lower = max(rate * self.factor, floor)
+        return lower if rate - lower > self.eps else rate
 
 
 def _cosine(start: float, end: float, done: float) -> float:

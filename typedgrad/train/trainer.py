@@ -22,7 +22,7 @@ from typedgrad.io.extras import is_installed
 from typedgrad.io.files import PathLike, remove_drafts
 from typedgrad.nn.module import Module
 from typedgrad.optim.clipping import clip_grad_norm_
-from typedgrad.optim.lr_scheduler import LRScheduler, OneCycleLR
+from typedgrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from typedgrad.optim.optimizer import Optimizer
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import need_whole
@@ -71,6 +71,11 @@ class Trainer(Generic[*_Columns]):
             check(need_whole, "snapshot_every", snapshot_every, 1, name="Trainer")
             if folder is None:
                 raise ValueError("Trainer needs a folder for its snapshots")
+        if any(isinstance(one, ReduceLROnPlateau) for one in (step_schedule, epoch_schedule)):
+            raise TypeError(
+                "Trainer cannot tell which metric a ReduceLROnPlateau watches; pass after_epoch="
+                'lambda record: plateau.step(record["val_loss"]) and also_save={"plateau": plateau}'
+            )
         self.log = Log(self.folder and self.folder / "log.jsonl", echo=not quiet)
         self.epoch = self.steps = 0  # How many are done.
         self._step, self._evaluate = step, evaluate or step
