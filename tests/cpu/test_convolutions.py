@@ -69,3 +69,21 @@ def test_random_geometries(tuned, reference, rng):
         check(
             tuned, reference, rng, pair(1, 3)[0], channels, filters, window._replace(output=output)
         )
+
+
+def test_a_huge_stride_takes_no_memory(tuned, reference, rng):
+    window = window_of((5, 5), (3, 3), (10**7, 10**7), (0, 0), (1, 1))
+    check(tuned, reference, rng, 2, 1, 2, window)
+
+
+def test_long_signals_keep_their_digits(tuned):
+    length = 300_000
+    x = tuned.full((1, 2, 1, length), 0.1, "f32")
+    each = window_of((1, length), (1, 1), (1, 1), (0, 0), (1, 1), 2)
+    assert_close(tuned.conv2d_filter_grad(x, x, each), np.full((2, 1, 1, 1), 0.01 * length))
+    whole = window_of((1, length), (1, length), (1, 1), (0, 0), (1, 1))
+    pooled = tuned.avg_pool2d(x, whole)
+    assert_close(pooled.outputs[0], np.full((1, 2, 1, 1), 0.1))
+    np.testing.assert_allclose(
+        as_numpy(pooled.backward(pooled.outputs, [True])[0]), 0.1 / length, 2e-5
+    )

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
-from typedgrad.backends.cpu.storage import adopt
+from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.cpu.taps import taps_of
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.windows import Window
 
 CHANNELS_LAST = (0, 2, 3, 1)
+_LONGEST_KEPT = 4096  # Tables for long signals of ever new lengths would fill the memory.
 
 
 class ChannelwiseKernels(Launcher):
@@ -62,7 +63,11 @@ class ChannelwiseKernels(Launcher):
         batch, channels = x.shape[:2]
         size = window.input if adjoint else window.output
         y = self.empty((batch, channels, *size), "f32", CHANNELS_LAST)
-        geometry, down, across = _tap_tables(window, adjoint)
+        if max(size) <= _LONGEST_KEPT:
+            geometry, down, across = _kept_tables(window, adjoint)
+        else:  # Copies, which a jitted step can hold after the cache has let the tables go.
+            geometry, *tables = _latest_tables(window, adjoint)
+            down, across = (self.upload(as_numpy(table)) for table in tables)
         numbers, source = integers(batch, channels) + geometry, self.laid_out(x, CHANNELS_LAST)
         self.run("channelwise", name, numbers, down, across, source, y, extra, bias)
         return y
@@ -74,7 +79,6 @@ def describe(window: Window, batch: int, channels: int, filters: int) -> bytes:
     return integers(batch, channels, filters, *pairs, window.groups)
 
 
-@functools.lru_cache(maxsize=256)
 def _tap_tables(window: Window, adjoint: bool) -> tuple[bytes, Array, Array]:
     """The geometry in channelwise.c's `Gathering`, and its `Taps` down and across."""
     down, across = taps_of(window, adjoint)
@@ -82,3 +86,7 @@ def _tap_tables(window: Window, adjoint: bool) -> tuple[bytes, Array, Array]:
     steps = (down.reach, across.reach, down.tap_step, across.tap_step, across.step)
     numbers = integers(window.kernel[1], *sizes, *steps, across.source_step)
     return numbers + real(1 / math.prod(window.kernel)), adopt(down.table), adopt(across.table)
+
+
+_kept_tables = functools.lru_cache(maxsize=256)(_tap_tables)
+_latest_tables = functools.lru_cache(maxsize=24)(_tap_tables)

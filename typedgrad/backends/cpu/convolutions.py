@@ -60,7 +60,8 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
                 gx = fold(self, patches.permute((0, 3, 1, 2, 4, 5)), window)
                 return self.laid_out(gx, CHANNELS_LAST)
         lanes, is_plain = self.library.widths.lanes, window.groups == max(window.dilation) == 1
-        if is_plain and 2 * channels <= lanes and max(window.stride) > 1:
+        phases = math.prod(window.stride)  # Those beyond the kernel are all zeros.
+        if is_plain and 2 * channels <= lanes and 1 < phases <= math.prod(window.kernel):
             return self.data_grad_by_phases(gy, weight, window)
         joined = _joined(window, channels, filters, lanes)
         return self.direct(gy, self._on_diagonal(weight, window, joined), None, joined, True)

@@ -24,6 +24,7 @@ typedef struct {
 } Gathering;
 
 #define ALIKE 5
+#define LONGEST_SUM 1024 /* Longer ones are taken in parts, since f32 would lose their digits. */
 
 enum { WEIGHTED, AVERAGE, MAXIMUM, WINNERS };
 
@@ -31,14 +32,14 @@ enum { WEIGHTED, AVERAGE, MAXIMUM, WINNERS };
 INLINE void gather_channels(const int kind, const int vectors, const Gathering *p, i64 image,
                             Taps down, Taps across, i64 target, i64 c, i64 left) {
   const i64 channels = p->channels;
-  Vector totals[4];
+  Vector totals[4], earlier[4] = {{0}};
   Mask winners[4];
   UNROLLED for (int v = 0; v < vectors; v++) {
     totals[v] = load_or(kind == WEIGHTED ? p->bias : NULL, c + v * LANES, left,
                         kind == MAXIMUM ? -INFINITY : 0);
     winners[v] = (Mask){0} + (i32)(down.tap * p->kernel_width + across.tap);
   }
-  for (i64 i = 0; i < down.count; i++) {
+  for (i64 i = 0, terms = 0; i < down.count; i++) {
     const i64 row = image * p->source.y + down.source + i * p->source_step.y;
     i64 at = (row * p->source.x + across.source) * channels + c;
     i64 tap = (down.tap + i * p->tap_step.y) * p->kernel_width + across.tap;
@@ -48,7 +49,9 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
         if (kind == WEIGHTED) {
           totals[v] += x * load_some(p->extra + tap * channels + c + v * LANES, left);
         } else if (kind == AVERAGE) {
-          totals[v] += x;
+          totals[v] += x, terms += v == 0;
+          if (__builtin_expect(terms % LONGEST_SUM == 0, 0))
+            earlier[v] += totals[v], totals[v] = splat(0);
         } else if (kind == WINNERS) {
           const Mask won = (Mask)load_some(p->extra + at + v * LANES, left) == (i32)tap;
           totals[v] += pick(won, x, splat(0));
@@ -61,7 +64,8 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
   }
   UNROLLED for (int v = 0; v < vectors; v++) {
     const i64 at = target * channels + c + v * LANES;
-    store_some(p->y + at, kind == AVERAGE ? totals[v] * (f32)p->scale : totals[v], left);
+    if (kind == AVERAGE) totals[v] = (earlier[v] + totals[v]) * (f32)p->scale;
+    store_some(p->y + at, totals[v], left);
     if (kind == MAXIMUM) store_some(p->extra + at, (Vector)winners[v], left);
   }
 }
@@ -162,12 +166,14 @@ typedef struct {
 
 INLINE void correlate(const int vectors, f32 *total, const f32 *x, i64 x_step, const f32 *gy,
                       i64 gy_step, i64 count, i64 left) {
-  Vector sums[4] = {{0}};
-  for (; count > 0; count--, x += x_step, gy += gy_step)
+  for (; count > 0; count -= LONGEST_SUM) {
+    Vector sums[4] = {{0}};
+    for (i64 i = min(count, LONGEST_SUM); i > 0; i--, x += x_step, gy += gy_step)
+      UNROLLED for (int v = 0; v < vectors; v++)
+        sums[v] += load_some(x + v * LANES, left) * load_some(gy + v * LANES, left);
     UNROLLED for (int v = 0; v < vectors; v++)
-      sums[v] += load_some(x + v * LANES, left) * load_some(gy + v * LANES, left);
-  UNROLLED for (int v = 0; v < vectors; v++)
-    store_some(total + v * LANES, load_some(total + v * LANES, left) + sums[v], left);
+      store_some(total + v * LANES, load_some(total + v * LANES, left) + sums[v], left);
+  }
 }
 
 TASK(filter_grad_parts) {
