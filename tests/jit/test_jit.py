@@ -1,5 +1,9 @@
 import dataclasses
 import gc
+import itertools
+import os
+import signal
+import sys
 import threading
 
 import numpy as np
@@ -7,6 +11,8 @@ import pytest
 
 import typedgrad as tg
 from typedgrad import nn, optim
+from typedgrad.backends import tape
+from typedgrad.backends.devices import is_routed
 from typedgrad.jit.record import Record
 
 
@@ -263,3 +269,111 @@ def test_threads_share_a_jitted_function():
     for thread in threads:
         thread.join()
     assert not wrong
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_stale_copy_of_an_argument_is_refused(replayed):
+    state, table = tg.zeros((2,)), tg.zeros((2, 2))
+
+    def f(a, b):
+        a.assign(a + 1)
+        state.assign(state + 1)
+        return b * 1
+
+    for arguments in ((table[0], table[:, 0]), (table[0], state)):
+        jitted = tg.jit(f)
+        if replayed:
+            jitted(tg.zeros((2,)), tg.zeros((2,)))
+        with pytest.raises(RuntimeError, match="shares memory"):
+            jitted(*arguments)
+
+
+def test_arguments_may_share_memory_where_copies_do_no_harm():
+    state, table = tg.ones((2,)), tg.zeros((2, 2))
+
+    @tg.jit
+    def f(a, b, old):
+        a.assign(a + 1)
+        b.assign(b + a)
+        state.assign(old * 2)
+
+    for _ in range(3):
+        f(table[:, 0], table[:, 1], state)
+    assert (table.tolist(), state.tolist()) == ([[3, 6]] * 2, [8, 8])
+
+
+def test_what_was_known_of_assigned_integers_is_forgotten(device):
+    labels, logits = tg.variable([0, 1], device=device), tg.zeros((2, 3), device=device)
+
+    @tg.jit
+    def loss_then_next(new):
+        loss = tg.cross_entropy(logits, labels)
+        labels.assign(new)
+        return loss
+
+    losses = [loss_then_next(tg.variable([0, -100], device=device)).item() for _ in range(3)]
+    assert losses == pytest.approx([np.log(3)] * 3)
+
+    @tg.jit
+    def next_rows(rows):
+        rows.assign(rows + 1)
+        return logits[rows]
+
+    next_rows(tg.variable([0], device=device))
+    with pytest.raises(IndexError):
+        next_rows(tg.variable([1], device=device))
+
+
+def test_ctrl_c_at_any_change_of_the_tape_leaves_none_behind():
+    x = tg.ones((2,))
+
+    def interrupt_at(turns):
+        def watch(frame, event, _):
+            if frame.f_code.co_name in ("__enter__", "__exit__") and event in ("call", "return"):
+                turns[0] -= 1
+                if not turns[0]:
+                    raise KeyboardInterrupt
+
+        return watch
+
+    x.cumsum(0) + 1  # Builds the kernels.
+    for turn in itertools.count(1):
+        f = tg.jit(lambda x: x.cumsum(0) + 1)
+        sys.setprofile(interrupt_at([turn]))
+        try:
+            f(x)
+            break
+        except KeyboardInterrupt:
+            assert tape.current.tape is None
+        finally:
+            sys.setprofile(None)
+        assert tape.current.tape is None and not is_routed()
+        assert [f(x * n).tolist() for n in (1, 2)] == [[2, 3], [3, 5]]
+    assert turn > 10
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_during_another_threads_turn_gets_its_own():
+    inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    @tg.jit
+    def f(x):
+        if os.getpid() == parent:
+            inside.set()
+            forked.wait()
+        return x + 1
+
+    x = tg.ones(()) + 1
+    thread = threading.Thread(target=f, args=(x,))
+    thread.start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            os._exit(int(f(x).item()))
+        finally:
+            os._exit(1)
+    forked.set()
+    thread.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3

@@ -3,11 +3,14 @@
 import dis
 import functools
 import inspect
+import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, TypeVar, cast
 
+from typedgrad.backends import tape
 from typedgrad.backends.devices import is_routed
 from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable
@@ -19,6 +22,24 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RECORDS_KEPT = 8
 
 
+class _Turns:
+    """A record has one set of buffers, so threads take turns."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        _all_turns.add(self)
+
+
+def _free_locks() -> None:
+    """The threads that held them do not exist in a forked child."""
+    for turns in _all_turns:
+        turns.lock = threading.Lock()
+
+
+_all_turns: weakref.WeakSet[_Turns] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_free_locks)
+
+
 def jit(step: _Function) -> _Function:
     """`step`, with its backward pass and optimizer update, replayed without its Python code.
 
@@ -28,7 +49,7 @@ def jit(step: _Function) -> _Function:
     """
     records: list[tuple[object, Record]] = []  # The latest used comes last.
     unsettled: list[object] = []
-    lock = threading.Lock()  # A record has one set of buffers.
+    turns = _Turns()
     name = getattr(step, "__name__", type(step).__name__)
     free_variables = _free_variables(step)
 
@@ -45,7 +66,7 @@ def jit(step: _Function) -> _Function:
                 f"jit cannot tell calls of {name} apart by an argument of {error}; pass Variables, "
                 "or values that can be hashed"
             ) from None
-        with lock:
+        with turns.lock:
             key = (digest, form, mode.recording, [read() for read in free_variables])
             for position in reversed(range(len(records))):
                 if records[position][0] == key and records[position][1].holds():
@@ -53,7 +74,10 @@ def jit(step: _Function) -> _Function:
                     return records[-1][1].replay(given)
             del records[: 1 - _RECORDS_KEPT]
             record = Record()
-            result = record.take(step, given, form)
+            try:
+                result = record.take(step, given, form)
+            finally:
+                tape.current.tape = None  # Ctrl-C may strike between a `with` and its body.
             if not record.keeps_state:
                 records.append((key, record))
                 unsettled[:] = [other for other in unsettled if other != form]

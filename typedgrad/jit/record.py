@@ -13,6 +13,7 @@ from typedgrad.core.function import NoDerivative
 from typedgrad.core.graph import Node
 from typedgrad.core.variable import Borrowed, Variable
 from typedgrad.jit import trees
+from typedgrad.jit.aliases import Aliases
 from typedgrad.jit.binding import bind
 from typedgrad.jit.fusion import fuse
 from typedgrad.jit.memory import plan_memory
@@ -48,8 +49,12 @@ class Record:
         self._outside = {slot.storage for slot in recorder.outside}
         self._toggled = toggled & self._outside
         self._replacements = tape.replacements[0]
-        self._bounds = [(s, s.bounds) for s in self._outside if s is not None and s.bounds]
+        self._bounds = [
+            (s.storage, seen) for s, seen in recorder.outside.items() if s.storage and seen
+        ]
         if not self.keeps_state:
+            self._aliases = Aliases(recorder.steps, [view for _, view in copies], self._outputs)
+            self._aliases.refuse_in([x._array for x in given])
             self._compile(recorder)
         return result
 
@@ -126,9 +131,13 @@ class Record:
         return all(storage.bounds == bounds for storage, bounds in self._bounds)
 
     def replay(self, given: Sequence[Variable]) -> Any:
-        for own, x in zip(self._inputs, given, strict=True):
-            _write(own, x._array)
-            own.storage.bounds = x._array.storage.bounds
+        arrays = [x._array for x in given]
+        self._aliases.refuse_in(arrays)
+        for own, x in zip(self._inputs, arrays, strict=True):
+            _write(own, x)
+            own.storage.bounds = x.storage.bounds
+        for position in self._written_inputs:  # Replayed kernels do not clear them.
+            self._inputs[position].storage.bounds = None
         for owner, _, found in self._conditions:
             if isinstance(found, View):
                 _write(found.array(), owner._grad._array)

@@ -22,13 +22,17 @@ from typedgrad.jit.steps import Call, Elementwise, Launch, Slot, Step, View, map
 _PACKAGE = Path(__file__).parents[1]
 
 
-@contextlib.contextmanager
-def taping(new: tape.Tape | None) -> Iterator[None]:
-    previous, tape.current.tape = tape.current.tape, new
-    try:
-        yield
-    finally:
-        tape.current.tape = previous
+class taping:
+    """Not a generator, which Ctrl-C can leave suspended, to bring back an old tape much later."""
+
+    def __init__(self, new: tape.Tape | None) -> None:
+        self.new = new
+
+    def __enter__(self) -> None:
+        self.previous, tape.current.tape = tape.current.tape, self.new
+
+    def __exit__(self, *error: object) -> None:
+        tape.current.tape = self.previous
 
 
 class Recorder(tape.Tape):
@@ -37,14 +41,19 @@ class Recorder(tape.Tape):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
-        self.outside: list[Slot] = []
+        self.outside: dict[Slot, tuple[int, int] | None] = {}  # With the bounds first seen.
         # By the owner's id and the attribute: the owner, and for a read what was found there.
         self.read: dict[tuple[int, str], tuple[Any, Any]] = {}
         self.written: dict[tuple[int, str], Any] = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with routed_to(functools.cache(self._watched)), taping(self):
+        watched = functools.cache(self._watched)
+
+        def backend_of(device: Device) -> Backend:
+            return watched(device) if tape.current.tape is self else own_backend(device)
+
+        with routed_to(backend_of), taping(self):
             yield
 
     def view(self, array: Array, made_inside: bool = False) -> View:
@@ -52,7 +61,7 @@ class Recorder(tape.Tape):
         if slot is None:
             slot = self.slots[array.storage] = Slot(array.layout.device, made_inside)
             if not made_inside:
-                self.outside.append(slot)
+                self.outside[slot] = array.storage.bounds
         return View(slot, array)
 
     def input_for(self, array: Array) -> tuple[Array, View]:
@@ -70,7 +79,7 @@ class Recorder(tape.Tape):
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         views = mapped(arguments, Array, self.view)
-        with taping(None), routed_to(own_backend):
+        with taping(None):
             result = function(*arguments)
         view = None
         if isinstance(result, Array):
