@@ -129,12 +129,24 @@ def op_call(
         answer = _answer(
             site, op, arguments[::-1] if arguments and name in REFLECTED else arguments
         )
+        if op == "item" and receiver is not None:
+            return _number_in(site, receiver)
         if answer is not None and answer is not OPAQUE:
             return calls.filled(site, result, answer)
         return _from_signature(site, declared, arguments, result, receiver is not None)
     except MismatchError as error:
         site.report(error, _SUBJECTS.get(op, op))
         return calls.forgotten(site, unwrapped(result))
+
+
+def _number_in(site: Site, receiver: Type) -> Type:
+    """The type of `x.item()`. mypy cannot pick the overload, as each was loosened to fit any x."""
+    possible = dtypes_of(site.types.variable(site.whole(receiver)).dtype)
+    for kind, name in ((spec.FLOAT, "float"), (spec.INTEGER, "int"), (spec.BOOL, "bool")):
+        if possible <= kind.dtypes:
+            return site.types.instance(f"builtins.{name}")
+    # This fits a float, an int and a bool, and unlike Any it may be returned under --strict.
+    return walk.or_any(site.types.instance("builtins.bool"))
 
 
 def _answer(site: Site, op: str, arguments: list[Argument] | None) -> Any:

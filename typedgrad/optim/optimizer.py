@@ -20,7 +20,9 @@ from typedgrad.ops.creation import zeros_like
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 
-Params: TypeAlias = Iterable[Variable | Mapping[str, Any]]
+# mypy refuses `filter(lambda ...)` for an Iterable of a union, and without the list it refuses a
+# display of groups that have different options.
+Params: TypeAlias = Iterable[Variable] | Iterable[Mapping[str, Any]] | list[Any]
 Loss = TypeVar("Loss")
 
 

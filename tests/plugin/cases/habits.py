@@ -194,6 +194,22 @@ def by_hand() -> None:
     print(np.mean([float(v) for v in map(tg.mean, parameters)]), sorted(x.shape), x.shape == (8, 6))
 
 
+def numbers(loss: Variable[F, D0], labels: Variable[i64, D1], anything: Variable) -> list[int]:
+    assert_type(loss.item(), float)
+    assert_type(labels[0].item(), int)
+    assert_type((labels > 0).any().item(), bool)
+    total = anything.item()
+    total += 0.5
+    path = [anything.argmax().item(), anything.item()]
+    print(anything * anything.item(), tg.zeros((anything.item(),)), labels[anything.item()])
+    return path
+
+
+def optimizers(body: nn.Module, head: nn.Module) -> None:
+    optim.Adam(filter(lambda p: p.requires_grad, body.parameters()))
+    optim.SGD([{"params": body.parameters()}, {"params": head.parameters(), "lr": 0.1}])
+
+
 def main() -> None:
     args = argparse.Namespace(device="cpu", hidden=4, kernel=3, shape=(2, 3, 8, 8))
     device = tg.device(args.device)
