@@ -31,7 +31,8 @@ def start(args: argparse.Namespace) -> tg.Device:
     """Seed the random stream, and give the device that was asked for."""
     tg.seed(args.seed)
     try:
-        return tg.device(args.device)
+        # A device is opened at its first use, so an absent one would fail deep in the model.
+        return tg.zeros((), device=tg.device(args.device)).device
     except (ValueError, ImportError, tg.DeviceError) as error:
         raise BadInput(error) from None
 

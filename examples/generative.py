@@ -12,9 +12,6 @@ import typedgrad as tg
 from typedgrad import D0, D1, D2, D4, Variable, f32, i64, nn, optim
 from typedgrad.dims import B, Dev
 
-EXPECTED = "train-images-idx3-ubyte.gz, train-labels-idx1-ubyte.gz and the two t10k-*.gz"
-SOURCE = "https://ossci-datasets.s3.amazonaws.com/mnist/"
-
 
 class Painter(nn.Module, Generic[Dev]):
     """From a code and a digit to the logits of pixels: the VAE's decoder, the GAN's generator."""
@@ -114,10 +111,7 @@ class GAN(Generic[Dev]):
 def train(
     model: VAE[Dev] | GAN[Dev], folder: Path, epochs: int, limit: int | None, device: Dev
 ) -> None:
-    try:
-        images, labels = tg.data.mnist(folder).train
-    except FileNotFoundError:
-        raise common.missing(folder, EXPECTED, SOURCE) from None
+    images, labels = tg.data.mnist(folder).train
     batches = tg.data.batches(
         images[:limit].to(device), labels[:limit].to(device), batch_size=50, shuffle=True
     )

@@ -89,7 +89,7 @@ def main() -> None:
         model = MLP(device) if args.model == "mlp" else ConvNet(device)
         train(model, device, args.data, args.epochs)
     except (FileNotFoundError, tg.io.FileFormatError, tg.MismatchError) as error:
-        parser.error(str(error))
+        parser.exit(1, f"{parser.prog}: {error}\n")
 
 
 if __name__ == "__main__":

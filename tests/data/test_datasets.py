@@ -77,7 +77,7 @@ def test_bad_labels(tmp_path, labels, message):
 
 
 def test_missing_and_ambiguous_folders(tmp_path):
-    with pytest.raises(FileNotFoundError, match="is not a folder"):
+    with pytest.raises(FileNotFoundError, match=r"is not a folder.*t10k-labels.* from https://"):
         tg.data.mnist(tmp_path / "nowhere")
     with pytest.raises(FileNotFoundError, match=r"holds no data_batch_1.bin"):
         tg.data.cifar10(tmp_path)

@@ -44,7 +44,7 @@ def server(monkeypatch):
         monkeypatch.delenv("TYPEDGRAD_MIRROR", raising=False)
         for name, source in download.SOURCES.items():
             md5 = {file: hashlib.md5(PUBLISHED[name][file]).hexdigest() for file in source.md5}
-            local = download.Source(f"{server.address}/{name}", md5)
+            local = source._replace(home=f"{server.address}/{name}", md5=md5)
             monkeypatch.setitem(download.SOURCES, name, local)
             server.files |= {f"/{name}/{file}": x for file, x in PUBLISHED[name].items()}
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

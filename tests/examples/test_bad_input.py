@@ -18,6 +18,7 @@ def one_line(*arguments, **environment):
         ("shakespeare", "input.txt"),
         ("translate", "fra.txt"),
         ("speech", ".trans.txt"),
+        ("mnist", "t10k-labels-idx1-ubyte"),
         ("generative", "train-images-idx3-ubyte"),
     ],
 )
@@ -61,3 +62,4 @@ def test_a_prompt_that_does_not_fit(made_up):
 
 def test_an_unknown_device():
     assert "tpu" in one_line("custom_function", "--device", "tpu")
+    assert "CUDA" in one_line("cartpole", "--device", "cuda:99")

@@ -63,13 +63,13 @@ def _contents(
     folder: PathLike, classes: int, names: Sequence[str], download: bool, optional: str = ""
 ) -> dict[str, tuple[str, bytes]]:
     """For each name, what to call the file in a message, and its bytes."""
-    archive = f"cifar-{classes}-binary.tar.gz"
+    data_set, archive = f"cifar{classes}", f"cifar-{classes}-binary.tar.gz"
     if all(locate(folder, name) for name in names):
-        return {name: _read(find(folder, name)) for name in names}
+        return {name: _read(find(folder, name, data_set)) for name in names}
     if download:
         from typedgrad.data.download import fetch_missing
 
-        fetch_missing(f"cifar{classes}", folder)
+        fetch_missing(data_set, folder)
     named = Path(folder).expanduser()
     path = named if named.is_file() else locate(folder, archive)
     if path is not None:
@@ -81,7 +81,8 @@ def _contents(
             f"{folder} holds the Python version of CIFAR, which is pickled; "
             f"fetch {archive}, or pass download=True"
         )
-    return {name: _read(find(folder, name)) for name in names}  # Names the first that is missing.
+    # This names the first that is missing.
+    return {name: _read(find(folder, name, data_set)) for name in names}
 
 
 def _read(path: Path) -> tuple[str, bytes]:

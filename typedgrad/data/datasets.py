@@ -91,9 +91,8 @@ def _idx_splits(name: str, folder: PathLike, download: bool) -> Splits[Grey28]:
             f"{folder} holds MNIST's digits, whose files have the same names as Fashion-MNIST's; "
             "name another folder, or pass download=True"
         )
-    classes = _CLASSES[held]
-    train, test = (_idx_split(folder, prefix, len(classes)) for prefix in ("train", "t10k"))
-    return Splits(train, test, classes)
+    train, test = (_idx_split(folder, prefix, held) for prefix in ("train", "t10k"))
+    return Splits(train, test, _CLASSES[held])
 
 
 def _held_in(folder: PathLike) -> str | None:
@@ -101,9 +100,9 @@ def _held_in(folder: PathLike) -> str | None:
     return None if path is None else _BY_LABELS.get(tuple(read_values(path).flat[:10].tolist()))
 
 
-def _idx_split(folder: PathLike, prefix: str, classes: int) -> tuple[Variable, Variable]:
-    images_path = find(folder, f"{prefix}-images-idx3-ubyte")
-    labels_path = find(folder, f"{prefix}-labels-idx1-ubyte")
+def _idx_split(folder: PathLike, prefix: str, name: str) -> tuple[Variable, Variable]:
+    images_path = find(folder, f"{prefix}-images-idx3-ubyte", name)
+    labels_path = find(folder, f"{prefix}-labels-idx1-ubyte", name)
     images, labels = read_values(images_path), read_values(labels_path)
     if images.dtype != np.uint8 or images.shape[1:] != (28, 28):
         raise FileFormatError(
@@ -114,4 +113,4 @@ def _idx_split(folder: PathLike, prefix: str, classes: int) -> tuple[Variable, V
             f"{labels_path} holds {labels.dtype.name} {labels.shape}, "
             f"not a label for each of {len(images)} images"
         )
-    return labelled(images[:, None], labels, classes, labels_path)
+    return labelled(images[:, None], labels, len(_CLASSES[name]), labels_path)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from typedgrad.data.sources import SOURCES
 from typedgrad.io.files import FileFormatError, PathLike
 
 _DEPTH = 3
@@ -51,11 +52,15 @@ def subfolder(folder: PathLike, name: str) -> Path | None:
     return next((x for x in inside if x.is_dir() and _plain(x.name) == _plain(name)), None)
 
 
-def find(folder: PathLike, name: str) -> Path:
+def find(folder: PathLike, name: str, data_set: str) -> Path:
     path = locate(folder, name)
     if path is None:
         state = "holds no" if Path(folder).expanduser().is_dir() else "is not a folder, so has no"
-        raise FileNotFoundError(f"{folder} {state} {name}; pass download=True to fetch it")
+        home, files = SOURCES[data_set]
+        raise FileNotFoundError(
+            f"{folder} {state} {name}; it should hold {', '.join(files)} from {home}/, which "
+            f"tg.data.{data_set}(folder, download=True) fetches"
+        )
     return path
 
 
