@@ -19,6 +19,7 @@ else:
     from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
     from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
     from typedgrad.backends.profile import profile
+    from typedgrad.core import absent as _absent
     from typedgrad.core.autograd import grad
     from typedgrad.core.checked import checked
     from typedgrad.core.dry_run import dry_run
@@ -129,7 +130,7 @@ else:
         smooth_l1_loss,
     )
     from typedgrad.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
-    from typedgrad.ops.order import argmax, argmin, argsort, cumsum, sort, topk
+    from typedgrad.ops.order import argmax, argmin, argsort, cumprod, cumsum, sort, topk
     from typedgrad.ops.pooling import (
         adaptive_avg_pool1d,
         adaptive_avg_pool2d,
@@ -161,6 +162,7 @@ else:
         mean,
         min,
         norm,
+        normalize,
         prod,
         std,
         sum,
@@ -186,6 +188,9 @@ else:
     from typedgrad.train.anomaly import AnomalyError, detect_anomaly
     from typedgrad.train.pictures import show
 
+    if not TYPE_CHECKING:
+        __getattr__ = _absent.advising(__name__, _absent.OF_THE_PACKAGE)
+
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",
     "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
@@ -194,22 +199,23 @@ __all__ = [
     "avg_pool1d", "avg_pool2d", "batch_norm", "bernoulli", "binary_cross_entropy",
     "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
     "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv_transpose1d",
-    "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumsum", "data", "detect_anomaly",
-    "device", "devices", "distributions", "divide", "dropout", "dropout2d", "dry_run", "einsum",
-    "elu", "embedding", "equal", "erf", "exp", "expm1", "eye", "f16", "f32", "f64", "flatten",
-    "flip", "floor", "floor_divide", "from_dlpack", "full", "full_like", "gelu", "get_num_threads",
-    "grad", "gradcheck", "greater", "greater_equal", "group_norm", "huber_loss", "i32", "i64",
-    "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit", "kl_div", "l1_loss",
-    "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace", "load", "log", "log1p",
-    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
-    "masked_fill", "masked_select", "matmul", "max", "max_pool1d", "max_pool2d", "maximum", "mean",
-    "min", "minimum", "mse_loss", "multinomial", "multiply", "neg", "negative", "nll_loss", "nn",
-    "no_grad", "norm", "normal", "not_equal", "one_hot", "ones", "ones_like", "optim", "pad",
-    "permute", "pow", "power", "prod", "profile", "rand", "rand_like", "randint", "randn",
-    "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder", "repeat", "reshape",
-    "rms_norm", "roll", "round", "rsqrt", "save", "scaled_dot_product_attention", "scatter_add",
-    "seed", "set_num_threads", "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss",
-    "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
-    "sum", "summary", "swapaxes", "take_along_axis", "tan", "tanh", "tile", "topk", "train", "tril",
-    "triu", "u8", "uniform", "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
+    "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data",
+    "detect_anomaly", "device", "devices", "distributions", "divide", "dropout", "dropout2d",
+    "dry_run", "einsum", "elu", "embedding", "equal", "erf", "exp", "expm1", "eye", "f16", "f32",
+    "f64", "flatten", "flip", "floor", "floor_divide", "from_dlpack", "full", "full_like", "gelu",
+    "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "group_norm", "huber_loss",
+    "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit", "kl_div",
+    "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace", "load",
+    "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d", "max_pool2d",
+    "maximum", "mean", "min", "minimum", "mse_loss", "multinomial", "multiply", "neg", "negative",
+    "nll_loss", "nn", "no_grad", "norm", "normal", "normalize", "not_equal", "one_hot", "ones",
+    "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand", "rand_like",
+    "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder",
+    "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
+    "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "show", "sigmoid",
+    "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
+    "take_along_axis", "tan", "tanh", "tile", "topk", "train", "tril", "triu", "u8", "uniform",
+    "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
 ]  # fmt: skip

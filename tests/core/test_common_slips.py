@@ -1,10 +1,15 @@
 """Code that looks right, and must either be right or say why it is not."""
 
+import operator
+import re
+
 import numpy as np
 import pytest
 
 import typedgrad as tg
 from typedgrad import nn, optim
+from typedgrad.core import absent
+from typedgrad.ops.methods import Methods
 
 
 def test_an_update_with_minus_equals_points_to_assign():
@@ -102,6 +107,9 @@ def test_options_of_eye_and_linspace():
         (lambda: nn.ReLU(tg.ones((2,))), "True or False"),
         (lambda: optim.SGD(nn.Linear(2, 3)), r"parameters\(\)"),
         (lambda: tg.ones((2,)).to(tg.f64), "astype"),
+        (lambda: tg.max(tg.ones((2,)), tg.ones((2,))), "tg.maximum"),
+        (lambda: tg.ones((2,)).sum(tg.variable(0)), "axis, but got a Variable"),
+        (lambda: tg.ones((1, 3)).broadcast_to((4, -1)), r"write out those of \(1, 3\)"),
         (lambda: tg.binary_cross_entropy(tg.ones((1,)), tg.full((1,), 255.0)), "target.*255"),
         (lambda: HalfSquare(tg.ones((), requires_grad=True))(tg.ones(())), "constructor"),
     ],
@@ -109,3 +117,39 @@ def test_options_of_eye_and_linspace():
 def test_the_error_says_what_to_write(slip, advice):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=advice):
         slip()
+
+
+@pytest.mark.parametrize(
+    ("owner", "table"),
+    [
+        (lambda: tg, absent.OF_THE_PACKAGE),
+        (lambda: nn, absent.OF_LAYERS),
+        (lambda: nn.utils, absent.OF_LAYER_UTILITIES),
+        (lambda: nn.Linear(1, 1), absent.OF_MODULES),
+        (lambda: nn.Linear(1, 1).weight, absent.OF_VARIABLES),
+    ],
+)
+def test_names_from_pytorch_point_to_ones_that_exist(owner, table):
+    owner, spaces = owner(), {"tg": tg, "nn": nn, "x": tg.ones((1, 1))}
+    for names, advice in table.items():
+        for name in names.split():
+            with pytest.raises(AttributeError, match=f"has no {name}: {re.escape(advice)}"):
+                getattr(owner, name)
+            assert name not in dir(owner)
+        for space, path in re.findall(r"\b(tg|nn|x)\.([\w.]+)", advice):
+            operator.attrgetter(path)(spaces[space])
+
+
+def test_advice_hides_no_method_and_takes_no_name_from_a_model():
+    assert not {*" ".join(absent.OF_VARIABLES).split()} & {*vars(Methods)}
+    model = nn.Linear(1, 1)
+    model.half = 0.5
+    assert model.half == 0.5
+    with pytest.raises(AttributeError, match="assign"):
+        model.weight.data = tg.ones((1, 1))
+
+
+def test_a_nested_key_of_a_checkpoint_points_to_section(tmp_path):
+    tg.save({"model": {"weight": 1.0}}, tmp_path / "run")
+    with pytest.raises(KeyError, match=r"tg\.io\.section\(state, 'model'\)"):
+        tg.load(tmp_path / "run")["model"]

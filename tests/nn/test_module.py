@@ -181,7 +181,7 @@ def test_a_module_prints_as_a_tree():
 @pytest.mark.parametrize("name", ["to", "cuda", "cpu", "half"])
 def test_moving_a_module_says_what_to_write(name):
     net = Net()
-    with pytest.raises(AttributeError, match=f"Net has no method {name}: .*device="):
+    with pytest.raises(AttributeError, match=f"Net has no {name}: .*device="):
         getattr(net, name)()
     setattr(net, name, 3)
     assert getattr(net, name) == 3

@@ -50,7 +50,7 @@ def flatten(nested: Mapping[str, object]) -> dict[str, Variable]:
             if values.dtype.kind not in "biuf":
                 raise TypeError(
                     f"a state holds Variables, arrays and numbers, but {key!r} is a "
-                    f"{type(value).__name__}"
+                    f"{type(value).__name__}; keep such things in a file beside it, as JSON say"
                 )
             value = from_host(values)
         state[key] = value

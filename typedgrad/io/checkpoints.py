@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from typedgrad.backends.devices import Device
 from typedgrad.core import rehearsal
@@ -12,6 +12,16 @@ from typedgrad.core.state_dicts import flatten
 from typedgrad.core.typevars import DEFAULT_CPU, OrCPU
 from typedgrad.core.variable import Variable
 from typedgrad.io.files import Malformed, PathLike, peek, reading, replacing
+
+
+class _Flat(dict[str, Variable]):
+    """Tells those who ask for `checkpoint["model"]`, as in PyTorch, what to write."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        error = KeyError(key)
+        if any(name.startswith(f"{key}.") for name in self):
+            error.add_note(f"a loaded state is flat; use tg.io.section(state, {key!r})")
+        raise error
 
 
 def save(state: Mapping[str, object], path: PathLike) -> None:
@@ -44,9 +54,9 @@ def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any,
     """
     kept = rehearsal.kept(path)
     if kept is not None:
-        return {key: x.to(device) for key, x in kept.items()}
+        return _Flat({key: x.to(device) for key, x in kept.items()})
     with reading(path) as file:
-        return _contents(file, device)
+        return _Flat(_contents(file, device))
 
 
 def _contents(file: IO[bytes], device: Device) -> dict[str, Variable]:

@@ -1,5 +1,8 @@
 """Layers, with PyTorch's names, arguments, initialisation and `state_dict` keys."""
 
+from typing import TYPE_CHECKING
+
+from typedgrad.core import absent as _absent
 from typedgrad.nn import init, utils
 from typedgrad.nn.activations import (
     ELU,
@@ -61,6 +64,9 @@ from typedgrad.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+
+if not TYPE_CHECKING:
+    __getattr__ = _absent.advising(__name__, _absent.OF_LAYERS)
 
 __all__ = [
     "ELU",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from typedgrad.backends import tape
+from typedgrad.core import absent
 from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import remember
@@ -18,27 +19,6 @@ from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.optim.optimizer import zero_gradients
 
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
-
-
-class _Absent:
-    """Stands for a method of PyTorch's modules, and says what to write. Checkers do not see it."""
-
-    def __init__(self, advice: str) -> None:
-        self.advice = advice
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, module: object, owner: type) -> Self:
-        if module is None:
-            return self
-        raise AttributeError(f"{owner.__name__} has no method {self.name}: {self.advice}")
-
-
-_BUILT_THERE = (
-    "a module is built on its device and in its dtype, so give its layers device= and dtype=; "
-    "to move weights, build another and call its load_state_dict(model.state_dict())"
-)
 
 
 class Module:
@@ -63,10 +43,6 @@ class Module:
         def __call__(self: HasForward[Forward_co]) -> Forward_co: ...
     else:
         __call__ = call_module
-        to, cuda, cpu, half, float, double = (_Absent(_BUILT_THERE) for _ in range(6))
-        register_buffer = _Absent("assign an nn.Buffer to an attribute")
-        register_parameter = _Absent("assign an nn.Parameter to an attribute")
-        add_module = _Absent("assign the module to an attribute, or put it in a list or dict")
 
         def __setattr__(self, name, value):
             current = vars(self).get(name)
@@ -201,6 +177,9 @@ class Module:
 
     def _state(self) -> dict[str, Variable]:
         return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
+
+
+absent.advise_on_class(Module, absent.OF_MODULES)
 
 
 def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:

@@ -1,5 +1,11 @@
 """Gradient clipping, in the place where PyTorch has it."""
 
+from typing import TYPE_CHECKING
+
+from typedgrad.core import absent as _absent
 from typedgrad.optim.clipping import clip_grad_norm_, clip_grad_value_
+
+if not TYPE_CHECKING:
+    __getattr__ = _absent.advising(__name__, _absent.OF_LAYER_UTILITIES)
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from typedgrad.core import autograd
+from typedgrad.core import absent, autograd
 from typedgrad.core.check import check
 from typedgrad.core.typevars import DT, bool_
 from typedgrad.core.variable import Variable, to_host
@@ -206,6 +206,7 @@ class Methods:
     argmax = order.argmax
     argmin = order.argmin
     argsort = order.argsort
+    cumprod = order.cumprod
     cumsum = order.cumsum
     topk = order.topk
 
@@ -226,3 +227,4 @@ class Methods:
 for _name, _member in vars(Methods).items():
     if _name not in vars(Variable):
         setattr(Variable, _name, _member)
+absent.advise_on_class(Variable, absent.OF_VARIABLES)

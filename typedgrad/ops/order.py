@@ -1,4 +1,4 @@
-"""Ops that depend on the order along an axis: positions of extremes, running sums and sorting."""
+"""Ops that depend on the order along an axis: positions of extremes, running totals and sorting."""
 
 from typing import Any, Literal, overload
 
@@ -9,9 +9,11 @@ from typedgrad.core.typevars import DT, i64
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import signatures
+from typedgrad.ops.arithmetic import multiply
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.indexing import gather, narrow
+from typedgrad.ops.joining import Concat
 from typedgrad.ops.shape import Flip
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import reductions as rules
@@ -71,6 +73,22 @@ def cumsum(x: Variable, axis: int | None = None) -> Variable:
     assert dtype is not None
     x, axis = _along(converted(x, dtype), axis)
     return Scan(axis)(x)
+
+
+@typed_as(cumsum)
+def cumprod(x: Variable, axis: int | None = None) -> Variable:
+    """The running product along an axis, or the flattened Variable. Integers and bools give i64."""
+    dtype = check(rules.cumsum, x, axis, name="cumprod").dtype
+    assert dtype is not None
+    y, axis = _along(converted(x, "f32" if dtype == "f16" else dtype), axis)
+    size = y.shape[axis]
+    # Each round doubles the run that an element has taken in. Nothing is divided, so the gradient
+    # is right at zeros too.
+    for run in (1 << n for n in range(max(size - 1, 1).bit_length())):
+        done = min(run, size)
+        later, earlier = (narrow(y, axis, start, size - done) for start in (done, 0))
+        y = Concat(axis)(narrow(y, axis, 0, done), multiply(later, earlier))
+    return converted(y, dtype)
 
 
 def _sorting(x: Variable, axis: int, descending: bool) -> Variable:

@@ -10,9 +10,9 @@ from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.function import Op
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.dims import Dev, F
+from typedgrad.dims import Dev, F, S
 from typedgrad.ops import signatures
-from typedgrad.ops.arithmetic import add, divide, equal, multiply, subtract
+from typedgrad.ops.arithmetic import add, clip, divide, equal, multiply, subtract
 from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.elementwise import abs, exp, log, square
@@ -248,3 +248,12 @@ def norm(
     if not isinstance(translate(ord), int | float) or math.isnan(ord):
         raise OptionError(f"takes a number as ord, but got ord={ord!r}", "norm")
     return _reduce("norm", rules.statistic, lambda x, axes: _norm(x, axes, ord), x, axis, keepdims)
+
+
+def normalize(
+    x: Variable[F, S, Dev], p: float = 2, axis: AxisOrAxes = 1, eps: float = 1e-12
+) -> Variable[F, S, Dev]:
+    """`x / max(norm(x, p, axis), eps)`: vectors of length 1 along an axis."""
+    check(rules.normalize, x, axis)
+    wide = _widened(x)
+    return converted(divide(wide, clip(norm(wide, p, axis, keepdims=True), eps)), x._array.dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.errors import OptionError, ShapeError
 from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import Size, less, product
 from typedgrad.rules.spec import (
@@ -46,6 +46,8 @@ def statistic(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
 
 @rule_for("max", "min")
 def extreme(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
+    if isinstance(axis, Spec):
+        raise OptionError("reduces one Variable; to compare two, use tg.maximum or tg.minimum")
     for found in find_axes(x, axis):
         if x.shape[found] == 0:
             raise ShapeError(f"needs at least one element, but axis {found} of {x} is empty")
@@ -62,12 +64,18 @@ def truth(x: Spec, axis: Axes = None, keepdims: bool = False) -> Spec:
     return reduced(x, axis, keepdims).with_dtype("bool_")
 
 
-@rule
+@rule_for("cumsum", "cumprod")
 def cumsum(x: Spec, axis: int | None = None) -> Spec:
     if axis is None:
         return Spec(_total_dtype(x), (product(x.shape),), x.device)
     find_axis(x, axis)
     return x.with_dtype(_total_dtype(x))
+
+
+@rule
+def normalize(x: Spec, axis: Axes = 1) -> Spec:
+    statistic(x, axis)
+    return x
 
 
 @rule

@@ -134,6 +134,10 @@ def unsqueeze(x: Spec, axis: int) -> Spec:
 
 @rule
 def broadcast_to(x: Spec, shape: Size | Sequence[Size]) -> Spec:
+    if -1 in (asked := unpacked([shape])):
+        raise ShapeError(
+            f"got shape={show_shape(asked)}, but -1 keeps no size here; write out those of {x}"
+        )
     wanted = as_shape(shape)
     lead = len(wanted) - x.rank
     pairs = list(zip(x.shape, wanted[lead:], strict=False))

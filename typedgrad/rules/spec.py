@@ -161,6 +161,8 @@ def find_axes(x: Spec, axes: int | Sequence[int] | None, name: str = "axis") -> 
     """Distinct axes counted from the front; None stands for all of them."""
     if axes is None:
         return tuple(range(x.rank))
+    if isinstance(axes, Spec):
+        raise OptionError(f"takes whole numbers as {name}, but got a Variable")
     listed = axes if isinstance(axes, Sequence) else (axes,)
     found = tuple(find_axis(x, axis, name) for axis in listed)
     if len(set(found)) < len(found):
