@@ -50,6 +50,23 @@ def squares(model, x):
     return (model(x) ** 2).mean()
 
 
+def test_a_plateau_is_stepped_after_each_epoch_and_resumes(tmp_path, no_plots):
+    def rates(epochs):
+        def after_epoch(record):
+            plateau.step(record["val_loss"])
+
+        model, batches = nn.Linear(2, 1), tg.data.batches(tg.zeros((1, 2)), batch_size=1)
+        parts = model, optim.SGD(model.parameters(), lr=1), lambda x: 0 * model(x).sum()
+        plateau = optim.lr_scheduler.ReduceLROnPlateau(parts[1], factor=0.5, patience=1)
+        with pytest.raises(TypeError, match="after_epoch"):
+            Trainer(*parts, batches, epoch_schedule=plateau)
+        options = {"after_epoch": after_epoch, "also_save": {"plateau": plateau}}
+        Trainer(*parts, batches, batches, folder=tmp_path, quiet=True, **options).run(epochs)
+        return plateau.get_last_lr()
+
+    assert [rates(2), rates(3)] == [[1], [0.5]]
+
+
 def test_takes_the_steps_of_a_hand_written_loop():
     run = linear_run(squares)
     (record,) = run.run(1)
