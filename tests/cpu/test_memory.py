@@ -70,10 +70,10 @@ def test_the_shortcut_leaks_no_reference(tuned, size):
     def counts():
         return [sys.getrefcount(one) for one in (x, x.layout, x.storage, scalar, ADD)]
 
-    calls()
+    np.testing.assert_array_equal(as_numpy(calls()), 4.5)  # NumPy imports on first use.
     gc.collect()
     before, allocated = counts(), sys.getallocatedblocks()
-    np.testing.assert_array_equal(as_numpy(calls()), 4.5)
+    calls()
     gc.collect()
     assert counts() == before
     assert sys.getallocatedblocks() - allocated < 200
