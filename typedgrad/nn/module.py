@@ -81,6 +81,7 @@ class Module:
         return _once(item for item in _walk(self, deep=False) if isinstance(item[1], Module))
 
     def children(self) -> Iterator[Module]:
+        """`named_children`, without the names."""
         return (module for _, module in self.named_children())
 
     def apply(self, function: Callable[[Module], object]) -> Self:
@@ -115,6 +116,7 @@ class Module:
         yield from _once(item for item in _walk(self) if isinstance(item[1], Module))
 
     def modules(self) -> Iterator[Module]:
+        """`named_modules`, without the names."""
         return (module for _, module in self.named_modules())
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
@@ -122,12 +124,15 @@ class Module:
         return _once(item for item in _walk(self) if isinstance(item[1], Parameter))
 
     def parameters(self) -> Iterator[Parameter]:
+        """Each Parameter once, as an optimizer takes them."""
         return (parameter for _, parameter in self.named_parameters())
 
     def named_buffers(self) -> Iterator[tuple[str, Buffer]]:
+        """Each Buffer once, under its first name."""
         return _once(item for item in _walk(self) if isinstance(item[1], Buffer))
 
     def buffers(self) -> Iterator[Buffer]:
+        """`named_buffers`, without the names."""
         return (buffer for _, buffer in self.named_buffers())
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -158,6 +163,7 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`. Gradients are still recorded; `no_grad` stops that."""
         return self.train(False)
 
     def state_dict(self) -> dict[str, Variable]:

@@ -36,6 +36,7 @@ class _Schedule:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Variable]:
+        """Where the schedule has got to. Its options are not saved."""
         numbers = {name: getattr(self, name) for name in self._SAVED}
         return flatten({**numbers, "_last_lr": self.get_last_lr()})
 
@@ -96,6 +97,7 @@ class LRScheduler(_Schedule):
 
     @tape.step
     def step(self) -> None:
+        """Give the optimizer its next rates."""
         remember(self, "last_epoch")
         self.last_epoch += 1
         self._set_rates(self.get_lr())
