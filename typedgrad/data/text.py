@@ -69,6 +69,8 @@ class Vocabulary:
 
 
 class Corpus(NamedTuple):
+    """A text as numbers, and the vocabulary that decodes them."""
+
     ids: Variable[i64, D1, CPU]
     vocabulary: Vocabulary
 

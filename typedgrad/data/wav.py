@@ -22,6 +22,8 @@ _TO_THE_END = (range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 0x100000000))
 
 
 class Audio(NamedTuple):
+    """A recording, and its samples per second."""
+
     samples: Variable[f32, D2, CPU]  # (channels, time), from -1 to 1.
     rate: int
 
