@@ -25,6 +25,24 @@ def test_reductions_over_any_axes(tuned, reference, rng, kind, dtype):
             assert_same(tuned.arg_reduce(kind, x, axis), reference.arg_reduce(kind, x, axis))
 
 
+@pytest.mark.parametrize("dtype", ["f32", "i64", "u8"])
+@pytest.mark.parametrize("shape", [(1,), (3000,), (5, 700), (40, 3, 1100)])
+def test_order_along_an_axis(tuned, reference, rng, shape, dtype):
+    values = draw(rng, shape, dtype)
+    if dtype == "f32":
+        odd = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0, -0.0, 1, 1e-44], shape)
+        values = np.where(rng.random(shape) < 0.01, odd, values.round(1)).astype(np.float32)
+    x = scrambled(rng, values)
+    for axis, size in enumerate(shape):
+        with np.errstate(invalid="ignore"):
+            assert_same(tuned.scan(x, axis), reference.scan(x, axis))
+        for descending in (False, True):
+            order = reference.sort(x, axis, descending)
+            assert_same(tuned.sort(x, axis, descending), order)
+            for count in {0, 1, min(size, 13), size // 33, size}:
+                assert_same(tuned.top(x, axis, descending, count), order.narrow(axis, 0, count))
+
+
 def test_long_sums_do_not_saturate(tuned):
     ones = tuned.full((20_000_000, 1), 1, "f32")
     assert as_numpy(tuned.reduce("sum", ones, (0,))).item() == 20_000_000

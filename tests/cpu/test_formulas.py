@@ -16,6 +16,8 @@ EXACT = {
     "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf),
 }

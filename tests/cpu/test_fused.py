@@ -120,7 +120,11 @@ def test_recurrences(tuned, rng, sizes, biased):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 3, 2), (64, 64, 32, 32), (1, 300, 40, 8), (290, 270, 9, 70), (50, 77, 260, 5)]
+    "sizes",
+    [
+        *((1, 1, 3, 2), (1, 300, 40, 8), (3, 21, 64, 8), (98, 98, 16, 16)),
+        *((64, 64, 32, 32), (290, 270, 9, 70), (50, 77, 260, 5)),
+    ],
 )
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("masked", [False, True])
@@ -139,6 +143,27 @@ def test_attention(tuned, rng, sizes, causal, masked):
 
     arrays = [draw(rng, (2, 3, *shape)) for shape in shapes]
     check(rng, lambda *a: tuned.attention(*a, causal, 0.4), peer, *arrays, mask)
+
+
+def test_attention_of_one_query_to_a_cache(tuned, rng):
+    arrays = [draw(rng, (2, 3, *shape)) for shape in ((1, 64), (300, 64), (300, 212))]
+    peer = functional.scaled_dot_product_attention
+    check(rng, lambda *a: tuned.attention(*a, False, 1 / 8), peer, *arrays, None)
+
+
+@pytest.mark.parametrize("shape", [(7, 12), (70, 300, 5), (1, 24, 70, 50), (3, 6, 40, 9, 30)])
+@pytest.mark.parametrize(("offset", "affine"), [(0, True), (1000, False)])
+def test_group_norm(tuned, rng, shape, offset, affine):
+    x = draw(rng, shape) + offset
+    vectors = [draw(rng, shape[1:2]) if affine else None for _ in range(2)]
+    for groups in (1, 3, shape[1])[: len(shape)]:
+        check(
+            rng,
+            lambda *arrays, n=groups: tuned.group_norm(*arrays, n, 1e-5),
+            lambda x, *rest, n=groups: functional.group_norm(x, n, *rest),
+            x,
+            *vectors,
+        )
 
 
 def test_other_dtypes_and_empty_arrays_are_left_to_the_composed_ops(tuned):

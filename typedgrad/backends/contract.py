@@ -140,6 +140,10 @@ class Backend(FusedKernels, ABC):
     def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         return windows.conv2d_filter_grad(self, gy, x, window)
 
+    def top(self, x: Array, axis: int, descending: bool, count: int) -> Array:
+        """The first `count` positions that `sort` gives."""
+        return self.sort(x, axis, descending).narrow(axis, 0, count)
+
     def arange(self, count: int) -> Array:
         """0 to `count` - 1, as i64."""
         ones = self.full((), 1, "i64").broadcast_to((count,))

@@ -48,6 +48,12 @@ class FusedKernels:
         """
         return None
 
+    def group_norm(
+        self, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+    ) -> Fused | None:
+        """Normalise each group of channels of each item of (N, C, ...), with a weight of (C,)."""
+        return None
+
     def layer_norm(
         self, x: Array, weight: Array | None, bias: Array | None, eps: float
     ) -> Fused | None:

@@ -123,6 +123,12 @@ def gather(x: Variable, index: Variable, axis: int) -> Variable:
 def take(x: Variable, index: Variable, axis: int) -> Variable:
     """Unchecked: `x` with an axis replaced by the axes of `index`."""
     axis %= x.ndim
+    layout = x._array.layout
+    if index.ndim == 1 and layout.dense and not layout.contiguous and axis > 1:
+        # Channels that lie last stay there, and move as whole rows.
+        order = layout.axis_order()
+        inside = take(Permute(tuple(order))(x), index, order.index(axis))
+        return Permute(tuple(map(order.index, range(x.ndim))))(inside)
     row = with_shape(index, tuple([index.size if i == axis else 1 for i in range(x.ndim)]))
     return with_shape(gather(x, row, axis), (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
 

@@ -126,11 +126,21 @@ def group_norm(
 ) -> Variable[F, S, Dev]:
     """Normalise each group of channels of each item of (N, C, ...), then scale each channel."""
     check(rules.group_norm, x, num_groups, weight, bias, eps)
-    rows = with_shape(x, (x.shape[0] * num_groups, math.prod(x.shape[1:]) // num_groups))
-    y = with_shape(_normalise_rows(rows, None, None, float(eps)), x.shape)
-    if weight is None and bias is None:
-        return y
-    return _AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
+    groups, eps = int(num_groups), float(eps)
+
+    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> tuple[Variable]:
+        rows = with_shape(x, (x.shape[0] * groups, math.prod(x.shape[1:]) // groups))
+        y = with_shape(_normalise_rows(rows, None, None, eps), x.shape)
+        if weight is None and bias is None:
+            return (y,)
+        return (_AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x)),)
+
+    return fuse(
+        "group_norm",
+        (x, weight, bias),
+        lambda backend, *arrays: backend.group_norm(*arrays, groups, eps),
+        composed,
+    )[0]
 
 
 def rms_norm(

@@ -117,5 +117,6 @@ def topk(
 ) -> tuple[Variable[DT, S, Dev], Variable[i64, S, Dev]]:
     """The `k` largest or smallest values along an axis, best first, and their positions."""
     check(rules.topk, x, k, axis)
-    best = narrow(_sorting(x, axis, largest), axis % x.ndim, 0, int(k))
+    found = backend_for(x).top(x._array, int(axis) % x.ndim, bool(largest), int(k))
+    best = positions_in(found, x.shape[axis])
     return gather(x, best, axis), best

@@ -168,11 +168,12 @@ def _adaptive_avg(x: Variable, sizes: tuple[int, ...]) -> Variable:
         return x.mean(axis=(2, 3), keepdims=True)
     if (window := _tiling(x, sizes)) is not None:
         return _window_means(x, window)
-    for axis, count in zip((2, 3), sizes, strict=True):
+    x = x.permute(0, 2, 3, 1)  # Then each step moves whole rows.
+    for axis, count in zip((1, 2), sizes, strict=True):
         positions, shares = _cells(x.shape[axis], count)
-        shares = shares[..., None] if axis == 2 else shares
+        shares = shares.reshape(*shares.shape, *[1] * (3 - axis))
         x = _SHARE.apply(taps(x, positions, axis), constant(shares, x)).sum(axis=axis + 1)
-    return x
+    return x.permute(0, 3, 1, 2)
 
 
 def _adaptive_max(x: Variable, sizes: tuple[int, ...]) -> Variable:

@@ -96,15 +96,17 @@ def _plan(
         rounds = min(pixels // (_PIECE * shares), 8)
         by_panels = not rounds and panels >= shares and math.prod(weight) > x.size
         pieces = 1 if by_panels else shares * max(rounds, 1)
+    axes, strides = taps_of(window, adjoint), x.strides[2:]
+    if size[0] == window.kernel[0] == 1:  # A signal lies as one column would, and has bands then.
+        axes, strides = axes[::-1], strides[::-1]
     parts = math.gcd(batch, pieces) if batch < 4 * pieces else pieces
-    bands = min(pieces // parts, size[0])
+    bands = min(pieces // parts, len(axes[0].table))
     slices = min(ceil_div(shares, parts * bands), panels)
 
-    axes = taps_of(window, adjoint)
     runs = [axis.runs() for axis in axes]
     numbers = b"".join(
         integers(len(own), len(axis.table), axis.step, axis.source_step, *axis[1:4], stride)
-        for axis, own, stride in zip(axes, runs, x.strides[2:], strict=True)
+        for axis, own, stride in zip(axes, runs, strides, strict=True)
     )
     numbers += integers(batch, groups, inner, outer, *x.strides[:2], adjoint, width)
     numbers += integers(parts, bands, slices)

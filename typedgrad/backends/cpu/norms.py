@@ -1,9 +1,10 @@
-"""Normalisations: batch norm, layer norm, softmax and cross-entropy."""
+"""Normalisations: batch, group and layer norm, softmax and cross-entropy."""
 
 from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
+from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.fused import Fused, only_needed
 
 
@@ -18,26 +19,58 @@ class NormKernels(Launcher):
         x, weight, bias = self.laid_out(x, order), self.plain(weight), self.plain(bias)
         rows = x.size // channels
         parts = _parts(rows, channels)
-        numbers = integers(rows, channels, parts) + real(eps)
+        numbers = real(eps) + integers(rows, channels, parts)
         mean, variance = self.empty((channels,), "f32"), self.empty((channels,), "f32")
 
-        def run(name: str, result: Array | None, *grads: Array | None) -> None:
+        def run(name: str, gy: Array | None, result: Array | None, *grads: Array | None) -> None:
             room = self.empty((parts, 2, channels), "f64"), self.empty((3, channels), "f32")
-            self.run(
-                "batch_norm", name, numbers, x, weight, bias, result, mean, variance, *room, *grads
-            )
+            arrays = (x, gy, result, mean, *room, weight, bias, variance, *grads)
+            self.run("batch_norm", name, numbers, *arrays)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
                 return [None] * 3
             gx = self.empty(shape, "f32", order) if needed[0] else None
             weight_grad, bias_grad = self.allocate(mean.layout), self.allocate(mean.layout)
-            run("backward", gx, self.laid_out(grads[0], order), weight_grad, bias_grad)
+            run("backward", self.laid_out(grads[0], order), gx, weight_grad, bias_grad)
             return only_needed(needed, gx, weight and weight_grad, bias and bias_grad)
 
         y = self.empty(shape, "f32", order)
-        run("forward", y, None, None, None)
+        run("forward", None, y, None, None)
         return Fused((y, mean, variance), backward, (mean, variance))
+
+    def group_norm(
+        self, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+    ) -> Fused | None:
+        if not takes(x):
+            return None
+        (batch, channels), order = x.shape[:2], (0, *range(2, len(x.shape)), 1)
+        x, weight, bias = self.laid_out(x, order), self.plain(weight), self.plain(bias)
+        rows = x.size // batch // channels
+        parts = 1 if batch >= 4 * get_num_threads() else _parts(rows, channels)
+        numbers = real(eps) + integers(batch, groups, rows, channels, parts)
+        moments = self.empty((batch, 3, channels), "f32")
+
+        def run(gy: Array | None, totals: Array | None) -> Array:
+            y = self.allocate(x.layout)
+            room = self.empty((batch, parts, 2, channels), "f64"), self.allocate(moments.layout)
+            arrays = (x, gy, y, moments, *room, weight, bias, totals)
+            self.run("group_norm", "normalise", numbers, *arrays)
+            return y
+
+        def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
+            if grads[0] is None:
+                return [None] * 3
+            totals = self.empty((batch, 2 * channels), "f32")
+            gx = run(self.laid_out(grads[0], order), totals)
+            return only_needed(needed, gx, *self._halves(totals, weight, bias))
+
+        return Fused((run(None, None),), backward)
+
+    def _halves(self, totals: Array, *wanted: Array | None) -> list[Array | None]:
+        """The gradients of a weight and a bias, from parts in which they lie side by side."""
+        both, width = self.total(totals), totals.shape[1] // 2
+        return [x and self.copy(both.narrow(0, i * width, width)) for i, x in enumerate(wanted)]
 
     def layer_norm(
         self, x: Array, weight: Array | None, bias: Array | None, eps: float
@@ -57,10 +90,7 @@ class NormKernels(Launcher):
             gy, gx = self.contiguous(grads[0]), self.empty(x.shape, "f32")
             totals = self.empty((parts, 2 * width), "f32")
             self.run("layer_norm", "backward", numbers, x, weight, bias, gx, moments, gy, totals)
-            both = self.total(totals)
-            weight_grad = weight and self.copy(both.narrow(0, 0, width))
-            bias_grad = bias and self.copy(both.narrow(0, width, width))
-            return only_needed(needed, gx, weight_grad, bias_grad)
+            return only_needed(needed, gx, *self._halves(totals, weight, bias))
 
         return Fused((y,), backward)
 

@@ -13,13 +13,16 @@ from typedgrad.backends.cpu.convolutions import ConvolutionKernels
 from typedgrad.backends.cpu.formulas import FormulaKernels
 from typedgrad.backends.cpu.library import Library
 from typedgrad.backends.cpu.norms import NormKernels
+from typedgrad.backends.cpu.order import OrderKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
 from typedgrad.backends.cpu.shortcut import shortcut
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
 
 
-class TunedBackend(FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels, SequenceKernels):
+class TunedBackend(
+    FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels, OrderKernels, SequenceKernels
+):
     allocate = staticmethod(storage.allocate)
 
     def __init__(self, device: Device, library: Library) -> None:

@@ -64,6 +64,12 @@ INLINE i64 first_to_see(const Attention *p, Block b, i64 column) {
 /* scores = left * transposed(right), where they are seen. */
 static void compare(const Attention *p, Block b, Matrix left, Matrix right, i64 depth, f32 *scores,
                     f32 *scratch) {
+  if (b.queries <= 3) { /* As in decoding: packing the keys would take longer than using them. */
+    for (i64 row = 0; row < b.queries; row++)
+      store(scores + row * SCORE_ROW + round_up(b.keys, LANES) - LANES, splat(0));
+    return tg_gemm(&(Product){b.queries, b.keys, depth, left, transposed(right), scores, SCORE_ROW},
+                   scratch);
+  }
   for (i64 column = 0; column < b.keys; column += PANEL) {
     const i64 columns = min(PANEL, b.keys - column), width = round_up(columns, LANES);
     const i64 row = first_to_see(p, b, column);
@@ -82,6 +88,9 @@ static void mix(const Attention *p, Block b, int for_keys, const f32 *weights, M
   const i64 rows = for_keys ? b.keys : b.queries, depth = for_keys ? b.queries : b.keys;
   const i64 strip = seen_by(p, b, 0) < b.keys ? STRIP : rows;
   const Matrix a = {weights, for_keys ? 1 : SCORE_ROW, for_keys ? SCORE_ROW : 1};
+  if (rows <= 3 && !for_keys)
+    return tg_gemm(&(Product){rows, columns, depth, a, x, c, c_row, is_first ? NULL : c, c_row},
+                   scratch);
   for (i64 column = 0; column < columns; column += PANEL) {
     const i64 some = min(PANEL, columns - column), width = round_up(some, LANES);
     tg_pack(scratch, corner(x, 0, column), depth, some);

@@ -1,105 +1,47 @@
 /* Batch normalisation of the columns of (rows, channels). */
-#include "pool.h"
-#include "vector.h"
+#include "columns.h"
 
 typedef struct {
-  i64 rows, channels, parts;
   f64 eps;
-  const f32 *x, *weight, *bias;
-  f32 *y; /* Or, going backward, the gradient of x, which may be absent. */
-  f32 *mean, *variance;
-  f64 *sums;    /* (parts, 2, channels) */
-  f32 *factors; /* (3, channels) */
-  const f32 *gy;
-  f32 *weight_grad, *bias_grad;
+  Columns columns;
+  const f32 *weight, *bias;
+  f32 *variance, *weight_grad, *bias_grad;
 } BatchNorm;
 
-#define BLOCK 32 /* So many rows are summed in f32, and the blocks in f64. */
-
-/* Forward, sums d and d * d, where d is the distance from the first row. Within a block, distances
- * are first taken from its own mean, so that nothing cancels in f32.
- * Backward, sums gy and gy * (x - mean). */
 TASK(sum_parts) {
-  const BatchNorm *p = arguments;
-  const i64 channels = p->channels;
-  for (i64 part = begin; part < end; part++) {
-    f64 *firsts = p->sums + 2 * part * channels, *seconds = firsts + channels;
-    memset(firsts, 0, 2 * channels * sizeof(f64));
-    const i64 last = share(p->rows, part + 1, p->parts);
-    for (i64 row = share(p->rows, part, p->parts); row < last; row += BLOCK)
-      for (i64 start = 0; start < channels; start += 256) {
-        const i64 rows = min(BLOCK, last - row), width = min(256, channels - start);
-        const i64 at = row * channels + start;
-        _Alignas(64) f32 centre[256], first[256], second[256];
-        EACH_VECTOR(c, left, width) {
-          const f32 *x = p->x + at + c;
-          Vector middle = {0}, a = {0}, b = {0};
-          if (p->gy) {
-            middle = load_some(p->mean + start + c, left);
-          } else {
-            for (i64 r = 0; r < rows; r += 4) middle += load_some(x + r * channels, left);
-            middle *= 1.0f / ceil_div(rows, 4);
-          }
-          for (i64 r = 0; r < rows; r++) {
-            const Vector distance = load_some(x + r * channels, left) - middle;
-            const Vector other = p->gy ? load_some(p->gy + at + c + r * channels, left) : distance;
-            __builtin_prefetch(x + (r + BLOCK) * channels);
-            if (p->gy) __builtin_prefetch(p->gy + at + c + (r + BLOCK) * channels);
-            a += other, b += other * distance;
-          }
-          store(centre + c, middle), store(first + c, a), store(second + c, b);
-        }
-        const f32 *origin = (p->gy ? p->mean : p->x) + start;
-        INDEPENDENT for (i64 c = 0; c < width; c++) {
-          const f64 shift = (f64)centre[c] - origin[c];
-          firsts[start + c] += first[c] + rows * shift;
-          seconds[start + c] += second[c] + shift * (2.0 * first[c] + rows * shift);
-        }
-      }
-  }
+  for (i64 part = begin; part < end; part++) sum_part(arguments, part);
 }
 
-static void sum_all(const BatchNorm *p) {
+TASK(apply_rows) { apply(arguments, begin, end); }
+
+static void sum_all(const Columns *p) {
   tg_parallel(sum_parts, p, p->parts, p->rows / p->parts * p->channels);
-  for (i64 part = 1; part < p->parts; part++)
-    INDEPENDENT for (i64 c = 0; c < 2 * p->channels; c++)
-      p->sums[c] += p->sums[2 * part * p->channels + c];
+  add_parts(p);
 }
 
-/* y = (x - mean) * factors[0] + factors[1], and going backward, + gy * factors[2]. */
-TASK(apply_rows) {
-  const BatchNorm p = *(const BatchNorm *)arguments;
-  for (i64 at = begin * p.channels; at < end * p.channels; at += p.channels)
-    EACH_VECTOR(c, left, p.channels) {
-      const Vector distance = load_some(p.x + at + c, left) - load_some(p.mean + c, left);
-      Vector y = distance * load_some(p.factors + c, left) +
-                 load_some(p.factors + p.channels + c, left);
-      if (p.gy)
-        y += load_some(p.gy + at + c, left) * load_some(p.factors + 2 * p.channels + c, left);
-      store_some(p.y + at + c, y, left);
-    }
-}
-
-EXPORT void forward(const BatchNorm *p) {
+EXPORT void forward(const BatchNorm *norm) {
+  const Columns *p = &norm->columns;
   sum_all(p);
   for (i64 c = 0; c < p->channels; c++) {
     const f64 shift = p->sums[c] / p->rows, mean = p->x[c] + shift;
     const f64 variance = p->sums[p->channels + c] / p->rows - shift * shift;
-    p->mean[c] = mean, p->variance[c] = variance < 0 ? 0 : variance;
-    const f64 scale = (p->weight ? p->weight[c] : 1) / __builtin_sqrt(p->variance[c] + p->eps);
+    p->mean[c] = mean, norm->variance[c] = variance < 0 ? 0 : variance;
+    const f64 weight = norm->weight ? norm->weight[c] : 1;
+    const f64 scale = weight / __builtin_sqrt(norm->variance[c] + norm->eps);
     p->factors[c] = scale;
-    p->factors[p->channels + c] = (p->bias ? p->bias[c] : 0) - (mean - p->mean[c]) * scale;
+    p->factors[p->channels + c] = (norm->bias ? norm->bias[c] : 0) - (mean - p->mean[c]) * scale;
   }
   tg_parallel(apply_rows, p, p->rows, p->channels);
 }
 
-EXPORT void backward(const BatchNorm *p) {
+EXPORT void backward(const BatchNorm *norm) {
+  const Columns *p = &norm->columns;
   sum_all(p);
   for (i64 c = 0; c < p->channels; c++) {
-    const f64 spread = 1 / __builtin_sqrt(p->variance[c] + p->eps);
-    const f64 scale = (p->weight ? p->weight[c] : 1) * spread;
+    const f64 spread = 1 / __builtin_sqrt(norm->variance[c] + norm->eps);
+    const f64 scale = (norm->weight ? norm->weight[c] : 1) * spread;
     const f64 bias_grad = p->sums[c], weight_grad = p->sums[p->channels + c] * spread;
-    p->bias_grad[c] = bias_grad, p->weight_grad[c] = weight_grad;
+    norm->bias_grad[c] = bias_grad, norm->weight_grad[c] = weight_grad;
     p->factors[c] = -scale * spread * weight_grad / p->rows;
     p->factors[p->channels + c] = -scale * bias_grad / p->rows;
     p->factors[2 * p->channels + c] = scale;

@@ -29,13 +29,34 @@ INLINE f32 choose(i32 condition, f32 a, f32 b) {
 
 #define tg_abs_f32 __builtin_fabsf
 #define tg_sqrt_f32 __builtin_sqrtf
-#define tg_sin_f32 __builtin_sinf
-#define tg_cos_f32 __builtin_cosf
 #define tg_tan_f32 __builtin_tanf
 #define tg_floor_f32 __builtin_floorf
 #define tg_ceil_f32 __builtin_ceilf
 #define tg_rint_f32 __builtin_rintf
 #define tg_fmod_f32 __builtin_fmodf
+
+/* x / pi, less an even number. Each part of 1 / pi multiplies exactly, so no f32 loses digits. */
+INLINE f64 half_turns(f32 x) {
+  const f64 parts[] = {0x1.45f306dp-2,   0x1.9391054p-31, 0x1.4fe13abp-60, 0x1.d1f534dp-89,
+                       0x1.b81b6c5p-118, 0x1.5993c4p-149, 0x1.c820ff2p-176};
+  f64 total = 0;
+  UNROLLED for (int i = 0; i < 7; i++) {
+    const f64 turns = x * (parts[i] / 2);
+    total += i < 5 ? turns - __builtin_rint(turns) : turns;
+  }
+  return 2 * total;
+}
+
+/* sin(pi * (t + shift)). */
+INLINE f32 wave(f64 t, f64 shift) {
+  const f64 whole = __builtin_rint(t + shift), r = t - (whole - shift), square = r * r;
+  const f64 sign = 1 - 4 * __builtin_fabs(whole / 2 - __builtin_rint(whole / 2));
+  const f64 high = (0.0776552354 * square - 0.5982943652) * square + 2.5500791582;
+  return sign * r * ((high * square - 5.1677102901) * square + 3.1415926459);
+}
+
+INLINE f32 tg_sin_f32(f32 x) { return choose(x == 0, x, wave(half_turns(x), 0)); }
+INLINE f32 tg_cos_f32(f32 x) { return wave(half_turns(x), 0.5); }
 
 /* The exponent is mostly a scalar, so the compiler takes these tests out of the loop. */
 INLINE f32 tg_power_f32(f32 a, f32 b) {

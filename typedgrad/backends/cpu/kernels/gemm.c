@@ -217,10 +217,37 @@ static void multiply_block(const Product *p, f32 *scratch) {
   }
 }
 
+/* One row times plain rows of b, which are read in long runs and only once. */
+INLINE void weigh_rows(const int vectors, const Product *p, i64 column) {
+  Vector sums[8] = {{0}};
+  const f32 *a = p->a.start, *b = p->b.start + column;
+  for (i64 k = 0; k < p->depth; k++, a += p->a.column, b += p->b.row)
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] += *a * load(b + v * LANES);
+  UNROLLED for (int v = 0; v < vectors; v++)
+    store(p->c + column + v * LANES, sums[v] + load_or(p->addend, column + v * LANES, LANES, 0));
+}
+
+static void multiply_row(const Product *p, f32 *scratch) {
+  i64 column = 0;
+  for (; column + 8 * LANES <= p->columns; column += 8 * LANES) weigh_rows(8, p, column);
+  for (; column + 4 * LANES <= p->columns; column += 4 * LANES) weigh_rows(4, p, column);
+  const Product rest = columns_of(p, column, p->columns - column);
+  if (rest.columns) multiply_block(&rest, scratch);
+}
+
 void tg_gemm(const Product *p, f32 *scratch) {
   const int along_depth = p->a.column == 1 && p->b.row == 1;
   if (along_depth && p->depth >= 2 * LANES && (p->rows <= 3 || p->columns <= 2))
     return dot_products(p);
+  if (p->depth <= 2 && p->b.column == 1 && p->columns >= 32 * LANES) {
+    /* An outer product only waits for memory, which is best written in order. */
+    Product row = *p;
+    for (row.rows = 1; row.c < p->c + p->rows * p->c_row; row.c += p->c_row) {
+      multiply_row(&row, scratch);
+      row.a.start += p->a.row, row.addend += p->addend ? p->addend_row : 0;
+    }
+    return;
+  }
   /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. */
   const int streams = along_depth && p->b.column == p->depth && p->rows <= BLOCK_ROWS;
   const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / PANEL * PANEL;
@@ -230,7 +257,7 @@ void tg_gemm(const Product *p, f32 *scratch) {
     Product part = columns_of(p, column, width);
     if (streams && column + width < p->columns)
       part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1};
-    by_depth(multiply_block, &part, scratch);
+    by_depth(p->rows == 1 && p->b.column == 1 ? multiply_row : multiply_block, &part, scratch);
   }
 }
 
