@@ -8,6 +8,7 @@ from torch.nn import functional
 from tests.cpu.compare import assert_close, draw, scrambled
 from tests.cpu.test_convolutions import window_of
 from typedgrad.backends.cpu.storage import adopt, as_numpy
+from typedgrad.backends.fused import Blend
 
 
 def check(rng, kernel, peer, *values, graded=None, tolerance=2e-5):
@@ -164,6 +165,18 @@ def test_group_norm(tuned, rng, shape, offset, affine):
             x,
             *vectors,
         )
+
+
+@pytest.mark.parametrize("channels", [1, 75])
+def test_resampling(tuned, rng, channels):
+    blends, matrices = [], []
+    for old, new in ((9, 20), (14, 5)):
+        positions, weights = rng.integers(-1, old, (new, 3)), rng.random((new, 3))
+        blends.append(Blend(positions, weights))
+        matrices.append((np.eye(old + 1, old)[positions] * weights[..., None]).sum(axis=1))
+    down, across = map(torch.tensor, matrices)
+    x = draw(rng, (3, channels, 9, 14))
+    check(rng, lambda x: tuned.resample(x, *blends), lambda x: down @ x @ across.T, x)
 
 
 def test_other_dtypes_and_empty_arrays_are_left_to_the_composed_ops(tuned):

@@ -5,8 +5,11 @@ from other ops on the same device. That composition also defines the result, and
 derivatives.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
@@ -25,6 +28,14 @@ class Fused(NamedTuple):
     reads: tuple[Array, ...] = ()  # The outputs that `backward` reads; inputs are watched anyway.
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Blend:
+    """A new axis from an old one: each position is a weighted sum of a few. Keep it for reuse."""
+
+    positions: NDArray[Any]  # (new size, most), with -1 for none.
+    weights: NDArray[Any]
+
+
 def only_needed(needed: Sequence[bool], *grads: Array | None) -> list[Array | None]:
     """The result of a `FusedBackward` that has computed more than it was asked for."""
     return [grad if wanted else None for grad, wanted in zip(grads, needed, strict=True)]
@@ -37,6 +48,10 @@ class FusedKernels:
 
     def avg_pool2d(self, x: Array, window: Window) -> Fused | None:
         """Each window's sum, with zeros outside the input, over the size of the kernel."""
+        return None
+
+    def resample(self, x: Array, down: Blend, across: Blend) -> Fused | None:
+        """Blend the rows and the columns of (N, C, H, W)."""
         return None
 
     def batch_norm(

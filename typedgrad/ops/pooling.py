@@ -1,5 +1,6 @@
 """Max, average and adaptive pooling."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends import formula as f
+from typedgrad.backends.fused import Blend
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.ranks import D3, D4
@@ -163,17 +165,29 @@ def _cells(size: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.minimum(positions, ends - 1), (positions < ends) / (ends - starts)
 
 
+@functools.lru_cache(maxsize=256)
+def _cell_means(size: int, count: int) -> Blend:
+    positions, shares = _cells(size, count)
+    return Blend(np.where(shares, positions, -1), shares)
+
+
 def _adaptive_avg(x: Variable, sizes: tuple[int, ...]) -> Variable:
     if sizes == (1, 1):
         return x.mean(axis=(2, 3), keepdims=True)
     if (window := _tiling(x, sizes)) is not None:
         return _window_means(x, window)
-    x = x.permute(0, 2, 3, 1)  # Then each step moves whole rows.
-    for axis, count in zip((1, 2), sizes, strict=True):
-        positions, shares = _cells(x.shape[axis], count)
-        shares = shares.reshape(*shares.shape, *[1] * (3 - axis))
-        x = _SHARE.apply(taps(x, positions, axis), constant(shares, x)).sum(axis=axis + 1)
-    return x.permute(0, 3, 1, 2)
+    blends = list(map(_cell_means, x.shape[2:], sizes))
+
+    def composed(x: Variable) -> tuple[Variable]:
+        x = x.permute(0, 2, 3, 1)  # Then each step moves whole rows.
+        for axis, count in zip((1, 2), sizes, strict=True):
+            positions, shares = _cells(x.shape[axis], count)
+            shares = shares.reshape(*shares.shape, *[1] * (3 - axis))
+            x = _SHARE.apply(taps(x, positions, axis), constant(shares, x)).sum(axis=axis + 1)
+        return (x.permute(0, 3, 1, 2),)
+
+    name = "adaptive_avg_pool"
+    return fuse(name, (x,), lambda backend, x: backend.resample(x, *blends), composed)[0]
 
 
 def _adaptive_max(x: Variable, sizes: tuple[int, ...]) -> Variable:

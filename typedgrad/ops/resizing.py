@@ -1,16 +1,19 @@
 """Resizing signals and images, one axis at a time."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends.fused import Blend
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.convolution import IntOrInts
+from typedgrad.ops.fused import fuse
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.windows import constant, taps
@@ -42,24 +45,46 @@ def interpolate(
     steps = np.divide(x.shape[2:], sizes)
     if scale_factor is not None:
         steps = 1 / np.broadcast_to(scale_factor, steps.shape)
-    # With channels last, each step moves whole rows, and convolutions get the order they like.
-    y: Variable = x.permute(0, *range(2, x.ndim), 1)
+    axes = zip(x.shape[2:], sizes, steps.tolist(), strict=True)
+    blends = [_blend(*axis, mode, bool(align_corners)) for axis in axes]
+
+    def composed(x: Variable) -> tuple[Variable]:
+        # With channels last, each step moves whole rows, and convolutions get the order they like.
+        y: Variable = x.permute(0, *range(2, x.ndim), 1)
+        if mode.startswith("nearest"):
+            y = _nearest(y, [blend.positions[:, 0] for blend in blends])
+        else:
+            y = widened(y)
+            for axis in range(len(sizes), 0, -1):
+                y = _blended(y, axis, blends[axis - 1])
+        return (narrowed(y, x).permute(0, x.ndim - 1, *range(1, x.ndim - 1)),)
+
+    if x.ndim != 4:
+        return composed(x)[0]
+    return fuse("interpolate", (x,), lambda backend, x: backend.resample(x, *blends), composed)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _blend(size: int, count: int, step: float, mode: str, align_corners: bool) -> Blend:
+    cubic = mode == "bicubic"
     if mode.startswith("nearest"):
-        y = _nearest(y, sizes, steps, 0.5 if mode == "nearest-exact" else 0)
-    else:
-        y = widened(y)
-        for axis in range(len(sizes), 0, -1):
-            count, step = sizes[axis - 1], steps[axis - 1]
-            y = _blended(y, axis, count, step, mode == "bicubic", bool(align_corners))
-    return narrowed(y, x).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
-
-
-def _nearest(x: Variable, sizes: tuple[int, ...], steps: NDArray[Any], centre: float) -> Variable:
-    sources = [
         # PyTorch rounds these products to f32, which decides the ties.
-        np.minimum(((np.arange(count, dtype="f4") + centre) * np.float32(step)) // 1, old - 1)
-        for old, count, step in zip(x.shape[1:], sizes, steps, strict=False)
-    ]
+        centres = np.arange(count, dtype="f4") + (0.5 if mode == "nearest-exact" else 0)
+        sources = np.minimum((centres * np.float32(step)) // 1, size - 1)
+        return Blend(sources[:, None], np.ones((count, 1)))
+    if count == size and not cubic:
+        return Blend(np.arange(size)[:, None], np.ones((size, 1)))
+    if align_corners:
+        places = np.arange(count) * ((size - 1) / max(count - 1, 1))
+    else:
+        places = ((np.arange(count) + 0.5) * step - 0.5).clip(-1 if cubic else 0)
+    neighbours = np.floor(places)[:, None] + np.array([-1, 0, 1, 2] if cubic else [0, 1])
+    gaps = abs(neighbours - places[:, None])
+    return Blend(neighbours.clip(0, size - 1), _keys_kernel(gaps) if cubic else 1 - gaps)
+
+
+def _nearest(x: Variable, sources: Sequence[NDArray[Any]]) -> Variable:
+    sizes = [len(source) for source in sources]
     repeats = [(old, count // old) for old, count in zip(x.shape[1:], sizes, strict=False)]
     pairs = zip(sources, repeats, strict=True)
     if all(np.array_equal(source, np.arange(old).repeat(times)) for source, (old, times) in pairs):
@@ -72,21 +97,11 @@ def _nearest(x: Variable, sizes: tuple[int, ...], steps: NDArray[Any], centre: f
     return x
 
 
-def _blended(
-    x: Variable, axis: int, count: int, step: float, cubic: bool, align_corners: bool
-) -> Variable:
-    size = x.shape[axis]
-    if count == size and not cubic:
+def _blended(x: Variable, axis: int, blend: Blend) -> Variable:
+    if blend.positions.shape[1] == 1:  # The axis keeps its size.
         return x
-    if align_corners:
-        places = np.arange(count) * ((size - 1) / max(count - 1, 1))
-    else:
-        places = ((np.arange(count) + 0.5) * step - 0.5).clip(-1 if cubic else 0)
-    neighbours = np.floor(places) + np.array([-1, 0, 1, 2] if cubic else [0, 1])[:, None]
-    gaps = abs(neighbours - places)
-    weights = _keys_kernel(gaps) if cubic else 1 - gaps
-    weights = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
-    values = [taps(x, positions, axis) for positions in neighbours.clip(0, size - 1)]
+    weights = blend.weights.T.reshape(*blend.weights.T.shape, *[1] * (x.ndim - 1 - axis))
+    values = [taps(x, positions, axis) for positions in blend.positions.T]
     return _BLENDS[len(values)].apply(*values, *(constant(weight, x) for weight in weights))
 
 

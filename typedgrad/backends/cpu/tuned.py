@@ -14,6 +14,7 @@ from typedgrad.backends.cpu.formulas import FormulaKernels
 from typedgrad.backends.cpu.library import Library
 from typedgrad.backends.cpu.norms import NormKernels
 from typedgrad.backends.cpu.order import OrderKernels
+from typedgrad.backends.cpu.resampling import ResamplingKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
 from typedgrad.backends.cpu.shortcut import shortcut
 from typedgrad.backends.devices import Device
@@ -21,7 +22,13 @@ from typedgrad.backends.dtypes import dtype_name
 
 
 class TunedBackend(
-    FormulaKernels, ArrayKernels, ConvolutionKernels, NormKernels, OrderKernels, SequenceKernels
+    FormulaKernels,
+    ArrayKernels,
+    ConvolutionKernels,
+    NormKernels,
+    OrderKernels,
+    ResamplingKernels,
+    SequenceKernels,
 ):
     allocate = staticmethod(storage.allocate)
 
