@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.project.manual import ROOT, programs
+from tests.project.manual import ROOT, blocks, programs
 
 PROGRAMS = programs()
 
@@ -33,6 +33,11 @@ def test_the_code_in_the_manual_runs(name, tmp_path):
         [sys.executable, "program.py"], cwd=tmp_path, text=True, capture_output=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_wrong_model_in_the_readme_is_the_one_that_the_demo_checks():
+    (excerpt,) = blocks("README.md", "py")
+    assert excerpt in (ROOT / "examples/mistakes/quickstart.py").read_text()
 
 
 def test_links_between_pages_lead_somewhere():
