@@ -14,6 +14,8 @@ import typedgrad as tg
 from typedgrad import CPU, D1, D2, D4, Variable, f32, i64, nn, optim, u8
 from typedgrad.dims import B, Dev, H, In, N, Out, W
 
+SOURCE = "cifar-10-binary.tar.gz at https://www.cs.toronto.edu/~kriz/cifar.html"
+
 
 def scaled(pixels: Variable[u8, D4[B, 3, 32, 32], Dev]) -> Variable[f32, D4[B, 3, 32, 32], Dev]:
     return (pixels.astype(f32) - 120) / 64
@@ -66,7 +68,11 @@ def augment(
 
 
 def train(folder: Path, epochs: int, limit: int | None, device: Dev) -> None:
-    data = tg.data.cifar10(folder)
+    try:
+        data = tg.data.cifar10(folder)
+    except FileNotFoundError:
+        expected = "data_batch_1.bin to data_batch_5.bin and test_batch.bin"
+        raise common.missing(folder, expected, SOURCE) from None
     (images, labels), (test_images, test_labels) = data.train, data.test
     batches = tg.data.batches(
         images[:limit].to(device), labels[:limit].to(device), batch_size=125, shuffle=True

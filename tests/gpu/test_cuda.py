@@ -118,6 +118,7 @@ def test_running_out_of_memory_frees_the_pool_and_then_raises():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
+@pytest.mark.slow
 def test_kernels_with_barriers_run_and_compile(tmp_path, monkeypatch):
     def run(on, a, b):
         return on.reduce("sum", on.matmul(a, b), (1,))
