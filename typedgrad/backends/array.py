@@ -167,9 +167,9 @@ def _permuted(layout: Layout, axes: tuple[int, ...]) -> Layout:
 
 @functools.lru_cache(maxsize=4096)
 def _swapped(layout: Layout, a: int, b: int) -> Layout:
-    shape, strides = list(layout.shape), list(layout.strides)
-    shape[a], shape[b], strides[a], strides[b] = shape[b], shape[a], strides[b], strides[a]
-    return layout_of(layout.device, layout.dtype, tuple(shape), tuple(strides))
+    axes = list(range(len(layout.shape)))
+    axes[a], axes[b] = axes[b], axes[a]
+    return _permuted(layout, tuple(axes))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -124,7 +124,7 @@ def accuracy(
     if k == 1:
         best = backend.arg_reduce("max", rows._array, 1)
     else:
-        best = backend.sort(rows._array, 1, True).narrow(1, 0, int(k))
+        best = backend.top(rows._array, 1, True, int(k))
     scored = ~gather(rows, Variable(best), 1).isnan()  # A NaN sorts first, but predicts nothing.
     matches = (with_shape(labels, (labels.size, 1)) == Variable(best)) & scored
     found = narrowed(matches, rows).sum(axis=1)

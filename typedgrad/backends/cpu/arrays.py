@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from typedgrad.backends.array import Array, Layout, layout_of, merge_axes, packed_strides
+from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of, merge_axes
 from typedgrad.backends.contract import Reduction
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, takes
@@ -48,7 +48,7 @@ class ArrayKernels(Launcher):
         return y
 
     def _reducer(self, kind: Reduction, dtype: str, name: str) -> Kernel:
-        return self.library.kernel("reduce", name, _reduction_prelude(kind, dtype))
+        return self.library.kernel("reduce", name, reduction_prelude(kind, dtype))
 
     def bounds(self, x: Array) -> tuple[int, int]:
         values = storage.as_numpy(x)
@@ -110,7 +110,7 @@ class ArrayKernels(Launcher):
 
 
 @functools.cache
-def _reduction_prelude(kind: Reduction, dtype: str) -> str:
+def reduction_prelude(kind: Reduction, dtype: str) -> str:
     total = "f64" if kind == "sum" and dtype == "f32" else dtype
     return f"#define T {dtype}\n#define Total {total}\n#define {kind.upper()}\n"
 
@@ -142,7 +142,7 @@ def _reduction_passes(x: Layout, axes: tuple[int, ...]) -> Sequence[_Pass]:
     layouts = [
         layout_of(x.device, x.dtype, (outer, parts, inner)) for outer, _, inner, parts in steps
     ]
-    layouts[-1] = layout_of(x.device, x.dtype, shape, packed_strides(shape, order))
+    layouts[-1] = layout_in_order(x.device, x.dtype, shape, tuple(order))
     return [_Pass(integers(*step), layout) for step, layout in zip(steps, layouts, strict=True)]
 
 

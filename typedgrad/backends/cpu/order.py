@@ -6,6 +6,7 @@ import numpy as np
 
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array
+from typedgrad.backends.cpu.arrays import reduction_prelude
 from typedgrad.backends.cpu.launcher import Launcher, integers, takes
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 
@@ -29,8 +30,7 @@ class OrderKernels(Launcher):
         self, name: str, x: Array, axis: int, y: Array, count: int = 0, descending: bool = False
     ) -> Array:
         sizes = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-        prelude = f"#define T {x.dtype}\n#define Total {'f64' if x.dtype == 'f32' else x.dtype}\n"
-        kernel = self.library.kernel("order", name, prelude)
+        kernel = self.library.kernel("order", name, reduction_prelude("sum", x.dtype))
         self.launch(kernel, integers(*sizes, count, descending), self.contiguous(x), y)
         return y
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends import tape
-from typedgrad.backends.array import Array, Layout, Storage, layout_of, packed_strides
+from typedgrad.backends.array import Array, Layout, Storage, layout_in_order
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
@@ -201,7 +201,7 @@ class GpuBackend(Backend):
 
 @functools.lru_cache(maxsize=8192)
 def _ordered(device: Device, dtype: str, shape: tuple[int, ...], order: tuple[int, ...]) -> Layout:
-    return layout_of(device, dtype, shape, packed_strides(shape, order or range(len(shape))))
+    return layout_in_order(device, dtype, shape, tuple(order or range(len(shape))))
 
 
 _has_order = functools.lru_cache(maxsize=4096)(Layout.has_order)

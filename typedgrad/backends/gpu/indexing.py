@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from typedgrad.backends.array import Array, Layout, layout_of, packed_strides
+from typedgrad.backends.array import Array, Layout, layout_in_order
 from typedgrad.backends.formula import Formula, maximum, minimum, where
 from typedgrad.backends.gpu import reductions
 from typedgrad.backends.gpu.driver import Driver, Launch, merged
@@ -34,7 +34,7 @@ def gather(gpu: GpuBackend, x: Array, index: Array, axis: int) -> Array:
 def _plan_gather(driver: Driver, x: Layout, index: Layout, axis: int) -> tuple[Launch, Layout]:
     axes = range(len(x.shape))
     order = x.axis_order() if x.dense and not x.contiguous else axes
-    y = layout_of(x.device, x.dtype, index.shape, packed_strides(index.shape, order))
+    y = layout_in_order(x.device, x.dtype, index.shape, tuple(order))
     walk = merged(y.shape, [_still(x.strides, axis), index.strides, y.strides], order)
     numbers = {"size": x.shape[axis], "step": x.strides[axis]}
     defines = {"X": x.dtype}

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from typedgrad.backends.array import Array, Layout, layout_of, packed_strides
+from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
 from typedgrad.backends.contract import Reduction
 from typedgrad.backends.gpu.driver import Driver, Launch, ceil_divide
 from typedgrad.backends.program import computed_as
@@ -182,7 +182,7 @@ def _without(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
 def _like(x: Layout, shape: tuple[int, ...], dtype: str) -> Layout:
     """The dense layout whose axes lie in memory as those of `x` do."""
     order = range(len(shape)) if x.contiguous else x.axis_order()
-    return layout_of(x.device, dtype, shape, packed_strides(shape, order))
+    return layout_in_order(x.device, dtype, shape, tuple(order))
 
 
 def _around(x: Layout, axis: int) -> Axis:
