@@ -9,7 +9,11 @@ nav:
   - index.md
   - types.md
   - checking.md
+  - dry-run.md
+  - script-check.md
   - layers.md
+  - optimizers.md
+  - checkpoints.md
   - training.md
   - data.md
   - functions.md
