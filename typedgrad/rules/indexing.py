@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import TypeAlias
 
-from typedgrad.rules.elementwise import broadcast_shapes, broadcast_size
+from typedgrad.rules.elementwise import Operand, broadcast_shapes, broadcast_size, need_scalar_fits
 from typedgrad.rules.errors import IndexRangeError, OptionError, ShapeError, Undecided
-from typedgrad.rules.registry import rule
+from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import (
     UNKNOWN,
     Polynomial,
@@ -131,6 +131,33 @@ def broadcast_freely(shapes: Sequence[Shape], role: str) -> Shape:
                 raise ShapeError(f"cannot broadcast {role} {shown}: {result[axis]} is not {size}")
             result[axis] = merged
     return tuple(result)
+
+
+@rule_for("at_set", "at_max", "at_min")
+def at_set(x: Spec, key: Sequence[Index], value: Operand) -> Spec:
+    """`x.at[key].set(value)`, and `max` and `min`. The value broadcasts to `x[key]`."""
+    part = getitem(x, key)
+    if not isinstance(value, Spec):
+        need_scalar_fits(value, x.dtype)
+        return Spec(x.dtype, x.shape, part.device)
+    device, dtype = common_device(part, value), common_dtype(x, value)
+    pairs = zip(reversed(part.shape), reversed(value.shape), strict=False)
+    if value.rank > part.rank or any(differ(a, b) and differ(b, 1) for a, b in pairs):
+        raise ShapeError(f"needs a value that broadcasts to the indexed {part}, but got {value}")
+    return Spec(dtype, x.shape, device)
+
+
+@rule
+def at_add(x: Spec, key: Sequence[Index], value: Operand) -> Spec:
+    """`x.at[key].add(value)`."""
+    need_dtype(x, NUMBER)
+    return at_set(x, key, value)
+
+
+@rule
+def at_assign(x: Spec, key: Sequence[Index], value: Operand) -> None:
+    """`x.at[key].assign(value)`."""
+    at_set(x, key, value)
 
 
 def _need_indices(x: Spec, indices: Spec, role: str) -> None:
