@@ -184,12 +184,13 @@ else:
         unsqueeze,
     )
     from typedgrad.ops.softmax import log_softmax, softmax
+    from typedgrad.rules import pytorch_hints as _hints
     from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
     from typedgrad.train.anomaly import AnomalyError, detect_anomaly
     from typedgrad.train.pictures import show
 
     if not TYPE_CHECKING:
-        __getattr__ = _absent.advising(__name__, _absent.OF_THE_PACKAGE)
+        __getattr__ = _absent.advising(__name__, _hints.OF_THE_PACKAGE)
 
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",

@@ -8,8 +8,8 @@ import pytest
 
 import typedgrad as tg
 from typedgrad import nn, optim
-from typedgrad.core import absent
 from typedgrad.ops.methods import Methods
+from typedgrad.rules import pytorch_hints
 
 
 def test_an_update_with_minus_equals_points_to_assign():
@@ -122,11 +122,11 @@ def test_the_error_says_what_to_write(slip, advice):
 @pytest.mark.parametrize(
     ("owner", "table"),
     [
-        (lambda: tg, absent.OF_THE_PACKAGE),
-        (lambda: nn, absent.OF_LAYERS),
-        (lambda: nn.utils, absent.OF_LAYER_UTILITIES),
-        (lambda: nn.Linear(1, 1), absent.OF_MODULES),
-        (lambda: nn.Linear(1, 1).weight, absent.OF_VARIABLES),
+        (lambda: tg, pytorch_hints.OF_THE_PACKAGE),
+        (lambda: nn, pytorch_hints.OF_LAYERS),
+        (lambda: nn.utils, pytorch_hints.OF_LAYER_UTILITIES),
+        (lambda: nn.Linear(1, 1), pytorch_hints.OF_MODULES),
+        (lambda: nn.Linear(1, 1).weight, pytorch_hints.OF_VARIABLES),
     ],
 )
 def test_names_from_pytorch_point_to_ones_that_exist(owner, table):
@@ -141,7 +141,7 @@ def test_names_from_pytorch_point_to_ones_that_exist(owner, table):
 
 
 def test_advice_hides_no_method_and_takes_no_name_from_a_model():
-    assert not {*" ".join(absent.OF_VARIABLES).split()} & {*vars(Methods)}
+    assert not {*" ".join(pytorch_hints.OF_VARIABLES).split()} & {*vars(Methods)}
     model = nn.Linear(1, 1)
     model.half = 0.5
     assert model.half == 0.5

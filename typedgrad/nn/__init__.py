@@ -64,9 +64,10 @@ from typedgrad.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from typedgrad.rules import pytorch_hints as _hints
 
 if not TYPE_CHECKING:
-    __getattr__ = _absent.advising(__name__, _absent.OF_LAYERS)
+    __getattr__ = _absent.advising(__name__, _hints.OF_LAYERS)
 
 __all__ = [
     "ELU",

@@ -17,6 +17,7 @@ from typedgrad.nn.calls import call_module
 from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.optim.optimizer import zero_gradients
+from typedgrad.rules import pytorch_hints
 
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
 
@@ -185,7 +186,7 @@ class Module:
         return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
 
 
-absent.advise_on_class(Module, absent.OF_MODULES)
+absent.advise_on_class(Module, pytorch_hints.OF_MODULES)
 
 
 def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:

@@ -32,6 +32,7 @@ from typedgrad.ops import (
     softmax,
 )
 from typedgrad.ops.signatures import typed_as
+from typedgrad.rules import pytorch_hints
 from typedgrad.rules import shape as shape_rules
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.spec import INTEGER
@@ -227,4 +228,4 @@ class Methods:
 for _name, _member in vars(Methods).items():
     if _name not in vars(Variable):
         setattr(Variable, _name, _member)
-absent.advise_on_class(Variable, absent.OF_VARIABLES)
+absent.advise_on_class(Variable, pytorch_hints.OF_VARIABLES)
