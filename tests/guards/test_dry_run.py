@@ -178,7 +178,8 @@ def test_a_module_loses_what_it_cached_in_the_dry_run():
             return self.state
 
     model, x = Caching(), tg.ones((2,))
-    tg.summary(model, x)
+    with tg.dry_run():
+        model(x)
     assert not hasattr(model, "last")
     assert model(x).tolist() == [1, 1]
     assert model.seen == [(2,), (2,)]

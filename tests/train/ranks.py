@@ -72,12 +72,31 @@ def buffers():
     assert abs(model.own.item() - (tg.train.world_size() - 1) / 2) < 1e-6
 
 
+def diverging(folder):
+    """Only the last rank's loss goes bad."""
+    model, adam, rows = build()
+
+    def step(x):
+        is_bad = run.steps == 4 and tg.train.rank() == tg.train.world_size() - 1
+        return model(x).mean() * (float("inf") if is_bad else 1)
+
+    batches = tg.data.batches(rows, batch_size=10)
+    run = tg.train.Trainer(model, adam, step, batches, folder=folder, quiet=True)
+    try:
+        run.run(3)
+    except FloatingPointError as error:
+        assert "at step 5" in str(error) and "inf on rank" in str(error)
+    run.restore()
+    assert run.steps == 3
+
+
 def everything(folder):
     buffers()
     place_in_the_data()
     loop(folder)
     with_trainer(folder)
     tg.train.Trainer._plot = lambda self: None
+    diverging(folder / "diverging")
     for name, stops in (("alone", [2]), ("resumed", [1, 2])):
         for epochs in stops:
             run = trainer(folder / name, quiet=name != "alone")

@@ -18,6 +18,10 @@ from typedgrad.backends.windows import Window
 _Shape = tuple[int, ...]
 
 
+class NoValuesError(RuntimeError):
+    """A real kernel was given a Variable from a dry run."""
+
+
 class DryStorage(Storage):
     """Has no buffer. It refers to the host values that it was made from, until it is written."""
 
@@ -35,7 +39,7 @@ class DryStorage(Storage):
         # Each real backend asks for `buffer`, or for an attribute of its own kind of storage.
         if name.startswith("__"):
             raise AttributeError(name)
-        raise RuntimeError(
+        raise NoValuesError(
             "this Variable was made in a dry run and has no values; make it outside tg.dry_run()"
         )
 
@@ -45,6 +49,7 @@ class DryBackend(Backend):
         super().__init__(device)
         self.flops = 0  # Two for each multiply-add of a matrix product or a convolution.
         self.placeholders_read = 0
+        self.sizes_guessed = 0
 
     def properties(self) -> Properties:
         if self.device._backend is not None:
@@ -121,6 +126,7 @@ class DryBackend(Backend):
 
     def flatnonzero(self, mask: Array) -> Array:
         """A size that depends on data takes its upper bound."""
+        self.sizes_guessed += 1
         return self.empty((mask.size,), "i64")
 
     # Composing these would give the same layouts, only more slowly.

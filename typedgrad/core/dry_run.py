@@ -3,13 +3,17 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, routed_to
 from typedgrad.backends.dry import DryBackend, DryStorage
 from typedgrad.core.graph import saved_in
-from typedgrad.core.modes import mode
+from typedgrad.core.isolation import in_a_copy
+from typedgrad.core.modes import is_dry, mode
+
+_Result = TypeVar("_Result")
 
 
 class _Backends(threading.local):
@@ -32,6 +36,19 @@ def flops_so_far() -> int:
 
 def placeholders_so_far() -> int:
     return sum(backend.placeholders_read for backend in _backends.by_device.values())
+
+
+def guesses_so_far() -> int:
+    """How often this thread's dry runs have made up a value, or a size that depends on values."""
+    sizes = sum(backend.sizes_guessed for backend in _backends.by_device.values())
+    return sizes + placeholders_so_far()
+
+
+def traceless_dry_run(function: Callable[[], _Result], echo: bool = False) -> _Result:
+    """Dry-run `function`, and leave all Python state as it was. It may raise `Inconclusive`."""
+    dry = dry_run()(function)
+    # Inside a dry run that the user began, such as `typedgrad check`, it is just a part of that.
+    return dry() if is_dry() else in_a_copy(dry, echo)
 
 
 @contextlib.contextmanager

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
-from typedgrad.core.dry_run import dry_run, flops_so_far
+from typedgrad.core.dry_run import flops_so_far, traceless_dry_run
 from typedgrad.core.graph import saved_in
+from typedgrad.core.isolation import Inconclusive
 from typedgrad.nn.calls import watching
 from typedgrad.nn.module import Module
 from typedgrad.rules.sizes import show_shape
@@ -47,23 +48,34 @@ class Summary(str):
 def summary(model: Module, /, *inputs: Any, **options: Any) -> Summary:
     """Each layer's output shape, parameters and FLOPs for the call `model(*inputs, **options)`.
 
-    Nothing is computed, and the model does not change. FLOPs are two for each multiply-add of the
+    Nothing is computed, and nothing changes. FLOPs are two for each multiply-add of the
     forward pass's matrix products and convolutions. A shared parameter counts once in a total.
     """
     if not isinstance(model, Module):
         raise TypeError(f"summary takes an nn.Module, not {type(model).__name__}")
-    paths = {id(module): path for path, module in model.named_modules()}
+    try:
+        return Summary(*traceless_dry_run(lambda: _measure(model, inputs, options), echo=True))
+    except Inconclusive as reason:
+        raise RuntimeError(
+            f"summary cannot call this model without leaving a trace: {reason}. If the model may "
+            "keep what it sets during the call, use summary inside `with tg.dry_run():`"
+        ) from None
+
+
+def _measure(
+    model: Module, inputs: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Row, list[Row], int]:
     rows: dict[int, Row] = {}
+    called: list[Module] = []  # Kept alive, so that no other module gets the id of one.
 
     def watch(module: Module, call: Callable[[], Any]) -> Any:
-        key, start = id(module), flops_so_far()
-        if key not in paths:
-            return call()
-        count = sum(parameter.size for parameter in module.parameters())
-        earlier = rows.setdefault(key, Row(paths[key], type(module).__name__, (), count, 0, 0))
+        called.append(module)
+        start = flops_so_far()
+        earlier = rows.setdefault(id(module), Row("", type(module).__name__, (), 0, 0, 0))
         result = call()
-        rows[key] = earlier._replace(
+        rows[id(module)] = earlier._replace(
             shapes=tuple(x.shape for x in saved_in(result)),
+            parameters=sum(parameter.size for parameter in module.parameters()),
             flops=earlier.flops + flops_so_far() - start,
             calls=earlier.calls + 1,
         )
@@ -71,12 +83,15 @@ def summary(model: Module, /, *inputs: Any, **options: Any) -> Summary:
 
     outer, watching.watcher = watching.watcher, watch
     try:
-        with dry_run():
-            watch(model, lambda: model(*inputs, **options))  # It may have a __call__ of its own.
+        watch(model, lambda: model(*inputs, **options))  # It may have a __call__ of its own.
     finally:
         watching.watcher = outer
+    # Only now, since the call may have made layers.
+    paths = {id(module): path for path, module in model.named_modules()}
     trainable = sum(parameter.size for parameter in model.parameters() if parameter.requires_grad)
-    return Summary(rows.pop(id(model))._replace(calls=1), rows.values(), trainable)
+    whole = rows.pop(id(model))._replace(calls=1)
+    inner = [row._replace(path=paths[key]) for key, row in rows.items() if key in paths]
+    return whole, inner, trainable
 
 
 def _table(rows: list[Row]) -> list[str]:

@@ -6,6 +6,7 @@ import atexit
 import functools
 import os
 import sys
+import time
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ class _Job:
     def abort(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
+        time.sleep(1)  # On an abort, mpiexec drops the output that it has not passed on yet.
         self.mpi.COMM_WORLD.Abort(1)
 
     def leave(self) -> None:
@@ -101,8 +103,8 @@ def writes() -> bool:
 
 
 def is_alone() -> bool:
-    """Whether there is nobody to talk to. A dry run has nothing to say."""
-    return world_size() == 1 or is_dry()
+    """Whether there is nobody to talk to. A dry run, or a forked child, has nothing to say."""
+    return world_size() == 1 or is_dry() or not _is_a_rank()
 
 
 def exchange(occasion: str, value: _Value) -> list[_Value]:

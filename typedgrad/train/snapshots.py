@@ -15,7 +15,10 @@ from typedgrad.core.variable import Variable
 from typedgrad.io.checkpoints import load, save
 from typedgrad.io.files import FileFormatError, PathLike, remove_drafts
 from typedgrad.nn.module import Module
+from typedgrad.nn.parameter import Parameter
+from typedgrad.optim.optimizer import Optimizer
 from typedgrad.train import generators, processes
+from typedgrad.train.divergence import spoiled_entries
 from typedgrad.train.parallel import average_buffers
 
 _OWN = ("counters", "random", "generators", "parts")
@@ -43,10 +46,35 @@ class Snapshot:
         self.path, self.parts = Path(path).expanduser(), parts
 
     def save(self, **counters: int) -> None:
-        """Replace the file, atomically. `counters`, such as the epoch, come back from `restore`."""
-        for part in self.parts.values():
+        """Replace the file, atomically. `counters`, such as the epoch, come back from `restore`.
+
+        If a model or an optimizer is no longer finite, it raises `FloatingPointError` instead.
+        """
+        if fault := self._fault():
+            raise FloatingPointError(
+                f"{fault}, so {self.path} is left as it was; go back to it with restore(), and "
+                "lower the learning rate or clip the gradients"
+            )
+        self._write(counters)
+
+    def _fault(self) -> str | None:
+        """What is no longer finite, if anything. It also brings the ranks' buffers together."""
+        state: dict[str, Variable] = {}
+        for name, part in self.parts.items():
             if isinstance(part, Module):
                 average_buffers(part)
+            if isinstance(part, Module | Optimizer) and processes.writes():
+                own = part._state() if isinstance(part, Module) else part.state_dict()
+                state |= {f"{name}.{key}": x for key, x in own.items() if isinstance(x, Variable)}
+        trained = {key for key, x in state.items() if isinstance(x, Parameter)}
+        found = spoiled_entries(
+            state, trained, lambda: load(self.path) if self.path.exists() else {}
+        )
+        keys = processes.exchange("the check of a snapshot", found)[0]
+        others = f", nor are {len(keys) - 1} more" * (len(keys) > 1)
+        return f"{keys[0]} is not finite{others}" if keys else None
+
+    def _write(self, counters: Mapping[str, int]) -> None:
         key, draws = random_stream.get_state()
         state = {
             "parts": dict.fromkeys(self.parts, True),

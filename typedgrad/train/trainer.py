@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVarTuple
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple
 
 from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
-from typedgrad.core.dry_run import dry_run
 from typedgrad.core.graph import saved_in
+from typedgrad.core.isolation import Inconclusive
 from typedgrad.core.modes import is_dry, no_grad, remember
 from typedgrad.core.ranks import D0
 from typedgrad.core.state_dicts import flatten
@@ -27,10 +30,12 @@ from typedgrad.optim.optimizer import Optimizer
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import need_whole
 from typedgrad.train import parallel, processes
+from typedgrad.train.divergence import LossWatch
 from typedgrad.train.metrics import EarlyStopping, Metrics
 from typedgrad.train.reports import Log, plot, progress
 from typedgrad.train.sharding import shard
 from typedgrad.train.snapshots import Snapshot, Stateful
+from typedgrad.train.trial import Stages, try_stages
 
 _Columns = TypeVarTuple("_Columns")
 Outcome: TypeAlias = "Variable[Any, D0, Any] | Mapping[str, Variable[Any, D0, Any] | float]"
@@ -42,6 +47,7 @@ class Trainer(Generic[*_Columns]):
     `step(*batch)` gives the batch's mean loss, or a dict of "loss" and other means. It serves for
     validation too, unless there is an `evaluate`. With a `folder`, the run keeps a log, a plot and
     a snapshot there, and goes on from that snapshot. Under `mpiexec` it is data-parallel.
+    `check=False` leaves out the dry run that comes before training.
     """
 
     def __init__(
@@ -62,13 +68,14 @@ class Trainer(Generic[*_Columns]):
         also_save: Mapping[str, Stateful] | None = None,
         after_epoch: Callable[[Mapping[str, float]], object] | None = None,
         quiet: bool = False,
+        check: bool = True,
     ) -> None:
         self.model, self.optimizer = model, parallel.unwrapped(optimizer)
         self.batches = _sharded("batches", batches)
         self.validation = None if validation is None else _sharded("validation", validation)
         self.folder = None if folder is None else Path(folder).expanduser()
         if snapshot_every is not None:
-            check(need_whole, "snapshot_every", snapshot_every, 1, name="Trainer")
+            _need_whole("Trainer", "snapshot_every", snapshot_every, 1)
             if folder is None:
                 raise ValueError("Trainer needs a folder for its snapshots")
         if any(isinstance(one, ReduceLROnPlateau) for one in (step_schedule, epoch_schedule)):
@@ -83,6 +90,7 @@ class Trainer(Generic[*_Columns]):
         self._max_grad_norm, self._stopping = max_grad_norm, early_stopping
         self._snapshot_every, self._after_epoch, self._quiet = snapshot_every, after_epoch, quiet
         self._metrics, self._also_saved = Metrics(), dict(also_save or {})
+        self._checks, self._losses = check, LossWatch()
         self._started = False
         self._is_current = False  # Whether the last run came to its end.
         parts: dict[str, Stateful | None] = {
@@ -95,31 +103,68 @@ class Trainer(Generic[*_Columns]):
         self._snapshot = self.folder and Snapshot(self.folder / "snapshot.safetensors", **kept)
 
     def check(self) -> None:
-        """Dry-run a training step, the short last batch and evaluation steps. Nothing changes."""
-        # They are really read, since a data set may keep the items that it has made.
-        with random_stream.private(0):
-            training = list(_ends(self.batches))
-            validation = [] if self.validation is None else list(_ends(self.validation))
-        with dry_run():
+        """Dry-run a training step, the short last batch and evaluation steps. Nothing changes.
+
+        It raises what the real run would, and warns if it cannot tell.
+        """
+        try:
+            try_stages(self._stages())
+        except Inconclusive as reason:
+            warnings.warn(
+                f"Trainer could not check its steps before training: {reason}. Training is not "
+                "affected; pass check=False to leave the check out",
+                stacklevel=2 + (sys._getframe(1).f_code is Trainer.run.__code__),
+            )
+
+    def _stages(self) -> Stages:
+        results = Metrics()
+
+        def train(position: int) -> None:
             self.model.train()
-            for name, batch in training:
-                with _noting(f"training step on the {name} batch"):
-                    self._train_on(batch)
+            for batch in _read_one(self.batches, position):
+                self._train_on(batch)
+
+        def evaluate(batches: Batches[tuple[*_Columns]], position: int) -> None:
             self.model.eval()
-            results = Metrics()
-            for name, batch in validation:
-                with _noting(f"evaluation step on the {name} batch"):
-                    self._evaluate_on(batch, results)
-            if self._stopping is not None:
-                self._stopping.update(_named(self._metrics.means(), results.means()))
-            for name, part in self._also_saved.items():
-                with _noting(f"saving of {name}"):
-                    flatten(part.state_dict())
+            for batch in _read_one(batches, position):
+                self._evaluate_on(batch, results)
+
+        def stop(stopping: EarlyStopping) -> None:
+            names = (dict.fromkeys(one._totals, 0.0) for one in (self._metrics, results))
+            stopping.update(_named(*names))
+
+        stages: Stages = [
+            (f"training step on the {name} batch", partial(train, position))
+            for name, position in _ends(self.batches)
+        ]
+        if self.validation is not None:
+            stages += [
+                (
+                    f"evaluation step on the {name} batch",
+                    partial(evaluate, self.validation, position),
+                )
+                for name, position in _ends(self.validation)
+            ]
+        if self._stopping is not None:
+            stages.append(("early stopping", partial(stop, self._stopping)))
+        for name, part in self._also_saved.items():
+            stages.append((f"saving of {name}", partial(_state_of, part)))
+        return stages
+
+    def restore(self) -> None:
+        """Go to the folder's snapshot now, if there is one. `run` keeps what you change after."""
+        remember(self, "epoch", "steps", "_started", "_is_current")
+        self._start()
+        self._is_current = True
 
     def run(self, epochs: int) -> list[dict[str, float]]:
-        """Train until `epochs` are done in all, and give the record of each."""
-        check(need_whole, "epochs", epochs, name="Trainer.run")
-        self.check()
+        """Train until `epochs` are done in all, and give the record of each.
+
+        It raises `FloatingPointError` at a loss that is not finite, and keeps the last snapshot.
+        """
+        _need_whole("Trainer.run", "epochs", epochs)
+        if self._checks:
+            self.check()
         remember(self, "epoch", "steps", "_started", "_is_current")
         if not self._is_current:  # Or else what the user has changed since would be undone.
             self._start()
@@ -150,6 +195,7 @@ class Trainer(Generic[*_Columns]):
                     )
 
     def _start(self) -> None:
+        self._losses.forget()
         if self.folder is not None and processes.writes():
             self.folder.mkdir(parents=True, exist_ok=True)
             for name in ("best.safetensors", "curves.png", "log.jsonl"):
@@ -177,7 +223,12 @@ class Trainer(Generic[*_Columns]):
             self.steps += 1
             if self._snapshot_every and self.steps % self._snapshot_every == 0:
                 self._save()
-        means = _named(self._metrics.means(), self._validate())
+        means = self._metrics.means()
+        if not math.isfinite(means.get("loss", 0)):
+            self._need_finite_losses()
+        self._losses.forget()
+        self._need_finite_weights()  # Before early stopping or `after_epoch` can save them.
+        means = _named(means, self._validate())
         if self._epoch_schedule is not None:
             self._epoch_schedule.step()
         self.epoch += 1
@@ -201,6 +252,8 @@ class Trainer(Generic[*_Columns]):
         loss = values.get("loss")
         if not isinstance(loss, Variable):
             raise TypeError(f'the step must give a Variable as "loss", but gives {list(values)}')
+        if self._losses.add(self.steps + 1, loss):
+            self._need_finite_losses()
         loss.backward()
         parameters = self.optimizer._parameters()
         parallel.average_gradients(parameters)
@@ -226,7 +279,7 @@ class Trainer(Generic[*_Columns]):
         return results.means()
 
     def _shown(self, batches: Batches[tuple[*_Columns]], title: str) -> Iterable[tuple[*_Columns]]:
-        return batches if self._quiet else progress(batches, title)
+        return _tuples(batches if self._quiet else progress(batches, title))
 
     def _say(self, text: str) -> None:
         if not self._quiet and processes.writes():
@@ -234,11 +287,42 @@ class Trainer(Generic[*_Columns]):
 
     def _save(self) -> None:
         if self._snapshot:
-            self._snapshot.save(epoch=self.epoch, steps=self.steps)
+            self._need_finite_losses()
+            self._need_finite_weights()
+            self._snapshot._write({"epoch": self.epoch, "steps": self.steps})
+
+    def _need_finite_losses(self) -> None:
+        if fault := self._losses.first_fault():
+            self._stop(f"at step {fault[0]}", fault[1])
+
+    def _need_finite_weights(self) -> None:
+        if self._snapshot and (fault := self._snapshot._fault()):
+            self._stop(f"after step {self.steps}", fault)
+
+    def _stop(self, when: str, fault: str) -> NoReturn:
+        if self._snapshot and processes.exchange("a stop", self._snapshot.path.exists())[0]:
+            way_on = (
+                f"{self._snapshot.path} is left as it was. To go on from it, mend the cause and "
+                "run again. It holds the old learning rate: for a lower one, call "
+                'trainer.restore(), set "lr" in optimizer.param_groups, and then call trainer.run'
+            )
+        else:
+            way_on = (
+                "There is no snapshot to go on from: mend the cause, or lower the learning rate, "
+                "and start again"
+            )
+        raise FloatingPointError(
+            f"Trainer stopped {when}: {fault}. {way_on}. max_grad_norm= limits the gradients, "
+            "and `with tg.detect_anomaly():` around the run names the op that makes a NaN"
+        )
 
     def _plot(self) -> None:
         if self.folder is not None and is_installed("matplotlib"):
             plot(self.log.records, self.folder / "curves.png")
+
+
+def _need_whole(subject: str, *arguments: object) -> None:
+    check(need_whole, *arguments, name=subject)
 
 
 def _sharded(name: str, batches: Batches[tuple[*_Columns]]) -> Batches[tuple[*_Columns]]:
@@ -252,21 +336,23 @@ def _sharded(name: str, batches: Batches[tuple[*_Columns]]) -> Batches[tuple[*_C
     return shard(batches)
 
 
-def _ends(batches: Batches[tuple[*_Columns]]) -> Iterator[tuple[str, tuple[*_Columns]]]:
-    spans = map(batches._span, sorted({0, len(batches) - 1}))
-    for name, batch in zip(("first", "last"), batches._read((0, 0), spans), strict=False):
+def _ends(batches: Sized) -> Iterable[tuple[str, int]]:
+    return zip(("first", "last"), sorted({0, len(batches) - 1}), strict=False)
+
+
+def _read_one(batches: Batches[tuple[*_Columns]], position: int) -> Iterator[tuple[*_Columns]]:
+    return _tuples(batches._read((0, 0), [batches._span(position)]))
+
+
+def _tuples(batches: Iterable[tuple[*_Columns]]) -> Iterator[tuple[*_Columns]]:
+    for batch in batches:
         if not isinstance(batch, tuple):
             raise TypeError(f"Trainer needs each batch as a tuple, but got {type(batch).__name__}")
-        yield name, batch
+        yield batch
 
 
-@contextlib.contextmanager
-def _noting(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"Trainer found this before training, in a dry run of the {what}.")
-        raise
+def _state_of(part: Stateful) -> dict[str, Variable]:
+    return flatten(part.state_dict())
 
 
 def _values(outcome: Outcome) -> Mapping[str, Variable | float]:
