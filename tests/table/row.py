@@ -56,6 +56,8 @@ class Row:
 
     @property
     def function(self):
+        if self.name.startswith("at_"):
+            return lambda x, key, value: getattr(x.at[key], self.name.removeprefix("at_"))(value)
         return getattr(tg, self.name, None) or getattr(tg.Variable, self.name)
 
     def rough(self):

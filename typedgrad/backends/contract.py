@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = Array | float
 Reduction: TypeAlias = Literal["sum", "max", "min"]
+Replacement: TypeAlias = Literal["set", "max", "min"]
 # Takes the operands and the arrays to write. It is never called for empty results.
 ElementwiseKernel: TypeAlias = Callable[[Sequence[Operand], Sequence[Array]], None]
 
@@ -106,7 +107,17 @@ class Backend(FusedKernels, ABC):
 
     @abstractmethod
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        """The adjoint of `gather`: add `values`, shaped as `index`, into a new, dense array."""
+        """The adjoint of `gather`: add `values`, shaped as `index`, into `target`.
+
+        The target may be any view in which the indexed elements are distinct. Nothing else of it
+        changes, and a few indices cost little, however large it is.
+        """
+
+    @abstractmethod
+    def scatter(
+        self, how: Replacement, target: Array, index: Array, values: Array, axis: int
+    ) -> None:
+        """As `scatter_add`, but it keeps the last value, or the extreme one. A NaN is extreme."""
 
     @abstractmethod
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
@@ -216,8 +227,22 @@ class Backend(FusedKernels, ABC):
     ) -> Array:
         return self.initialise(self.empty(shape, dtype, order), value)
 
+    def announce_write(self, x: Array) -> None:
+        """Call after a scatter into `x`, which is not empty.
+
+        The backward pass, a dry run and `tg.jit` all learn of writes from `elementwise`, so this
+        writes one element onto itself.
+        """
+        if x.storage.version != UNSEEN:
+            first = x.view((), ())
+            self.write(first, first)
+
+    def filling(self, new: Array) -> _Filling:
+        """A context for writes to storage that no graph holds, which no graph needs to check."""
+        return _Filling(new.storage)
+
     def initialise(self, new: Array, source: Operand) -> Array:
-        """As `write`, but it is no change, which would make each node check what it has saved."""
+        """Fill new storage. Unlike `write`, this does not bump its version."""
         new.storage.version = UNSEEN
         self.write(new, source)
         new.storage.version = 0
@@ -243,6 +268,16 @@ class Backend(FusedKernels, ABC):
         axes = tuple(range(len(x.shape)))
         low, high = self.reduce("min", x, axes), self.reduce("max", x, axes)
         return int(np.ravel(self.download(low))[0]), int(np.ravel(self.download(high))[0])
+
+
+class _Filling(NamedTuple):
+    storage: Storage
+
+    def __enter__(self) -> None:
+        self.storage.version = UNSEEN
+
+    def __exit__(self, *error: object) -> None:
+        self.storage.version = 0
 
 
 def _do_nothing(operands: Sequence[Operand], results: Sequence[Array]) -> None:

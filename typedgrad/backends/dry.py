@@ -118,6 +118,9 @@ class DryBackend(Backend):
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
         pass
 
+    def scatter(self, how: str, target: Array, index: Array, values: Array, axis: int) -> None:
+        pass
+
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         return self.empty((count,), dtype)
 

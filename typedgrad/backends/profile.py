@@ -119,7 +119,8 @@ _FLOPS: dict[str, Callable[..., int]] = {
 }
 _KERNELS = (
     *_FLOPS,
-    *("arg_reduce", "sort", "top", "gather", "random", "arange", "masked_select", "flatnonzero"),
+    *("arg_reduce", "sort", "top", "gather", "scatter", "random", "arange"),
+    *("masked_select", "flatnonzero"),
     *(name for name in vars(FusedKernels) if not name.startswith("_")),
 )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
 from typedgrad.core.variable import Variable
@@ -17,8 +17,17 @@ Edges: TypeAlias = Sequence[Edge | None]
 _PLAIN = {int, bool, float, str, type(None)}
 
 
+class Patch(NamedTuple):
+    """A gradient that is zero outside a part. Many of them add up at the cost of their parts."""
+
+    whole: Callable[[], Variable]  # With the zeros, in new storage.
+    added_to: Callable[[Variable], Variable]  # In the storage of a total that nothing else holds.
+
+
 class Differentiable(Protocol):
-    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+    def _pull_back(
+        self, node: Node, gradients: Gradients, wanted: Edges
+    ) -> Sequence[Variable | Patch | None]:
         """`wanted` is `node.edges`, or a copy with None where no gradient is needed."""
 
 
@@ -65,6 +74,7 @@ def propagate(
     take = arrived.pop if targets is None else _taker(arrived, targets)
     # A node is younger than its inputs, so the youngest one waiting has all its gradients.
     waiting = sorted((-node.order, node) for node, _ in seeds if isinstance(node, Node))
+    patched: set[Edge] = set()  # Where what has arrived is in storage that this pass made.
     previous = None
     while waiting:
         node = heappop(waiting)[1]
@@ -88,6 +98,12 @@ def propagate(
             gradient = results[position]
             if edge is None or gradient is None:
                 continue
+            if isinstance(gradient, Patch):
+                if edge in patched:
+                    arrived[edge] = gradient.added_to(arrived[edge])
+                    continue
+                patched.add(edge)
+                gradient = gradient.whole()
             if edge in arrived:
                 arrived[edge] = add(arrived[edge], gradient)
                 continue

@@ -39,7 +39,8 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
     Make one with `tg.variable(data)`, `tg.zeros(shape)` and the like.
     """
 
-    __slots__ = ("__weakref__", "_array", "_grad", "_index", "_node", "_requires_grad")
+    __slots__ = ("__weakref__", "_array", "_grad", "_index", "_indexed", "_node", "_requires_grad")
+    _indexed: bool  # Set only on the views that `x[index]` gives, for a warning of `assign`.
 
     def __init__(self, array: Array) -> None:
         if type(array) is not Array:

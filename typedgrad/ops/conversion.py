@@ -1,4 +1,4 @@
-"""Changing a Variable's dtype, its device or its values."""
+"""Changing a Variable's dtype or its device."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from typedgrad.backends.dtypes import dtype_name
 from typedgrad.core.check import check
 from typedgrad.core.function import Op
 from typedgrad.core.typevars import DT, NewDev, NewDT
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
-from typedgrad.ops.pointwise import CONVERT, plain
-from typedgrad.rules import elementwise, values
+from typedgrad.ops.pointwise import CONVERT
+from typedgrad.rules import elementwise
 from typedgrad.rules.errors import DeviceError
 from typedgrad.rules.spec import BITS
 
@@ -72,25 +72,3 @@ def uploaded(host_values: Any, device: Device) -> Array:
     if host_values.dtype.kind in "iu" and host_values.size:
         array.storage.bounds = (int(host_values.min()), int(host_values.max()))
     return array
-
-
-def assign(x: Variable[DT, S, Dev], value: Variable[DT, S, Dev] | float) -> None:
-    """Write `value` into `x` and all views of it. Nothing is recorded.
-
-    Numbers and slices index a view. An integer array or a mask gives a copy, as in NumPy.
-    """
-    check(values.assign, x, value)
-    target, backend = x._array, backend_for(x)
-    if x._node is not None:
-        raise RuntimeError(
-            "assign cannot write to the result of a recorded op, whose gradient would then be "
-            "wrong; to write to a part of a parameter, index it under no_grad()"
-        )
-    if any(size > 1 and not step for size, step in zip(x.shape, target.strides, strict=True)):
-        raise RuntimeError("assign cannot write to a broadcast view, whose elements share memory")
-    if not isinstance(value, Variable):
-        backend.write(target, *plain([value]))
-    elif value._array.storage is target.storage:
-        backend.write(target, backend.copy(value._array))
-    else:
-        backend.write(target, value._array)

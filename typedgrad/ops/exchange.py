@@ -1,11 +1,12 @@
 """Variables to and from other libraries, and through pickle and deepcopy."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends.array import Array
+from typedgrad.backends.array import Array, Storage
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, backend_of
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.ops.conversion import uploaded
@@ -15,6 +16,8 @@ from typedgrad.rules.errors import DeviceError
 _DLPACK_KINDS: dict[type[Device], int] = {CPU: 1, CUDA: 2, OpenCL: 4}
 _PINNED, _MANAGED = 3, 13  # Host memory that CUDA has locked, and memory that CUDA migrates.
 _TAKEN_BY = {number: cls for cls, number in _DLPACK_KINDS.items()} | {_PINNED: CPU, _MANAGED: CUDA}
+# Storage whose memory another library holds too.
+imported: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 def as_array(x: Variable, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -51,7 +54,9 @@ def from_dlpack(data: Any) -> Variable:
         raise DeviceError(
             f"cannot take an array on DLPack's device type {int(kind)}", "from_dlpack"
         )
-    return Variable(backend_of(cls(0 if cls is CPU else int(index))).from_dlpack(data))
+    array = backend_of(cls(0 if cls is CPU else int(index))).from_dlpack(data)
+    imported.add(array.storage)
+    return Variable(array)
 
 
 def _rebuilt(cls: type[Variable], array: Array, requires_grad: bool) -> Variable:

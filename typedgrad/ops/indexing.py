@@ -16,6 +16,7 @@ from typedgrad.backends.devices import backend_of
 from typedgrad.backends.dtypes import dtype_name
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
+from typedgrad.core.graph import Patch
 from typedgrad.core.modes import is_dry, mode
 from typedgrad.core.ranks import D1
 from typedgrad.core.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bool_
@@ -25,53 +26,24 @@ from typedgrad.ops.arithmetic import add
 from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.conversion import converted, uploaded
 from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.shape import Permute
+from typedgrad.ops.regions import Part, Place, Read, Region
 from typedgrad.rules import indexing as rules
-from typedgrad.rules.errors import DTypeError, IndexRangeError
+from typedgrad.rules.errors import DTypeError, IndexRangeError, ShapeError
 from typedgrad.rules.spec import ANY
 
-# For each axis: the first position, the count and the step.
-Region: TypeAlias = Sequence[tuple[int, int, int]]
 
+class Slice(Read):
+    """A view of a region."""
 
-class Slice(Op):
     def __init__(self, region: Region) -> None:
-        self.region = region
-
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x.shape
-        return Variable(_view(x._array, self.region))
-
-    def backward(self, gy: Variable) -> Variable:
-        return Embed(self.region, self.x_shape)(gy)
+        self.part = Part(region)
 
 
-class Embed(Op):
-    """The adjoint of `Slice`: `x` in a region of a larger Variable, with `fill` around it."""
+class Embed(Place):
+    """`x` in a region of a larger Variable, with `fill` around it."""
 
     def __init__(self, region: Region, shape: tuple[int, ...], fill: float = 0) -> None:
-        self.region = region
-        self.shape = shape
-        self.fill = fill
-
-    def forward(self, x: Variable) -> Variable:
-        backend, layout = backend_for(x), x._array.layout
-        order = layout.axis_order() if layout.dense and not layout.contiguous else ()
-        whole = backend.full(self.shape, self.fill, layout.dtype, order)
-        backend.write(_view(whole, self.region), x._array)
-        return Variable(whole)
-
-    def backward(self, gy: Variable) -> Variable:
-        return Slice(self.region)(gy)
-
-
-def _view(array: Array, region: Region) -> Array:
-    shape, strides, shift = [], [], 0
-    for (start, count, step), stride in zip(region, array.strides, strict=True):
-        shape.append(count)
-        strides.append(stride * step if count > 1 else stride)
-        shift += start * stride
-    return array.view(shape, strides, shift if all(shape) else 0)
+        super().__init__(Part(region), shape, fill)
 
 
 def narrow(x: Variable, axis: int, start: int, count: int) -> Variable:
@@ -82,55 +54,68 @@ def narrow(x: Variable, axis: int, start: int, count: int) -> Variable:
 
 
 class Gather(Op):
-    def __init__(self, axis: int) -> None:
+    """`order` lists the axes as the kernel should walk them, where that is not as they stand."""
+
+    def __init__(self, axis: int, order: Sequence[int] = ()) -> None:
         self.axis = axis
+        self.order = order
 
     def forward(self, x: Variable, index: Variable) -> Variable:
-        self.index, self.x_shape = index, x.shape
-        result = backend_for(x).gather(x._array, index._array, self.axis)
+        self.index, self.x_shape, order = index, x.shape, self.order
+        result = backend_for(x).gather(*_in_order(order, self.axis, x, index))
         result.storage.bounds = x._array.storage.bounds
-        return Variable(result)
+        return Variable(result.permute([*map(order.index, range(x.ndim))]) if order else result)
 
-    def backward(self, gy: Variable) -> tuple[Variable, None]:
-        return Scatter(self.axis, self.x_shape)(gy, self.index), None
+    def backward(self, gy: Variable) -> tuple[Patch, None]:
+        def added_to(total: Variable) -> Variable:
+            return ScatterAdd(self.axis, self.order)(total, self.index, gy)
+
+        return Patch(lambda: added_to(_zeros(gy, self.x_shape, self.order)), added_to), None
 
 
-class Scatter(Op):
-    """The adjoint of `Gather`: adds values into zeros."""
+class ScatterAdd(Op):
+    """The adjoint of `Gather`. It adds into the memory of `total`, which nothing else may hold."""
 
-    def __init__(self, axis: int, shape: tuple[int, ...]) -> None:
+    def __init__(self, axis: int, order: Sequence[int] = ()) -> None:
         self.axis = axis
-        self.shape = shape
+        self.order = order
 
-    def forward(self, values: Variable, index: Variable) -> Variable:
+    def forward(self, total: Variable, index: Variable, values: Variable) -> Variable:
         self.index = index
-        backend = backend_for(values)
-        total = backend.full(self.shape, 0, values._array.dtype)
-        backend.scatter_add(total, index._array, values._array, self.axis)
-        return Variable(total)
+        backend_for(total).scatter_add(*_in_order(self.order, self.axis, total, index, values))
+        return total.detach()
 
-    def backward(self, gy: Variable) -> tuple[Variable, None]:
-        return Gather(self.axis)(gy, self.index), None
+    def backward(self, gy: Variable) -> tuple[Variable, None, Variable]:
+        return gy, None, Gather(self.axis, self.order)(gy, self.index)
 
 
-def gather(x: Variable, index: Variable, axis: int) -> Variable:
+def _in_order(order: Sequence[int], axis: int, *operands: Variable) -> list[Any]:
+    """The arrays and the axis, as a kernel takes them."""
+    if not order:
+        return [*[x._array for x in operands], axis]
+    return [*[x._array.permute(order) for x in operands], order.index(axis)]
+
+
+def _zeros(like: Variable, shape: tuple[int, ...], order: Sequence[int] = ()) -> Variable:
+    return Variable(backend_for(like).full(shape, 0, like._array.dtype, order))
+
+
+def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -> Variable:
     """Unchecked `take_along_axis`, with an index that broadcasts to the other axes of `x`."""
     axis %= x.ndim
     shape = (*x.shape[:axis], index.shape[axis], *x.shape[axis + 1 :])
-    return Gather(axis)(x, stretch(converted(index, "i64"), shape))
+    return Gather(axis, order)(x, stretch(converted(index, "i64"), shape))
 
 
 def take(x: Variable, index: Variable, axis: int) -> Variable:
     """Unchecked: `x` with an axis replaced by the axes of `index`."""
     axis %= x.ndim
     layout = x._array.layout
-    if index.ndim == 1 and layout.dense and not layout.contiguous and axis > 1:
-        # Channels that lie last stay there, and move as whole rows.
-        order = layout.axis_order()
-        inside = take(Permute(tuple(order))(x), index, order.index(axis))
-        return Permute(tuple(map(order.index, range(x.ndim))))(inside)
+    # Channels that lie last stay there, and move as whole rows.
+    keeps_order = index.ndim == 1 and layout.dense and not layout.contiguous and axis > 1
     row = with_shape(index, tuple([index.size if i == axis else 1 for i in range(x.ndim)]))
-    return with_shape(gather(x, row, axis), (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
+    taken = gather(x, row, axis, layout.axis_order() if keeps_order else ())
+    return with_shape(taken, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
 
 
 _unless = Pointwise(
@@ -187,41 +172,114 @@ def getitem(x: Variable[DT, S, Dev], key: slice) -> Variable[DT, S, Dev]: ...
 def getitem(x: Variable[DT, Any, Dev], key: Index) -> Variable[DT, Any, Dev]: ...
 def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
-    items = [_normalised(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-    result = check(rules.getitem, x, items, name="indexing")
+    parsed = Key(x, key)
+    items, arrays = parsed.items, parsed.arrays
     if len(items) == 1 and _is_whole_mask(items[0], x) and not (mode.recording and x.requires_grad):
         return Variable(backend_for(x).masked_select(x._array, items[0]._array))
-    specs = [item._array.layout.spec if isinstance(item, Variable) else item for item in items]
-    spare = x.ndim - sum(map(rules.axes_taken, specs))
-    region = [(0, size, 1) for size in x.shape]
-    shape: list[int] = []  # After slicing, with one axis for each mask.
-    indices: dict[int, Variable] = {}
-    places, axis = [], 0
-    for place, item in enumerate(items if any(i is Ellipsis for i in items) else [*items, ...]):
-        count = spare if item is Ellipsis else rules.axes_taken(specs[place])
-        if isinstance(item, slice):
-            span = range(x.shape[axis])[item]
-            region[axis] = (span.start, len(span), span.step)
-        elif isinstance(item, int):
-            region[axis] = (item % x.shape[axis], 1, 1)
-        sizes = [size for _, size, _ in region[axis : axis + count]]
-        if isinstance(item, Variable | int):
-            places.append((place, len(shape)))
-        if isinstance(item, Variable):
-            indices[len(shape)] = _positions(item, math.prod(sizes))
-            shape.append(math.prod(sizes))
-        elif not isinstance(item, int):
-            shape += [1] if item is None else sizes
-        axis += count
-    sliced = x if region == [(0, size, 1) for size in x.shape] else Slice(region)(x)
-    if not indices:
-        return with_shape(sliced, sizes_of(result))
-    together = places[-1][0] - places[0][0] == len(places) - 1
-    return _pick(with_shape(sliced, tuple(shape)), indices, places[0][1] if together else 0)
+    part, shape = parsed.part()
+    is_whole = part.region == [(0, size, 1) for size in x.shape]
+    if is_whole and len(arrays) == 1 and arrays[0][0] == range(part.axis, part.axis + 1):
+        y = take(x, part.indices[0][1], part.axis)  # Which keeps the memory order of images.
+    elif is_whole and not arrays:
+        y = x if x._requires_grad else x.detach()
+    else:
+        y = Read(part)(x)
+    y = with_shape(y, shape)
+    if y is not x and not arrays:
+        y._indexed = True
+    return y
+
+
+class Key:
+    """An index of `x`, checked and taken apart. It reads no value until `part` is called."""
+
+    def __init__(self, x: Variable, key: Index) -> None:
+        self.items = [_normalised(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+        check(rules.getitem, x, self.items, name="indexing")
+        self.region = [(0, size, 1) for size in x.shape]
+        self.arrays: list[tuple[range, Variable]] = []  # Each with the axes that it indexes.
+        self._sizes: list[int] = []  # Of the result, without the axes that the arrays give it.
+        items = self.items if any(item is Ellipsis for item in self.items) else [*self.items, ...]
+        specs = [item._array.layout.spec if isinstance(item, Variable) else item for item in items]
+        taken = [*map(rules.axes_taken, specs)]
+        places, axis = [], 0
+        for place, item in enumerate(items):
+            end = axis + (x.ndim - sum(taken) if item is Ellipsis else taken[place])
+            if isinstance(item, slice):
+                span = range(x.shape[axis])[item]
+                self.region[axis] = (span.start, len(span), span.step)
+                self._sizes.append(len(span))
+            elif item is None or item is Ellipsis:
+                self._sizes += [1] if item is None else x.shape[axis:end]
+            else:
+                places.append((place, len(self._sizes), axis))
+                if isinstance(item, int):
+                    self.region[axis] = (item % x.shape[axis], 1, 1)
+                else:
+                    self.arrays.append((range(axis, end), item))
+            axis = end
+        # Where the arrays' axes go, in the result and in the part: in place, or else in front.
+        together = places and places[-1][0] - places[0][0] == len(places) - 1
+        self._result_axis, self._part_axis = places[0][1:] if together else (0, 0)
+
+    def shape(self, picked: tuple[int, ...]) -> tuple[int, ...]:
+        """That of `x[key]`, given the one that the index arrays broadcast to."""
+        return (*self._sizes[: self._result_axis], *picked, *self._sizes[self._result_axis :])
+
+    def lone_mask(self) -> tuple[range, Variable] | None:
+        """The key's only array, with its axes, if that is a mask."""
+        return self.arrays[0] if len(self.arrays) == 1 and _is_mask(self.arrays[0][1]) else None
+
+    def count_in(self, shape: tuple[int, ...]) -> int:
+        """The size that a value of this shape has along the axis that a mask gives."""
+        behind = len(self._sizes) - self._result_axis
+        return shape[-1 - behind] if len(shape) > behind else 1
+
+    def part(self, count: int = 1) -> tuple[Part, tuple[int, ...]]:
+        """The part, and the shape of `x[key]`. A `count` other than 1 is what masks must select."""
+        if not self.arrays:
+            return Part(self.region), tuple(self._sizes)
+        beside = [i.shape[-1] for _, i in self.arrays if not _is_mask(i) and i.ndim]
+        broadcasts = any(size != 1 for size in beside)
+        known = next(size for size in beside if size != 1) if broadcasts else count
+        if not broadcasts and sum(_is_mask(index) for _, index in self.arrays) > 1:
+            known = 1  # Any of them may select one element, which then broadcasts.
+        indices = [(axes, self._positions(axes, i, known, broadcasts)) for axes, i in self.arrays]
+        shapes = [index.shape for _, index in indices]
+        check(rules.broadcast_freely, shapes, "the indices", name="indexing")
+        picked = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes[0]
+        return Part(self.region, indices, self._part_axis, math.prod(picked)), self.shape(picked)
+
+    def _positions(self, axes: range, index: Variable, count: int, broadcasts: bool) -> Variable:
+        if not _is_mask(index):
+            need_in_range(index, self.region[axes.start][1], "an index", "indexing")
+            return converted(index, "i64")
+        if count == 1:
+            return Variable(backend_for(index).flatnonzero(index._array))
+        return Variable(_counted_positions(index._array, count, broadcasts))
+
+
+@tape.step
+def _counted_positions(mask: Array, count: int, broadcasts: bool) -> Array:
+    """Where a mask is true. With their number known, a dry run and a replay can follow."""
+    backend = backend_of(mask.layout.device)
+    if is_dry():
+        return backend.empty((count,), "i64")
+    positions = backend.flatnonzero(mask)
+    if positions.size != count and not (broadcasts and positions.size == 1):
+        others = "the indices beside it have" if broadcasts else "the value has"
+        raise ShapeError(
+            f"got a mask that selects {positions.size} elements, but {others} {count}", "indexing"
+        )
+    return backend.copy(positions.broadcast_to((count,)))
+
+
+def _is_mask(index: Variable) -> bool:
+    return index._array.dtype == "bool_"
 
 
 def _is_whole_mask(item: object, x: Variable) -> bool:
-    return isinstance(item, Variable) and item._array.dtype == "bool_" and item.shape == x.shape
+    return isinstance(item, Variable) and _is_mask(item) and item.shape == x.shape
 
 
 def _normalised(item: Any, x: Variable) -> Any:
@@ -238,39 +296,6 @@ def _normalised(item: Any, x: Variable) -> Any:
     return Variable(
         uploaded(values if values.dtype.kind == "b" else values.astype(np.int64), x.device)
     )
-
-
-def _positions(index: Variable, size: int) -> Variable:
-    if index._array.dtype == "bool_":
-        return Variable(backend_for(index).flatnonzero(index._array))
-    need_in_range(index, size, "an index", "indexing")
-    return converted(index, "i64")
-
-
-_combine = Pointwise(
-    "combine",
-    ANY,
-    lambda outer, inner, size: outer * size + f.where(inner < 0, inner + size, inner),
-)
-
-
-def _pick(x: Variable, indices: dict[int, Variable], at: int) -> Variable:
-    """Index several axes at once, and put the indices' common axes at position `at`."""
-    check(
-        rules.broadcast_freely,
-        [index.shape for index in indices.values()],
-        "the indices",
-        name="indexing",
-    )
-    (_, linear), *others = indices.items()
-    for axis, index in others:
-        linear = _combine.apply(linear, index, x.shape[axis])
-    rest = [axis for axis in range(x.ndim) if axis not in indices]
-    order = [*rest[:at], *indices, *rest[at:]]
-    sizes = [x.shape[axis] for axis in rest]
-    sizes.insert(at, math.prod(x.shape[axis] for axis in indices))
-    moved = x if order == sorted(order) else Permute(order)(x)
-    return take(with_shape(moved, tuple(sizes)), linear, at)
 
 
 def take_along_axis(
@@ -292,7 +317,7 @@ def scatter_add(
     need_in_range(index, x.shape[axis], "an index", "scatter_add")
     values = src if src.shape == index.shape else Slice([(0, n, 1) for n in index.shape])(src)
     shape = (*index.shape[:axis], x.shape[axis], *index.shape[axis + 1 :])
-    added = Scatter(axis, shape)(values, converted(index, "i64"))
+    added = ScatterAdd(axis)(_zeros(x, shape), converted(index, "i64"), values)
     return add(x, added if shape == x.shape else Embed([(0, n, 1) for n in shape], x.shape)(added))
 
 

@@ -30,6 +30,7 @@ from typedgrad.ops import (
     shape,
     signatures,
     softmax,
+    updates,
 )
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import pytorch_hints
@@ -109,8 +110,8 @@ class Methods:
 
         def __setitem__(self, key, value):
             raise TypeError(
-                "a Variable is not written in place; use tg.where, masked_fill or scatter_add for "
-                "a new one, or x[key].assign(value) with numbers and slices"
+                "a Variable is not written in place by =; use x = x.at[index].set(value) for a "
+                "new one, with gradients, or x.at[index].assign(value) to change this one"
             )
 
         def __repr__(self):
@@ -168,7 +169,8 @@ class Methods:
         return shape.swapped(self)
 
     backward = autograd.backward
-    assign = conversion.assign
+    assign = updates.assign
+    at = updates.At()
     astype = conversion.astype
     to = conversion.to
 

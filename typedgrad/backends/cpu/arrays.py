@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of, merge_axes
-from typedgrad.backends.contract import Reduction
+from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, takes
 from typedgrad.backends.cpu.library import Kernel
@@ -82,9 +82,24 @@ class ArrayKernels(Launcher):
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
         if target.dtype in ("f16", "bool_") or not (target.size and index.size):
             return super().scatter_add(target, index, values, axis)
-        kernel = self.library.kernel("index", "scatter_add", f"#define T {target.dtype}\n")
+        return self._scatter("add", target.dtype, target, index, values, axis)
+
+    def scatter(
+        self, how: Replacement, target: Array, index: Array, values: Array, axis: int
+    ) -> None:
+        if (target.dtype == "f16" and how != "set") or not (target.size and index.size):
+            return super().scatter(how, target, index, values, axis)
+        dtype = _BY_WIDTH[ITEM_SIZES[target.dtype]] if how == "set" else target.dtype
+        return self._scatter(how, dtype, target, index, values, axis)
+
+    def _scatter(
+        self, how: str, dtype: str, target: Array, index: Array, values: Array, axis: int
+    ) -> None:
+        prelude = f"#define T {dtype}\n" + (f"#define {how.upper()}\n" if how != "set" else "")
         numbers = _describe_indexing(target.layout, index.layout, values.layout, axis)
-        return self.launch(kernel, numbers, target, index, values)
+        self.launch(
+            self.library.kernel("index", "scatter", prelude), numbers, target, index, values
+        )
 
     def _mover(self, dtype: str, name: str) -> Kernel:
         return self.library.kernel("index", name, f"#define T {_BY_WIDTH[ITEM_SIZES[dtype]]}\n")

@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout
-from typedgrad.backends.contract import Backend, ElementwiseKernel, Operand, Properties, Reduction
+from typedgrad.backends.contract import (
+    Backend,
+    ElementwiseKernel,
+    Operand,
+    Properties,
+    Reduction,
+    Replacement,
+)
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dtypes import NUMPY_TYPES
@@ -100,10 +107,27 @@ class ReferenceBackend(Backend):
     @tape.step
     @np.errstate(all="ignore")
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        total = as_numpy(target)
-        wide = total.astype(_accumulator(total))
-        np.add.at(wide, _selection(index, axis, total.shape[axis]), as_numpy(values))
-        total[...] = wide
+        total, selection = as_numpy(target), [*_selection(index, axis, target.shape[axis])]
+        if not (total.size and index.size):
+            return
+        # Only the positions that are named are widened, summed and written back.
+        named, renumbered = np.unique(selection[axis] % total.shape[axis], return_inverse=True)
+        selection[axis] = renumbered.reshape(selection[axis].shape)
+        touched: Any = (*[slice(None)] * axis, named)
+        wide = total[touched].astype(_accumulator(total))
+        np.add.at(wide, tuple(selection), as_numpy(values))
+        total[touched] = wide
+
+    @tape.step
+    @np.errstate(all="ignore")
+    def scatter(
+        self, how: Replacement, target: Array, index: Array, values: Array, axis: int
+    ) -> None:
+        table, selection = as_numpy(target), _selection(index, axis, target.shape[axis])
+        if how == "set":
+            table[selection] = np.ascontiguousarray(as_numpy(values))  # Or NumPy may go backwards.
+        else:
+            _REDUCERS[how].at(table, selection, as_numpy(values))
 
     @tape.step
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:

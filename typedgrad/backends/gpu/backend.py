@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout, Storage, layout_in_order
-from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
+from typedgrad.backends.contract import (
+    Backend,
+    ElementwiseKernel,
+    Properties,
+    Reduction,
+    Replacement,
+)
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
 from typedgrad.backends.fused import Fused
@@ -140,7 +146,12 @@ class GpuBackend(Backend):
         return indexing.gather(self, x, index, axis)
 
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        indexing.scatter_add(self, target, index, values, axis)
+        indexing.scatter(self, "add", target, index, values, axis)
+
+    def scatter(
+        self, how: Replacement, target: Array, index: Array, values: Array, axis: int
+    ) -> None:
+        indexing.scatter(self, how, target, index, values, axis)
 
     def masked_select(self, x: Array, mask: Array) -> Array:
         return indexing.compact(self, x, mask)

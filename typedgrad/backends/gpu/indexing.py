@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend
 
 _LONG_SUM = 1 << 14  # A running sum of more terms than this loses too many digits in f32.
+_COMBINE = {"add": "PLUS", "set": "LATTER", "max": "MATH(maximum)", "min": "MATH(minimum)"}
 _CLAMPED = Formula(
     "clamped",
     lambda index, size: minimum(maximum(where(index < 0, index + size, index), 0), size - 1),
@@ -43,26 +44,40 @@ def _plan_gather(driver: Driver, x: Layout, index: Layout, axis: int) -> tuple[L
     ), y
 
 
-def scatter_add(gpu: GpuBackend, target: Array, index: Array, values: Array, axis: int) -> None:
+def scatter(
+    gpu: GpuBackend, how: str, target: Array, index: Array, values: Array, axis: int
+) -> None:
     """Without atomics, whose order would change the bits from run to run."""
     if not (index.size and target.size):
         return
     length, traits = index.shape[axis], gpu.driver.traits
-    long_sums = length > _LONG_SUM and target.dtype.startswith("f")
-    summed_as = "f64" if long_sums else computed_as(target.dtype)
+    long_sums = how == "add" and length > _LONG_SUM and target.dtype.startswith("f")
+    kept_as = "f64" if long_sums else computed_as(target.dtype) if how == "add" else target.dtype
     enough_lanes = gpu.driver.on_cpu or index.size // length >= 4 * traits.lanes * traits.units
-    if not (enough_lanes or length <= 32) or (long_sums and "f64" not in gpu.properties().features):
-        _scatter_sorted(gpu, target, index, values, axis)
+    # Summing in a wider dtype copies the whole target, which a few indices do not repay.
+    cannot_widen = kept_as != target.dtype and (
+        not target.layout.dense
+        or 16 * length < target.shape[axis]
+        or (long_sums and "f64" not in gpu.properties().features)
+    )
+    if not (enough_lanes or length <= 32) or cannot_widen:
+        _scatter_sorted(gpu, how, target, index, values, axis)
         return
-    wide = target if summed_as == target.dtype else gpu.copy(target, summed_as)
-    _plan_in_order(gpu.driver, wide.layout, index.layout, values.layout, axis)(wide, index, values)
+    wide = target if kept_as == target.dtype else gpu.copy(target, kept_as)
+    launch = _plan_in_order(gpu.driver, how, wide.layout, index.layout, values.layout, axis)
+    launch(wide, index, values)
     if wide is not target:
         gpu.write(target, wide)
 
 
+def _scatter_defines(how: str, target: str, values: str) -> dict[str, str | int]:
+    types = {"X": values, "Y": target, "T": computed_as(target)}
+    return {**types, "COMBINE": _COMBINE[how], "SUMS": int(how == "add")}
+
+
 @functools.lru_cache(maxsize=2048)
 def _plan_in_order(
-    driver: Driver, target: Layout, index: Layout, values: Layout, axis: int
+    driver: Driver, how: str, target: Layout, index: Layout, values: Layout, axis: int
 ) -> Launch:
     order = [other for other in target.axis_order() if other != axis]
     walk = merged(index.shape, [target.strides, index.strides, values.strides], order)
@@ -74,11 +89,13 @@ def _plan_in_order(
         "value_step": values.strides[axis],
     }
     name, work = "indexing.scatter_in_order", index.shape[axis]
-    defines = {"X": values.dtype, "T": target.dtype}
+    defines = _scatter_defines(how, target.dtype, values.dtype)
     return driver.walk(name, defines, *walk, work=work, numbers=numbers, buffered=False)
 
 
-def _scatter_sorted(gpu: GpuBackend, target: Array, index: Array, values: Array, axis: int) -> None:
+def _scatter_sorted(
+    gpu: GpuBackend, how: str, target: Array, index: Array, values: Array, axis: int
+) -> None:
     distinct = index  # An index that whole rows share is sorted once.
     for other, stride in enumerate(index.strides):
         if other != axis and stride == 0:
@@ -97,7 +114,8 @@ def _scatter_sorted(gpu: GpuBackend, target: Array, index: Array, values: Array,
         "value_step": values.strides[axis],
     }
     walk = merged(index.shape, strides, target.layout.axis_order())
-    launch = gpu.driver.walk("indexing.scatter_sorted", {"X": values.dtype}, *walk, numbers=numbers)
+    defines = _scatter_defines(how, target.dtype, values.dtype)
+    launch = gpu.driver.walk("indexing.scatter_sorted", defines, *walk, numbers=numbers)
     launch(target, values, places, order)
 
 

@@ -1,6 +1,17 @@
 /* Gathers, scatters and selections of items of the type T. */
 #include "pool.h"
 
+/* What a scatter leaves in a place. A NaN wins MAX and MIN. */
+#if defined ADD
+#define COMBINE(old, new) ((old) + (new))
+#elif defined MAX
+#define COMBINE(old, new) ((old) > (new) || (old) != (old) ? (old) : (new))
+#elif defined MIN
+#define COMBINE(old, new) ((old) < (new) || (old) != (old) ? (old) : (new))
+#else
+#define COMBINE(old, new) (new)
+#endif
+
 #define SPAN 4096 /* Items of one row that are gathered in one go. */
 
 typedef struct {
@@ -21,13 +32,13 @@ INLINE void visit_span(const Indexing p, T *table, const i64 *index, T *values, 
     for (i64 i = 0; i < columns; i++) {
       T *place = table + i * p.table_column + clamped(index[i * p.index_column], p.length) * p.step;
       if (gathering) values[i * p.value_column] = *place;
-      else *place += values[i * p.value_column];
+      else *place = COMBINE(*place, values[i * p.value_column]);
     }
     return;
   }
   table += clamped(*index, p.length) * p.step;
   if (!gathering) {
-    INDEPENDENT for (i64 i = 0; i < columns; i++) table[i] += values[i];
+    INDEPENDENT for (i64 i = 0; i < columns; i++) table[i] = COMBINE(table[i], values[i]);
   } else if (columns > 256) {
     memcpy(values, table, columns * sizeof(T));
   } else { /* Too short to repay a call. */
@@ -93,8 +104,8 @@ TASK(gather_spans) { visit(arguments, begin, end, 1); }
 KERNEL(gather, Indexing, gather_spans, p->rows * ceil_div(p->columns, SPAN),
        16 + min(p->columns, SPAN) * (p->index_column ? 4 : 1))
 
-/* On one thread, so that sums are taken in one order. */
-EXPORT void scatter_add(const Indexing *p) { visit(p, 0, p->rows * ceil_div(p->columns, SPAN), 0); }
+/* On one thread, so that sums are taken in one order, and the last value stays. */
+EXPORT void scatter(const Indexing *p) { visit(p, 0, p->rows * ceil_div(p->columns, SPAN), 0); }
 
 typedef struct {
   i64 size, parts;

@@ -1,4 +1,8 @@
-/* Reading and adding at given positions. `size` and `step` describe the indexed axis. */
+/* Reading and writing at given positions. `size` and `step` describe the indexed axis. */
+
+#define LATTER(a, b) (b)
+/* Combines a value, stored as X, into a place that is stored as Y. */
+#define MERGE(place, value) place = WRITE(Y, COMBINE((T)READ(Y, place), (T)READ(X, value)))
 
 /* Walks x (still on the indexed axis), the index and y. */
 KERNEL gather(IN(X) x, IN(i64) index, OUT(X) y, i64 size, i64 step, WALK) {
@@ -16,29 +20,30 @@ KERNEL gather(IN(X) x, IN(i64) index, OUT(X) y, i64 size, i64 step, WALK) {
   }
 }
 
-/* Each lane adds its `length` values in order, to a line of the target that is its own. Walks
- * the other axes of the target, the index and the values. */
-KERNEL scatter_in_order(OUT(T) target, IN(i64) index, IN(X) values, i64 size, i64 step,
+/* Each lane merges its `length` values in order, into a line of the target that is its own.
+ * Walks the other axes of the target, the index and the values. */
+KERNEL scatter_in_order(OUT(Y) target, IN(i64) index, IN(X) values, i64 size, i64 step,
                         i64 length, i64 index_step, i64 value_step, WALK) {
   FOR_RUNS(w) {
     for (i64 k = 0; k < length; k++) {
       GLOBAL const i64 *places = index + w.at[1] + k * index_step;
       GLOBAL const X *from = values + w.at[2] + k * value_step;
-      GLOBAL T *to = target + w.at[0];
+      GLOBAL Y *to = target + w.at[0];
       if (STRIDE(0, 0) == 1 && STRIDE(1, 0) == 0 && STRIDE(2, 0) == 1) {
         to += clamped(*places, size) * step;
-        FOR_RUN(j, w) to[j] += READ(X, from[j]);
+        FOR_RUN(j, w) MERGE(to[j], from[j]);
       } else {
-        for (i64 j = 0; j < w.run; j++)
-          to[j * STRIDE(0, 0) + clamped(places[j * STRIDE(1, 0)], size) * step] +=
-              READ(X, from[j * STRIDE(2, 0)]);
+        for (i64 j = 0; j < w.run; j++) {
+          const i64 place = j * STRIDE(0, 0) + clamped(places[j * STRIDE(1, 0)], size) * step;
+          MERGE(to[place], from[j * STRIDE(2, 0)]);
+        }
       }
     }
   }
 }
 
 /* `places` are the positions, sorted along the last axis, and `order` says where each came from.
- * The first of equal places adds them all. Walks the target and the values (both still on the
+ * The first of equal places takes them all. Walks the target and the values (both still on the
  * indexed axis), the places with their order, and the position on the indexed axis. */
 KERNEL scatter_sorted(OUT(X) target, IN(X) values, IN(i64) places, IN(i64) order, i64 step,
                       i64 length, i64 value_step, WALK) {
@@ -48,6 +53,7 @@ KERNEL scatter_sorted(OUT(X) target, IN(X) values, IN(i64) places, IN(i64) order
     if (k > 0 && places[first - 1] == place) continue;
     GLOBAL X *to = target + w.at[0] + j * STRIDE(0, 0) + place * step;
     GLOBAL const X *from = values + w.at[1] + j * STRIDE(1, 0);
+#if SUMS
     T total = READ(X, *to), recent = 0; /* In two stages, so that a long sum does not saturate. */
     for (i64 i = 0; k + i < length && places[first + i] == place; i++) {
       recent += READ(X, from[order[first + i] * value_step]);
@@ -57,6 +63,10 @@ KERNEL scatter_sorted(OUT(X) target, IN(X) values, IN(i64) places, IN(i64) order
       }
     }
     *to = WRITE(X, total + recent);
+#else
+    for (i64 i = 0; k + i < length && places[first + i] == place; i++)
+      MERGE(*to, from[order[first + i] * value_step]);
+#endif
   }
 }
 

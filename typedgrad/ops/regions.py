@@ -1,0 +1,239 @@
+"""The part of a Variable that an index names, and the ops that read and write it. All unchecked."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array, merge_axes
+from typedgrad.backends.contract import Backend, Operand
+from typedgrad.backends.devices import backend_of
+from typedgrad.core.function import Op
+from typedgrad.core.graph import Patch
+from typedgrad.core.variable import Variable, backend_for
+from typedgrad.ops.broadcasting import stretch
+from typedgrad.ops.conversion import converted
+from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules.spec import FLOAT
+
+# For each axis: the first position, the count and the step.
+Region: TypeAlias = Sequence[tuple[int, int, int]]
+Combination: TypeAlias = Literal["set", "add", "max", "min"]
+
+_COMBINE = {
+    "add": f.ADD,
+    "max": f.Formula("maximum", lambda old, new: f.maximum(old, new)),
+    "min": f.Formula("minimum", lambda old, new: f.minimum(old, new)),
+}
+_OFFSET = f.Formula(
+    "offset",
+    lambda before, position, size, stride: (
+        before + f.where(position < 0, position + size, position) * stride
+    ),
+)
+_UNRAVEL = f.Formula("unravel", lambda position, inner, size: position // inner % size)
+
+
+def view_of(array: Array, region: Region) -> Array:
+    shape, strides, shift = [], [], 0
+    for (start, count, step), stride in zip(region, array.strides, strict=True):
+        shape.append(count)
+        strides.append(stride * step if count > 1 else stride)
+        shift += start * stride
+    return array.view(shape, strides, shift if all(shape) else 0)
+
+
+class Part(NamedTuple):
+    """A region, and within it the positions that index arrays name.
+
+    Its elements have the shape of the region, in which one axis, at `axis`, stands for all the
+    indexed ones.
+    """
+
+    region: Region
+    # i64 positions that broadcast, each with the axes that it counts over as if they were one.
+    indices: Sequence[tuple[range, Variable]] = ()
+    axis: int = 0
+    length: int = 0  # Of that axis: the number of positions, once they are broadcast.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        sizes = [self.region[axis][1] for axis in self._other_axes()]
+        if self.indices:
+            sizes.insert(self.axis, self.length)
+        return tuple(sizes)
+
+    def read(self, array: Array) -> Array:
+        backend = backend_of(array.layout.device)
+        if not self.indices:
+            return view_of(array, self.region)
+        if not math.prod(self.shape):
+            return backend.empty(self.shape, array.dtype)
+        result = backend.gather(*self._locate(backend, array), self.axis)
+        result.storage.bounds = array.storage.bounds
+        return result
+
+    def write(self, array: Array, how: Combination, values: Operand) -> None:
+        """Combine values, which broadcast to the part, into `array`, at the cost of the part."""
+        backend = backend_of(array.layout.device)
+        if not math.prod(self.shape):
+            return
+        if not self.indices:
+            view = view_of(array, self.region)
+            if how == "set":
+                backend.write(view, values)
+            else:
+                backend.elementwise(_COMBINE[how], (view, values), view.dtype, (view,))
+            return
+        if not isinstance(values, Array):
+            values = backend.full((), values, array.dtype)
+        table, index = self._locate(backend, array)
+        if how == "add":
+            backend.scatter_add(table, index, values.broadcast_to(self.shape), self.axis)
+        else:
+            backend.scatter(how, table, index, values.broadcast_to(self.shape), self.axis)
+        backend.announce_write(array)
+
+    def _other_axes(self) -> list[int]:
+        indexed = {axis for axes, _ in self.indices for axis in axes}
+        return [axis for axis in range(len(self.region)) if axis not in indexed]
+
+    def _locate(self, backend: Backend, array: Array) -> tuple[Array, Array]:
+        """A view of `array` that one index addresses along `axis`, and that index."""
+        view = view_of(array, self.region)
+        steps = [step for index in self.indices for step in _steps(backend, view, *index)]
+        (index, size, stride), shift = steps[0], 0
+        if len(steps) > 1:
+            # Strides of any kind allow this one: an axis along the storage, indexed by offsets.
+            shift = sum((size - 1) * min(stride, 0) for _, size, stride in steps)
+            size, stride = 1 + sum((size - 1) * abs(stride) for _, size, stride in steps), 1
+            offsets: Operand = -shift
+            for step in steps:
+                offsets = index = backend.elementwise(_OFFSET, (offsets, *step), "i64")[0]
+        others = self._other_axes()
+        sizes, strides = [view.shape[i] for i in others], [view.strides[i] for i in others]
+        sizes.insert(self.axis, size)
+        strides.insert(self.axis, stride)
+        row = tuple(self.length if i == self.axis else 1 for i in range(len(sizes)))
+        table = view.view(sizes, strides, shift)
+        return table, backend.reshape(index, row).broadcast_to(self.shape)
+
+    def last_writes(self) -> Variable:
+        """Whether no later index names the same element, in a shape that broadcasts to the part."""
+        backend = backend_for(self.indices[0][1])
+        indexed = {axis for axes, _ in self.indices for axis in axes}
+        sizes = [n if axis in indexed else 1 for axis, (_, n, _) in enumerate(self.region)]
+        line = self._replace(region=[(0, size, 1) for size in sizes])
+        turns = backend.reshape(backend.arange(self.length), line.shape)
+        latest = backend.empty(tuple(sizes), "i64")  # Only what is written here is read.
+        with backend.filling(latest):
+            line.write(latest, "set", turns)
+        return Variable(line.read(latest)) == Variable(turns)
+
+
+def _steps(
+    backend: Backend, view: Array, axes: range, index: Variable
+) -> list[tuple[Array, int, int]]:
+    """Positions, with the size and the stride of the axis that each counts along."""
+    own = slice(axes.start, axes.stop)
+    sizes, (strides,) = merge_axes(view.shape[own], [view.strides[own]])
+    if len(sizes) == 1:
+        return [(index._array, sizes[0], strides[0])]
+    inners = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    return [
+        (backend.elementwise(_UNRAVEL, (index._array, inner, size), "i64")[0], size, stride)
+        for inner, size, stride in zip(inners, sizes, strides, strict=True)
+    ]
+
+
+class Read(Op):
+    """The elements of a part: a view, unless it has index arrays."""
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+
+    def __str__(self) -> str:
+        return "indexing"
+
+    def forward(self, x: Variable) -> Variable:
+        self.x_shape = x.shape
+        return Variable(self.part.read(x._array))
+
+    def backward(self, gy: Variable) -> Patch:
+        part = self.part
+        return Patch(
+            functools.partial(Place(part, self.x_shape), gy),
+            lambda total: Update(part, "add", in_place=True)(total, gy),
+        )
+
+
+class Place(Op):
+    """The adjoint of `Read`: `x` as a part of a larger Variable, with `fill` around it."""
+
+    def __init__(self, part: Part, shape: tuple[int, ...], fill: float = 0) -> None:
+        self.part = part
+        self.shape = shape
+        self.fill = fill
+
+    def forward(self, x: Variable) -> Variable:
+        backend, layout, scatters = backend_for(x), x._array.layout, bool(self.part.indices)
+        keeps_order = layout.dense and not layout.contiguous and not scatters
+        order = layout.axis_order() if keeps_order else ()
+        whole = backend.full(self.shape, self.fill, layout.dtype, order)
+        with backend.filling(whole):
+            self.part.write(whole, "add" if scatters else "set", x._array)
+        return Variable(whole)
+
+    def backward(self, gy: Variable) -> Variable:
+        return Read(self.part)(gy)
+
+
+_ties = Pointwise("ties", FLOAT, lambda x, y: f.where(f.equal(x, y) | f.not_equal(x, x), 1, 0))
+_only_where = Pointwise("where", FLOAT, lambda x, kept: f.where(kept, x, 0))
+
+
+class Update(Op):
+    """`x` with values, in the shape of a part, combined into that part.
+
+    `in_place` reuses the memory of `x`, which nothing else may hold.
+    """
+
+    def __init__(self, part: Part, how: Combination, in_place: bool = False) -> None:
+        self.part = part
+        self.how = how
+        self.in_place = in_place
+
+    def __str__(self) -> str:
+        return f"at[...].{self.how}"
+
+    def forward(self, x: Variable, values: Variable) -> Variable:
+        backend = backend_for(x)
+        y = x._array if self.in_place else backend.copy(x._array)
+        with backend.filling(y):
+            self.part.write(y, self.how, values._array)
+        if self.how in ("max", "min"):
+            self.saved = (x._array, values._array, y)
+        return Variable(y)
+
+    def backward(self, gy: Variable) -> tuple[Variable | None, Variable | None]:
+        if self.how in ("max", "min"):
+            return self._shared_among_ties(gy)
+        part, gx, gvalues = self.part, None, None
+        if self.needs_grad[0]:
+            zero = Variable(backend_for(gy).full((), 0, gy._array.dtype))
+            gx = gy if self.how == "add" else Update(part, "set")(gy, stretch(zero, part.shape))
+        if self.needs_grad[1]:
+            gvalues = Read(part)(gy)
+            if self.how == "set" and part.length > 1:
+                gvalues = _only_where.apply(gvalues, part.last_writes())
+        return gx, gvalues
+
+    def _shared_among_ties(self, gy: Variable) -> tuple[Variable, Variable]:
+        dtype = gy._array.dtype
+        wide = "f32" if dtype == "f16" else dtype  # f16 cannot count past 2048.
+        x, values, y, gy = (converted(v, wide) for v in (*map(Variable, self.saved), gy))
+        x_wins, values_win = _ties.apply(x, y), _ties.apply(values, Read(self.part)(y))
+        share = gy / Update(self.part, "add")(x_wins, values_win)
+        gvalues = _only_where.apply(Read(self.part)(share), values_win)
+        return converted(_only_where.apply(share, x_wins), dtype), converted(gvalues, dtype)
