@@ -9,7 +9,7 @@ import pytest
 
 import typedgrad as tg
 from tests import targets
-from tests.corpus.programs import PROGRAMS
+from tests.corpus.programs import PROGRAMS, with_unrelated_statements
 from tests.plugin import running
 
 
@@ -23,6 +23,7 @@ def errors(tmp_path_factory):
     """mypy's errors in each file, from one run over all of them."""
     sources = {f"faulty_{program.name}": program.faulty for program in PROGRAMS}
     sources |= {f"mended_{program.name}": program.mended for program in PROGRAMS}
+    sources |= {f"busy_{name}": with_unrelated_statements(s)[0] for name, s in sources.items()}
     return running.check(tmp_path_factory.mktemp("corpus"), sources).errors
 
 
@@ -49,6 +50,17 @@ def test_mypy_finds_the_fault(program, errors):
 @each()
 def test_mypy_passes_the_twin(program, errors):
     assert errors[f"mended_{program.name}"] == []
+
+
+@running.shares_the_cache
+@each()
+def test_unrelated_statements_change_no_verdict(program, errors):
+    for version in ("faulty", "mended"):
+        name, old_line = (
+            f"{version}_{program.name}",
+            with_unrelated_statements(getattr(program, version))[1],
+        )
+        assert [e._replace(line=old_line(e.line)) for e in errors[f"busy_{name}"]] == errors[name]
 
 
 @each(but="runs")

@@ -22,13 +22,10 @@ CACHE = ROOT / ".mypy_cache" / "tests"
 shares_the_cache = pytest.mark.xdist_group("mypy")
 
 _MESSAGE = re.compile(r"(\w+)\.py:(\d+): (error|note): (.*?)(?:  \[([\w-]+)\])?$", re.MULTILINE)
-_ERROR = re.compile(r"  # (shape|dtype|device|valid-type|arg-type): (.*)")
-_DTYPES = {
-    "floating[_16Bit]": "f16", "floating[_32Bit]": "f32", "signedinteger[_32Bit]": "i32",
-    "signedinteger[_64Bit]": "i64", "unsignedinteger[_8Bit]": "u8", "bool[bool]": "bool_",
-    "float16": "f16", "float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64",
-    "uint8": "u8", "bool": "bool_", "floating[Any]": "float", "Any": "?",
-}  # fmt: skip
+_ERROR = re.compile(
+    r"  # (shape|dtype|device|valid-type|arg-type|attr-defined|call-arg|operator): (.*)"
+)
+_VARIABLE = re.compile(r"(?:Variable|Parameter|Buffer)\[(.*?), (\(.*\)|\w+), (\w+)\]")
 
 
 class Error(NamedTuple):
@@ -105,40 +102,7 @@ def assert_errors(found, expected):
 
 
 def described(revealed):
-    """A revealed type in the words of a comment. Of a union, the Variables that are possible."""
-    text = re.sub(r"\b(?:\w+\.)+(?=\w)|`-?\d+", "", revealed).replace("?", "")
-    members = _members(ast.parse(text, mode="eval").body)
-    return " | ".join(dict.fromkeys(_variable(m) for m in members if "Never" not in ast.unparse(m)))
-
-
-def _members(node):
-    if isinstance(node, ast.BinOp):
-        return _members(node.left) + _members(node.right)
-    return [] if ast.unparse(node) == "Any" else [node]
-
-
-def _arguments(node):
-    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-
-
-def _variable(node):
-    if not ast.unparse(node).startswith(("Variable[", "Parameter[", "Buffer[")):
-        return _size(node)
-    dtype, shape, device = (getattr(slot, "slice", slot) for slot in _arguments(node))
-    dtype, device = (_DTYPES.get(ast.unparse(slot), ast.unparse(slot)) for slot in (dtype, device))
-    if not isinstance(shape, ast.Subscript):
-        return f"{dtype} {_DTYPES.get(shape.id, shape.id)} {device}"
-    sizes = [_size(size) for size in _arguments(shape)]
-    return f"{dtype} ({', '.join(sizes)}{',' * (len(sizes) == 1)}) {device}"
-
-
-def _size(node):
-    members = _members(node)
-    text = ast.unparse(members[0]) if len(members) == 1 else "int"
-    if text.startswith("*tuple"):
-        return "..." if text.startswith("*tuple[int") else f"*{_size(_arguments(node.value)[0])}"
-    if text.startswith("Size["):
-        return _size(_arguments(members[0])[0])
-    return (
-        str(members[0].slice.value) if text.startswith("Literal[") else {"int": "?"}.get(text, text)
-    )
+    """A revealed type in the words of a comment."""
+    members = [one for one in revealed.split(" | ") if one != "Any"]
+    text = " | ".join(dict.fromkeys(_VARIABLE.sub(r"\1 \2 \3", one) for one in members))
+    return re.sub(r"\b(Any|int)\b", "?", text.replace("floating[Any]", "float"))

@@ -85,8 +85,10 @@ def test_cold_cache_warm_cache_and_daemon_agree(tmp_path):
         return running.run_tool(tmp_path, "mypy.dmypy", *arguments)
 
     cold = assert_as_expected(running.run_tool(tmp_path, "mypy", "."), sources)
-    touch_all_but_the_layers()
-    assert assert_as_expected(running.run_tool(tmp_path, "mypy", "."), sources) == cold
+    for options in ([], ["-n", 2]):
+        touch_all_but_the_layers()
+        output = running.run_tool(tmp_path, "mypy", *options, ".")
+        assert assert_as_expected(output, sources) == cold
     try:
         assert assert_as_expected(dmypy("run", "--timeout", 300, "."), sources) == cold
         touch_all_but_the_layers()

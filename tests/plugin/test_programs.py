@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -25,6 +26,24 @@ def test_the_first_example_has_its_two_errors_word_for_word(report):
     assert [error[1:] for error in report.errors["first_example"]] == [
         ("shape", "Linear takes 6272 features, but the input (B, 5408) has 5408"),
         ("device", "Net takes its input on OpenCL, but it is on CPU; use .to(device)"),
+    ]
+
+
+def test_no_message_shows_a_helper_class(report):
+    assert not re.search(r"Known\[|Size\[|Literal\[", report.output)
+
+
+def test_types_print_with_plain_sizes(report):
+    assert list(report.types["printing"].values()) == [
+        "Variable[f32, (B, T, 384), CPU]",
+        "(B, T, 384)",
+        "B * T",
+        "list[Variable[bool_, (B * T, 384), CPU]]",
+        "tuple[Variable[F, (*Lead, H // 2), Any], Variable[f32, (*batch, #n, ?), Any]]",
+        "Variable[f32, (..., 3), CPU]",
+        "Variable[f32, (), CPU]",
+        "Parameter[f32, (3, 384), CPU]",
+        "tuple[int, str]",
     ]
 
 

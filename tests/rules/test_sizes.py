@@ -73,3 +73,17 @@ def test_a_reshape_may_split_and_merge_named_axes_but_not_reorder_them():
     assert shape.reshape(x, B * H, T, -1).shape == (B * H, T, D)
     with pytest.raises(ShapeError, match="permute"):
         shape.reshape(x, B, T, H * D)
+
+
+@pytest.mark.parametrize("keys", [D, T, 2 * T - 1])
+def test_the_relative_shift_is_no_scramble(keys):
+    x = shape.reshape(Spec("f32", (B, H, T, keys + 1), "CPU"), B, H, keys + 1, T)
+    x = x.with_size(2, slice_size(x.shape[2], slice(1, None)))
+    assert shape.reshape(x, B, H, T, keys).shape == (B, H, T, keys)
+
+
+def test_a_reshape_that_swaps_two_axes_says_how_to_insist():
+    x = Spec("f32", (B, T, D), "CPU")
+    with pytest.raises(ShapeError, match="flatten"):
+        shape.reshape(x, B, D, T)
+    assert shape.reshape(shape.flatten(x, 1), B, D, T).shape == (B, D, T)

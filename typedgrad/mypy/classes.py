@@ -1,14 +1,15 @@
-"""Attributes and containers, whose types mypy infers from the first value that they are given."""
+"""Notes on classes, and containers, whose types mypy infers from their first items."""
 
 import collections
+from typing import Any
 
 from mypy import nodes
 from mypy.nodes import ClassDef, Expression, TypeInfo, Var
-from mypy.plugin import AttributeContext, MethodContext
+from mypy.plugin import MethodContext
 from mypy.types import FunctionLike, Instance, ProperType, Type, TypeVarLikeType, get_proper_type
 
 from typedgrad.mypy import names, walk
-from typedgrad.mypy.contracts import Contract, has_labels
+from typedgrad.mypy.contracts import Contract
 from typedgrad.mypy.internals import statements, unmarked
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.writing import Translator
@@ -31,19 +32,20 @@ STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
 }
 _REPLACING = "typedgrad.nn.structure.Sequential.__setitem__"
 STORING.add(_REPLACING)
-_SOME_MODULE = "typedgrad.nn.structure.SomeModule"
 
 
 def take_notes(cls: ClassDef) -> None:
     """Note how attributes are assigned, and the constructor's constant defaults."""
     assigned: collections.Counter[str] = collections.Counter()
     annotated: list[str] = []
+    reassigned: list[str] = []
     defaults: dict[str, Expression | None] = {}
     for member in cls.defs.body:
         method = member.func if isinstance(member, nodes.Decorator) else member
         if isinstance(method, nodes.FuncDef):
             for s in statements(method.body):
                 assigned.update(_assigned(s))
+                reassigned += [] if method.name == "__init__" else _assigned(s)
                 if isinstance(s, nodes.AssignmentStmt) and s.unanalyzed_type:
                     annotated += _assigned(s)
             if method.name == "__init__":
@@ -55,6 +57,7 @@ def take_notes(cls: ClassDef) -> None:
     cls.info.metadata[_KEY] = {
         "assigned": dict(assigned),
         "annotated": annotated,
+        "reassigned": reassigned,
         "defaults": known,
     }
 
@@ -81,10 +84,15 @@ def default_of(cls: TypeInfo, parameter: str | None) -> int | str | None:
     return default
 
 
-def _is_inferred(variable: Var) -> bool:
+def is_inferred(variable: Var) -> bool:
     """mypy's own flag stays set for `self.x: T = ...`."""
     notes = variable.info.metadata.get(_KEY, {}) if variable.info else {}
     return variable.is_inferred and variable.name not in notes.get("annotated", ())
+
+
+def notes_on(cls: TypeInfo) -> list[dict[str, Any]]:
+    """Those of the class and of its bases."""
+    return [one.metadata[_KEY] for one in cls.mro if _KEY in one.metadata]
 
 
 def is_followed(variable: Var) -> bool:
@@ -110,53 +118,6 @@ def forget(types: Translator, t: Type) -> Type:
     return walk.rewrite(t, change)
 
 
-def attribute(ctx: AttributeContext, variable: Var) -> Type:
-    """The type of an attribute, without what held only for its first value or in one method."""
-    site, t = Site(ctx), ctx.default_attr_type
-    if ctx.is_lvalue and walk.derives(t, walk.BUFFER):
-        return site.types.instance(walk.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
-    if _is_swapped(site, variable):
-        return site.types.instance(walk.MODULE if ctx.is_lvalue else _SOME_MODULE)
-    owner = ctx.type.type if isinstance(ctx.type, Instance) else variable.info
-    notes = [cls.metadata[_KEY] for cls in owner.mro if _KEY in cls.metadata]
-    count = sum(note["assigned"].get(variable.name, 0) for note in notes)
-    if _is_inferred(variable) and count > 1:
-        return forget(site.types, t)
-    is_users = not walk.in_library(variable.fullname)
-    if ctx.is_lvalue and is_users and not _is_inferred(variable) and walk.mentions_variable(t):
-        _check_new_value(site, t, variable.name)
-    if notes and variable.type and not owner.has_base(walk.FUNCTION):
-        of_a_method = any(v.id.raw_id < 0 for v in walk.type_variables(variable.type))
-        if (of_a_method or has_labels(variable.type, site.types)) and not _is_callable(t):
-            return forget(site.types, t)
-    return t
-
-
-def _is_swapped(site: Site, variable: Var) -> bool:
-    """Whether it is `model.fc` in a file with `model.fc = ...`, which may put any module there."""
-    where = site.ctx.context
-    if not isinstance(where, nodes.MemberExpr) or getattr(where.expr, "name", "") == "self":
-        return False
-    is_module = _is_inferred(variable) and walk.derives(variable.type, walk.MODULE)
-    return is_module and names.is_set_from_outside(variable.name, site.checker)
-
-
-def _check_new_value(site: Site, declared: Type, name: str) -> None:
-    """`self.state = value`, where `state` is annotated elsewhere."""
-    for s in statements(site.checker.body()):
-        if isinstance(s, nodes.AssignmentStmt) and s.lvalues == [site.ctx.context] and not s.type:
-            actual = site.exact(site.ctx.api.get_expression_type(s.rvalue, declared), s.rvalue)
-            of_a_method = [v for v in walk.type_variables(declared) if v.id.raw_id < 0]
-            try:
-                Contract(site.types, of_a_method).match(declared, actual, argument("its value"))
-            except MismatchError as error:
-                site.report(error, name)
-
-
-def _is_callable(t: Type) -> bool:
-    return any(isinstance(part, FunctionLike) for part in walk.parts(t))
-
-
 def store(ctx: MethodContext, method: str) -> Type:
     """`items.append(x)` and the like: check `x` if the items were declared, else make room."""
     container, result = ctx.type, ctx.default_return_type
@@ -173,10 +134,10 @@ def store(ctx: MethodContext, method: str) -> Type:
             item.args[-1] if isinstance(item, Instance) and item.args else walk.ANY_TYPE
         )
     target = _container_in(ctx.context)
-    variable = _variable_of(site, target)
+    variable = variable_of(site, target)
     if variable is None or not isinstance(target, nodes.RefExpr):
         return result
-    if _is_inferred(variable):
+    if is_inferred(variable):
         site.checker.widen(target, variable, container, item)
     elif walk.is_variable(container.args[-1]):
         try:
@@ -194,7 +155,7 @@ def _container_in(where: nodes.Context) -> Expression | None:
     return where.base if isinstance(where, nodes.IndexExpr) else None
 
 
-def _variable_of(site: Site, target: Expression | None) -> Var | None:
+def variable_of(site: Site, target: Expression | None) -> Var | None:
     node = target.node if isinstance(target, nodes.RefExpr) else None
     if node is None and isinstance(target, nodes.MemberExpr):
         owner = get_proper_type(site.checker.type_of(target.expr))

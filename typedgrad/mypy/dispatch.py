@@ -15,7 +15,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import calls, layers, ops, walk
+from typedgrad.mypy import calls, changes, layers, ops, porting, walk
 from typedgrad.mypy.contracts import loosened, own_variables
 from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.memory import Memory
@@ -54,6 +54,11 @@ class Calls:
 
     def loosen(self, ctx: SignatureContext, callee: Callee) -> CallableType:
         signature = ctx.default_signature
+        symbol = callee.symbol
+        if symbol and walk.in_library(symbol.fullname or ""):
+            refused = porting.without_keyword(ctx, callee.name, symbol.type)
+            if refused is not None:
+                return refused
         is_same_everywhere = callee.cls is None and walk.in_library(callee.fullname)
         key = None if is_same_everywhere else Checker(ctx.api).scope(), callee.fullname, signature
         if key not in _signatures:
@@ -142,7 +147,8 @@ def _function(site: Site, callee: Callee, signature: CallableType, result: Type)
     if signature.is_type_obj():
         if isinstance(made, Instance) and layers.is_layer(made):
             return layers.construct(site, signature, made)
-    elif callee.symbol and _is_op(callee, site.checker):
+        return changes.as_built(site, calls.checked_call(site, signature, result, callee.name))
+    if callee.symbol and _is_op(callee, site.checker):
         return ops.op_call(site, callee.name, callee.symbol.type, result, None)
     return calls.checked_call(site, signature, result, callee.name)
 
@@ -162,6 +168,8 @@ def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableT
         return ops.op_call(site, name, callee.symbol.type, result, receiver)
     if site.whole(receiver) is not receiver:
         site.is_silent = True  # One of several modules, each of which may get an input of its own.
+    if name == "_replace" and isinstance(receiver, TupleType):
+        return calls.forgotten(site, result)
     if name not in ("__call__", "forward"):
         return calls.checked_call(site, signature, result, f"{callee.cls.name}.{name}")
     if isinstance(receiver, Instance) and layers.is_layer(receiver):

@@ -18,14 +18,28 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, Instance, Type, UnboundType
 
-from typedgrad.mypy import annotations, calls, classes, internals, layers, numbers, statements, walk
+from typedgrad.mypy import (
+    annotations,
+    calls,
+    changes,
+    classes,
+    internals,
+    layers,
+    numbers,
+    statements,
+    walk,
+)
 from typedgrad.mypy.annotations import Annotation
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.internals import Analysis
 from typedgrad.mypy.memory import Memory
+from typedgrad.mypy.messages import Editor, note_internal_error
 from typedgrad.mypy.sites import CallContext, Site
 
-_Context = TypeVar("_Context")
+_AnyContext = (
+    AnalyzeTypeContext | ClassDefContext | AttributeContext | SignatureContext | CallContext
+)
+_Context = TypeVar("_Context", bound=_AnyContext)
 _Result = TypeVar("_Result")
 Hook = Callable[[_Context], _Result] | None
 
@@ -40,6 +54,8 @@ _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     internals.ASSIGNMENT: statements.assigned,
     internals.DEFAULT: statements.defaulted,
     "builtins.len": numbers.length,
+    **dict.fromkeys(["dataclasses.replace", "copy.replace"], changes.replace),
+    **{name: functools.partial(numbers.arithmetic, name=name) for name in numbers.ON_A_UNION},
 }
 _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     **{name: functools.partial(numbers.operation, name=name) for name in numbers.OPERATIONS},
@@ -56,23 +72,28 @@ class TypedgradPlugin(Plugin):
         super().__init__(options)
         self._passing = False  # Whether the next name in an annotation is left to mypy.
         self._calls = Calls()
+        self._editor = Editor(options)
         Memory.clear_all()
+
+    def set_modules(self, modules: dict[str, nodes.MypyFile]) -> None:
+        super().set_modules(modules)
+        self._editor.watch(modules)
 
     def get_additional_deps(self, file: nodes.MypyFile) -> list[tuple[int, str, int]]:
         Memory.clear_all()  # This is the one hook that tells of a file that was read anew.
+        self._editor.watch(self._modules or {})
         return []
 
     def _guarded(
         self, hook: Callable[[_Context], _Result], otherwise: Callable[[_Context], _Result]
     ) -> Callable[[_Context], _Result]:
-        """A fault in the plugin costs one check, never the run. `--show-traceback` shows it."""
+        """A fault in the plugin costs one check, never the run."""
 
         def guarded(ctx: _Context) -> _Result:
             try:
                 return hook(ctx)
-            except Exception:
-                if self.options.show_traceback or self.options.raise_exceptions:
-                    raise
+            except Exception as error:
+                note_internal_error(ctx.api, error, _line_of(ctx))
                 return otherwise(ctx)
 
         return guarded
@@ -125,7 +146,7 @@ class TypedgradPlugin(Plugin):
         if fullname in numbers.PROPERTIES:
             hook = functools.partial(numbers.variable_property, name=fullname.rpartition(".")[2])
         elif variable := self._followed(fullname):
-            hook = functools.partial(classes.attribute, variable=variable)
+            hook = functools.partial(changes.attribute, variable=variable)
         else:
             return None
         return self._guarded(hook, lambda ctx: ctx.default_attr_type)
@@ -192,6 +213,12 @@ class TypedgradPlugin(Plugin):
         if callee is None:
             return None
         return self._guarded(functools.partial(self._calls.check, callee=callee), _unknown_result)
+
+
+def _line_of(ctx: _AnyContext) -> int:
+    if isinstance(ctx, AnalyzeTypeContext):
+        return ctx.type.line
+    return ctx.cls.line if isinstance(ctx, ClassDefContext) else ctx.context.line
 
 
 def _unchanged_signature(ctx: SignatureContext) -> CallableType:

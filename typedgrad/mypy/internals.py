@@ -1,4 +1,4 @@
-"""Every use of mypy beyond its plugin interface.
+"""Every use of mypy beyond its plugin interface, other than those in `messages`.
 
 mypy has no hook for a return, an annotated assignment or a default. While an annotation is
 analysed, the expression that it governs is wrapped in a call to a marker, which has one.
@@ -240,6 +240,12 @@ class Checker:
         if wider[-1] != container.args[-1]:
             variable.type = container.copy_modified(args=wider)
             self._api.binder.cleanse(target)
+
+    def retype(self, target: Expression, variable: nodes.Var, declared: Type, here: Type) -> None:
+        """Give a variable another type, both as it is declared and as it is narrowed here."""
+        variable.type = declared
+        self._api.binder.cleanse(target)
+        self._api.binder.put(target, here)
 
 
 def is_defined_with_library(plugin: Plugin, fullname: str) -> bool:

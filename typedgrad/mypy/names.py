@@ -21,6 +21,7 @@ _OPERATORS: dict[str, Callable[[int, int], int | None]] = {
     "//": lambda a, b: a // b if b else None,
     "**": lambda a, b: a**b if 0 <= b <= 64 else None,
 }
+_ADDING = ("append", "appendleft", "insert", "extend", "update", "setdefault")
 _DEEPEST = 8  # Names that are defined by one another may go round in a circle.
 
 
@@ -38,7 +39,9 @@ class _Census:
         self.bindings: dict[tuple[str, object], list[_Binding]] = collections.defaultdict(list)
         # Each with the method in which it is set through `self`, if it is.
         self.attributes: dict[str, list[tuple[FuncDef | None, Expression | None]]] = {}
-        self.numbers: set[int] = set()  # Those that are given a plain name.
+        # Of each variable, and each attribute by its name, all that is assigned or added to it.
+        self.sources: dict[object, list[Expression]] = collections.defaultdict(list)
+        self.stores: list[MemberExpr] = []  # Each `a.b = ...` where `a` is not `self`.
         self.has_outer = False
         self._tree = tree
         self._visit(nodes.Block(tree.defs), None, None)
@@ -47,6 +50,21 @@ class _Census:
     def bound_inside_expressions(self) -> set[str]:
         found = subexpressions(self._tree)
         return {e.target.name for e in found if type(e) is nodes.AssignmentExpr}
+
+    @functools.cached_property
+    def all_sources(self) -> dict[object, list[Expression]]:
+        """`sources`, and those of the variables that comprehensions and `:=` bind."""
+        found = collections.defaultdict(
+            list, {key: [*given] for key, given in self.sources.items()}
+        )
+        for e in subexpressions(self._tree):
+            if isinstance(e, nodes.AssignmentExpr):
+                found[symbol_of(e.target)].append(e.value)
+            elif isinstance(e, nodes.GeneratorExpr | nodes.DictionaryComprehension):
+                for index, sequence in zip(e.indices, e.sequences, strict=True):
+                    for target, _ in _unpacked(index, None):
+                        found[symbol_of(target)].append(sequence)
+        return found
 
     def _visit(self, body: nodes.Block, function: FuncDef | None, top: FuncDef | None) -> None:
         outer: list[str] = []
@@ -62,8 +80,12 @@ class _Census:
                 elif isinstance(target, MemberExpr):
                     method = function if getattr(target.expr, "name", "") == "self" else None
                     self.attributes.setdefault(target.name, []).append((method, value))
-                if isinstance(value, nodes.IntExpr) and not getattr(s, "is_final_def", False):
-                    self.numbers.add(value.value)
+                    self.stores += [] if method else [target]
+                self.sources[symbol_of(target)] += [value] if value else _inputs(s)
+            if isinstance(s, nodes.ExpressionStmt) and isinstance(s.expr, nodes.CallExpr):
+                receiver = getattr(s.expr.callee, "expr", None)
+                if getattr(s.expr.callee, "name", "") in _ADDING:
+                    self.sources[symbol_of(receiver)] += s.expr.args
             inner = s.func if isinstance(s, nodes.Decorator) else getattr(s, "impl", s)
             if isinstance(inner, FuncDef):
                 self._visit(inner.body, inner, top or inner)
@@ -153,16 +175,77 @@ def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | No
     return value if method and is_first and method.name == "__init__" else None
 
 
+def display(name: Expression | None, checker: Checker) -> Expression | None:
+    """The `(a, b)` or `[a, b]` that a name was given once, if nothing can have changed it since."""
+    found = _bindings(name, checker) if isinstance(name, NameExpr) else []
+    if len(found) != 1 or found[0].target.name in _census(checker).bound_inside_expressions:
+        return None
+    target, value, function, _ = found[0]
+    if not target.is_new_def or function is not checker.function():
+        return None
+    if isinstance(value, nodes.ListExpr):
+        uses = (getattr(e, "node", None) is target.node for e in subexpressions(checker.body()))
+        return value if sum(uses) == 2 else None
+    return value if isinstance(value, nodes.TupleExpr) else None
+
+
 def is_set_from_outside(attribute: str, checker: Checker) -> bool:
-    return any(method is None for method, _ in _census(checker).attributes.get(attribute, ()))
+    return any(target.name == attribute for target in _census(checker).stores)
 
 
-def comes_from_a_name(number: int, checker: Checker) -> bool:
-    """Whether a size may have been worked out from one that this module gives a plain name."""
-    return any(
-        number == named or (min(number, named) > 1 and not (number % named and named % number))
-        for named in _census(checker).numbers
-    )
+def set_through_other_names(checker: Checker) -> set[str]:
+    """Attributes that are set from outside, other than on the name that their object was built as.
+
+    The assignment then cannot tell which variables hold that object.
+    """
+    census = _census(checker)
+
+    def is_built(owner: Expression) -> bool:
+        values = census.sources.get(symbol_of(owner)) if isinstance(owner, NameExpr) else None
+        return bool(values) and all(isinstance(value, nodes.CallExpr) for value in values or ())
+
+    return {target.name for target in census.stores if not is_built(target.expr)}
+
+
+def symbol_of(e: Expression | None) -> object:
+    """The variable that an expression names or indexes. Attributes of one name count as one."""
+    if isinstance(e, nodes.IndexExpr):
+        return symbol_of(e.base)
+    if isinstance(e, MemberExpr):
+        return e.name
+    is_variable = isinstance(e, NameExpr) and isinstance(e.node, Var) and not e.node.is_self
+    # Not the Var itself, which dmypy makes anew.
+    return (e.name, e.node.line) if is_variable and isinstance(e, NameExpr) and e.node else None
+
+
+def _inputs(s: nodes.Statement) -> list[Expression]:
+    """What an assignment, a `for` or a `with` takes its values from."""
+    given = getattr(s, "rvalue", None) or getattr(s, "expr", [])
+    return given if isinstance(given, list) else [given]
+
+
+def sources(expressions: Iterable[Expression], checker: Checker) -> list[Expression]:
+    """The expressions, and all in this module from which their values may have been computed."""
+    given = _census(checker).all_sources
+    found = [part for e in expressions for part in subexpressions(e)]
+    seen: set[object] = {None}
+    for e in found:
+        if (symbol := symbol_of(e)) not in seen:
+            seen.add(symbol)
+            found += (part for value in given.get(symbol, ()) for part in subexpressions(value))
+    return found
+
+
+def plain_constants(expressions: Iterable[Expression], checker: Checker) -> set[int]:
+    """The numbers under plain names, such as `batch_size = 64`, that went into the expressions."""
+    symbols = {
+        symbol_of(e)
+        for e in sources(expressions, checker)
+        if not getattr(getattr(e, "node", None), "is_final", False)
+    }
+    values = (v for symbol in symbols - {None} for v in _census(checker).sources.get(symbol, ()))
+    items = (item for v in values for item in (v.items if type(v) is nodes.TupleExpr else [v]))
+    return {item.value for item in items if isinstance(item, nodes.IntExpr)}
 
 
 def may_be_any_rebound(checker: Checker) -> bool:

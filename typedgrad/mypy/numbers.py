@@ -13,7 +13,7 @@ from mypy.plugin import (
 )
 from mypy.types import AnyType, CallableType, Instance, Type, TypeType, get_proper_type
 
-from typedgrad.mypy import ops, walk
+from typedgrad.mypy import ops, porting, walk
 from typedgrad.mypy.internals import Checker, default_power
 from typedgrad.mypy.sites import Site
 from typedgrad.mypy.trials import run_rule
@@ -37,6 +37,8 @@ _ARITHMETIC = {
     for side in ("", "r")
     for form in ("builtins.int.{}", walk.SIZE + ".{}", "{} of int")
 }
+# Where the right operand is `size | Any`, mypy takes its method for a plain function.
+ON_A_UNION = [name for name in _ARITHMETIC if name.endswith(" of int")]
 WITH_A_VARIABLE = {
     f"builtins.{cls}.__{method[3:]}" for cls in ("int", "float") for method in ops.REFLECTED
 }
@@ -63,19 +65,26 @@ def operation(ctx: MethodContext, name: str) -> Type:
         site = Site(ctx)
         return ops.op_call(site, name.rpartition(".")[2], None, site.types.write(BARE), ctx.type)
     if name in _ARITHMETIC:
-        return _arithmetic(ctx, name)
+        return arithmetic(ctx, name)
     return _root(ctx) if name in _POWERS else ctx.default_return_type
 
 
-def _arithmetic(ctx: MethodContext, name: str) -> Type:
-    result = default_power(ctx) if name == "builtins.int.__pow__" else ctx.default_return_type
+def arithmetic(ctx: FunctionContext | MethodContext, name: str) -> Type:
+    result, where = ctx.default_return_type, ctx.context
+    if name == "builtins.int.__pow__" and isinstance(ctx, MethodContext):
+        result = default_power(ctx)
     if not Checker(ctx.api).uses_library() or not ctx.arg_types or not ctx.arg_types[0]:
         return result
     site = Site(ctx)
     function, is_reflected = _ARITHMETIC[name]
-    types = [ctx.type, ctx.arg_types[0][0]][:: -1 if is_reflected else 1]
-    where = ctx.context
     syntax = [where.left, where.right] if isinstance(where, nodes.OpExpr) else [None, None]
+    if isinstance(ctx, MethodContext):
+        receiver = ctx.type
+    elif operand := syntax[is_reflected]:
+        receiver = site.checked(operand)
+    else:
+        return result
+    types = [receiver, ctx.arg_types[0][0]][:: -1 if is_reflected else 1]
     left, right = map(site.types.value, map(site.exact, types, syntax))
     if not is_size(left) or not is_size(right) or (function is operator.floordiv and right == 0):
         return result
@@ -106,6 +115,8 @@ def _is_plain_int(t: Type) -> bool:
 
 def variable_property(ctx: AttributeContext, name: str) -> Type:
     site, default = Site(ctx), ctx.default_attr_type
+    if name == "size" and porting.refuses_call_of_size(ctx):
+        return porting.REFUSED
     x = BARE if site.reads_rebound_name() else site.types.variable(site.whole(ctx.type))
     if name == "device":
         return (

@@ -78,7 +78,8 @@ class Reader:
         self.scope = scope  # None while annotations are read, when types are still incomplete.
         self.variables: dict[str, TypeVarLikeType] = {}
         self.blurs_options = False  # Whether to read the sizes of a class as unknown.
-        self.blurs_names = False  # Whether to read every name so.
+        self.equal: dict[str, Size] = {}  # What to read some names as.
+        self.blurs_names = False  # Whether to read every name as unknown.
         self.blurs_number: Callable[[int], bool] | None = None  # Which numbers to read so.
         self._taken = taken  # Tells which variables must not go by their own name.
 
@@ -180,7 +181,8 @@ class Reader:
 
     def pattern(self, t: Instance, declared: bool = False) -> Pattern:
         """`declared` keeps `#b`, which says nothing about a value."""
-        if self.scope is None or self.blurs_options or self.blurs_names or self.blurs_number:
+        is_altered = self.blurs_options or self.equal or self.blurs_names or self.blurs_number
+        if self.scope is None or is_altered:
             return self._pattern(t, declared)
         known = _patterns.get((t, declared)) or _patterns.get((t, declared, self.scope))
         if known is None:
@@ -254,7 +256,7 @@ class Reader:
         one = options[0] if options and all(o == options[0] for o in options[1:]) else None
         if isinstance(one, TypeVarType):
             is_blurred = self.blurs_names or (self.blurs_options and one.id.raw_id > 0)
-            return UNKNOWN if is_blurred else named(self.name(one))
+            return UNKNOWN if is_blurred else self._named(self.name(one))
         if isinstance(one, Instance) and one.type.fullname == walk.SIZE:
             text = text_of(one.args[0])
             if text == OR_ONE:
@@ -262,13 +264,16 @@ class Reader:
             if text is None:
                 return UNKNOWN
             if len(one.args) == 1:
-                return UNKNOWN if self.blurs_names else named(Label(text))
+                return UNKNOWN if self.blurs_names else self._named(Label(text))
             names = sorted(names_in(parsed(text)))
             return substitute(
                 parsed(text), dict(zip(names, map(self.size, one.args[1:]), strict=False))
             )
         one = one.last_known_value if isinstance(one, Instance) else one
         return self._number(one.value) if isinstance(one, LiteralType) else UNKNOWN
+
+    def _named(self, name: str) -> Size:
+        return self.equal.get(name, named(name))
 
     def _number(self, value: object) -> Size:
         if type(value) is not int or (self.blurs_number and self.blurs_number(value)):

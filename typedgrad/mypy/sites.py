@@ -1,10 +1,12 @@
 """One place in a program where a hook runs: its arguments, and where its errors go."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 from mypy import errorcodes, nodes
 from mypy.errorcodes import ErrorCode
+from mypy.literals import literal_hash
 from mypy.nodes import Context, Expression
 from mypy.plugin import AttributeContext, FunctionContext, MethodContext
 from mypy.subtypes import is_subtype
@@ -21,10 +23,11 @@ from mypy.types import (
 )
 
 from typedgrad.mypy import names, walk
-from typedgrad.mypy.conditions import Condition, condition_at
-from typedgrad.mypy.internals import Checker, statements, subexpressions
+from typedgrad.mypy.conditions import ConditionFinder, Conditions
+from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.writing import Translator
 from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.sizes import UNKNOWN, Polynomial, Size, named, names_in
 
 CallContext = FunctionContext | MethodContext
 
@@ -36,6 +39,14 @@ CODES = {
 }
 
 
+_RING: dict[str, Callable[[Size, Size], Size]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+}
+_PLACEHOLDER = "?"
+
+
 class Argument(NamedTuple):
     parameter: int
     name: str | None  # The parameter's, unless it is positional only.
@@ -45,6 +56,9 @@ class Argument(NamedTuple):
 
 class _MayBeEqual(Exception):
     """Named sizes clash on a line that may run only when they are equal."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        self.conditions = conditions
 
 
 class _Persists(Exception):
@@ -62,20 +76,29 @@ class Site:
         self.checker = Checker(ctx.api)
         self.types = Translator(self.checker.modules, self.checker.scope())
         self.is_silent = False
+        self.assigned: list[Expression] = []  # The value, where an attribute is being set.
         self._check: Callable[[Site], Type] | None = None  # Set if it may be run again.
         self._is_probe = False
+        self._assumed: Conditions | None = None
         self._arguments: list[Argument] | None = None
 
     def run(self, check: "Callable[[Site], Type]") -> Type:
-        """Run a check, and if it must be excused, again without those names."""
+        """Run a check, and if it fails under conditions, again with what they make equal."""
         self._check = check
         try:
             return check(self)
         except _MayBeEqual as excuse:
-            site = Site(self.ctx, self._checked_against)
-            site.types.blurs_options = True
-            site.types.blurs_names = excuse.args[0] is Condition.ON_EQUALITY
+            site = self._again(excuse.conditions)
+            site._check = check
             return check(site)
+
+    def _again(self, assumed: Conditions | None) -> "Site":
+        site = Site(self.ctx, self._checked_against)
+        site._assumed = assumed
+        if assumed:
+            site.types.equal, site.types.blurs_options = assumed.equal, assumed.on_options
+            site.types.variables.update(self.types.variables)
+        return site
 
     def facts(self) -> Hashable:
         """All that the check of a call reads about its receiver and its arguments."""
@@ -92,11 +115,14 @@ class Site:
         if self.is_silent or self._mypy_objects() or self.reads_rebound_name():
             return
         if error.code == "shape" and where is None:
-            condition = condition_at(self.ctx.context, self.checker.body(), self._is_known_number)
-            if condition is Condition.ON_SHAPES:
-                return
-            if condition is not Condition.NONE and self._check:
-                raise _MayBeEqual(condition)
+            if self._assumed is None:
+                found = ConditionFinder(self.checker, self._value).at(
+                    self.ctx.context, self._inputs()
+                )
+                if found.may_not_run:
+                    return
+                if self._check and (found.equal or found.on_options):
+                    raise _MayBeEqual(found)
             if self._check and self._may_be_its_value(self._check):
                 return
         message = f"{error.subject or subject} {error.detail}"
@@ -104,8 +130,14 @@ class Site:
 
     def _may_be_its_value(self, check: "Callable[[Site], Type]") -> bool:
         """Whether only a size's name clashes with a plain constant, as B with `batch_size = 64`."""
-        without_constants, without_names = (Site(self.ctx, self._checked_against) for _ in range(2))
-        without_constants.types.blurs_number = lambda n: names.comes_from_a_name(n, self.checker)
+        constants = names.plain_constants(self._inputs(), self.checker)
+        if not constants:
+            return False
+        without_constants, without_names = self._again(self._assumed), self._again(self._assumed)
+        without_constants.types.blurs_number = lambda n: any(
+            n == given or (min(n, given) > 1 and not (n % given and given % n))
+            for given in constants
+        )
         without_names.types.blurs_names = True
         try:
             for probe in (without_constants, without_names):
@@ -115,14 +147,17 @@ class Site:
             return False
         return True
 
-    def _is_known_number(self, expression: Expression) -> bool:
-        return type(self.types.value(self.checked(expression))) is int
+    def _value(self, expression: Expression) -> Any:
+        return self.types.value(self.checked(expression))
+
+    def _inputs(self) -> list[Expression]:
+        return [*_operands(self.ctx.context), *self.expressions(), *self.assigned]
 
     def reads_rebound_name(self) -> bool:
         """Whether an operand may have been given another value, of which its type says nothing."""
         if not names.may_be_any_rebound(self.checker):
             return False
-        waiting = [*_operands(self.ctx.context), *self.expressions()]
+        waiting = self._inputs()
         for e in waiting:
             if isinstance(e, nodes.NameExpr):
                 t = self.checker.type_of(e) if names.may_be_rebound(e, self.checker) else None
@@ -197,8 +232,9 @@ class Site:
 
     def exact(self, t: Type, expression: Expression | None) -> Type:
         """The type of an argument with all that its syntax tells: constants, items and bounds."""
-        if walk.derives(t, "builtins.list") and walk.mentions_variable(t):
-            expression = self._untouched_list(expression) or expression
+        is_list = walk.derives(t, "builtins.list") and walk.mentions_variable(t)
+        if is_list or walk.derives(t, "builtins.tuple") or type(get_proper_type(t)) is TupleType:
+            expression = names.display(expression, self.checker) or expression
         if isinstance(expression, nodes.ListExpr | nodes.TupleExpr):
             items = [part for item in expression.items for part in self._items(item)]
             if sum(isinstance(item, UnpackType) for item in items) <= 1:
@@ -207,6 +243,8 @@ class Site:
         if isinstance(expression, nodes.SliceExpr):
             bounds = (expression.begin_index, expression.end_index, expression.stride)
             types = [NoneType() if bound is None else self.checked(bound) for bound in bounds]
+            if length := self._named_length(expression):
+                types[:2] = NoneType(), length
             return self.types.instance("builtins.slice", *types)
         constant = _constant(expression)
         if constant is None and isinstance(expression, (nodes.RefExpr, nodes.OpExpr)):
@@ -218,24 +256,27 @@ class Site:
             t.last_known_value or t if type(t) is Instance else walk.rewrite(t, _last_known_value)
         )
 
-    def _untouched_list(self, name: Expression | None) -> nodes.ListExpr | None:
-        """The `[a, b]` that a variable was given, if this is the only other place that names it."""
-        if not isinstance(name, nodes.NameExpr) or not isinstance(name.node, nodes.Var):
+    def _named_length(self, piece: nodes.SliceExpr) -> Type | None:
+        """The T of `start:start + t`, where `start` is unknown."""
+        if not piece.begin_index or not piece.end_index:
             return None
-        body = self.checker.body()
-        for s in statements(body):
-            is_it = (
-                isinstance(s, nodes.AssignmentStmt)
-                and getattr(s.lvalues[0], "node", None) is name.node
-            )
-            if (
-                is_it
-                and isinstance(s, nodes.AssignmentStmt)
-                and isinstance(s.rvalue, nodes.ListExpr)
-            ):
-                uses = sum(getattr(e, "node", None) is name.node for e in subexpressions(body))
-                return s.rvalue if uses == 2 else None
-        return None
+        start, stop = self._formula(piece.begin_index), self._formula(piece.end_index)
+        length = stop - start
+        if not isinstance(length, Polynomial) or not any(map(_is_placeholder, names_in(start))):
+            return None
+        is_negative = any(factor < 0 for term, factor in length.terms.items() if term)
+        is_open = any(map(_is_placeholder, names_in(length)))
+        return None if is_negative or is_open else self.types.write_number(length)
+
+    def _formula(self, e: Expression) -> Size:
+        """A whole number, with a placeholder for each unknown variable in it."""
+        value = self._value(e)
+        if type(value) is int or isinstance(value, Polynomial):
+            return value
+        if isinstance(e, nodes.OpExpr) and e.op in _RING:
+            return _RING[e.op](self._formula(e.left), self._formula(e.right))
+        key = literal_hash(e)  # The same for each spelling of one name, attribute or item.
+        return UNKNOWN if key is None else named(f"{_PLACEHOLDER}{hash(key)}")
 
     def checked(self, expression: Expression) -> Type:
         return self.exact(self.checker.type_of(expression) or walk.ANY_TYPE, expression)
@@ -247,6 +288,10 @@ class Site:
         if isinstance(t, TupleType):
             return t.items
         return [UnpackType(self.types.instance("builtins.tuple", _item_of(t)))]
+
+
+def _is_placeholder(name: str) -> bool:
+    return name.startswith(_PLACEHOLDER)
 
 
 def _constant(expression: Expression | None) -> Any:

@@ -1,11 +1,13 @@
 """Rules of ops that rearrange one Variable."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import (
+    UNKNOWN,
     Polynomial,
     Shape,
     Size,
@@ -13,6 +15,7 @@ from typedgrad.rules.sizes import (
     differ,
     indivisible,
     less,
+    names_in,
     product,
     show_shape,
 )
@@ -44,13 +47,17 @@ def reshape(x: Spec, *sizes: Size | Sequence[Size]) -> Spec:
     have, known = product(x.shape), product(as_shape([s for s in asked if s != -1], "sizes"))
     if -1 not in asked:
         if differ(have, known):
-            raise ShapeError(f"cannot turn {x}, of {have} elements, into {shown}, of {known}")
+            fix = _assert_advice(x.shape, asked)
+            raise ShapeError(f"cannot turn {x}, of {have} elements, into {shown}, of {known}{fix}")
         shape = asked
     else:
         left, given = _without_common(x.shape, [size for size in asked if size != -1])
         if known == 0 or indivisible(left, given):
             raise ShapeError(f"cannot turn {x} into {shown}: {given} does not divide {left}")
         shape = tuple(left // given if size == -1 else size for size in asked)
+    if (padded := _shifted_axis(x.shape, shape)) is not None:
+        # The reshape that ends the shift swaps the two back, and must not be refused either.
+        return x.with_shape(shape).with_size(padded, UNKNOWN)
     _need_same_order(x, shape)
     return x.with_shape(shape)
 
@@ -66,6 +73,29 @@ def _without_common(above: Sequence[Size], below: Sequence[Size]) -> tuple[Size,
     return product(left), product(kept)
 
 
+def _assert_advice(have: Shape, asked: Shape) -> str:
+    """Where only their names keep two sizes apart, as with N and H * W, how to say they agree."""
+    left, given = _without_common(have, asked)
+    if not isinstance(left, Polynomial) or not isinstance(given, Polynomial):
+        return ""
+    common = math.gcd(*left.terms.values(), *given.terms.values())
+    fix = f"; if {left // common} is {given // common}, an assert above this line settles it"
+    return fix if names_in(left) != names_in(given) else ""
+
+
+def _shifted_axis(old: Shape, new: Shape) -> int | None:
+    """Where the padded axis goes in a relative shift, which reads (T, K + 1) as (K + 1, T)."""
+    moved = [i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
+    if len(old) != len(new) or len(moved) != 2 or moved[1] != moved[0] + 1:
+        return None
+    rows, padded = (old[i] for i in moved)
+    if (padded, rows) != tuple(new[i] for i in moved) or not isinstance(padded, Polynomial):
+        return None
+    # With 2 * T - 1 relative positions, the padded axis is 2 * T.
+    is_padded = padded == 2 * rows or padded.terms.get((), 0) == 1
+    return moved[0] if is_padded and isinstance(rows, Polynomial) else None
+
+
 def _need_same_order(x: Spec, shape: Shape) -> None:
     """A named axis that a reshape keeps whole must keep as many elements in front of it."""
     for size in x.shape:
@@ -76,7 +106,8 @@ def _need_same_order(x: Spec, shape: Shape) -> None:
         if all(differ(a, b) for a in before for b in after):
             raise ShapeError(
                 f"would scramble {x} into {show_shape(shape)}, as it does not move the axis "
-                f"{size}; reorder the axes with permute or swapaxes first"
+                f"{size}; reorder the axes with permute or swapaxes first, "
+                "or if this is meant, flatten them first"
             )
 
 
