@@ -1,10 +1,12 @@
 """Adam, and its variant with decoupled weight decay."""
 
 import math
+from typing import Any
 
 from typedgrad.backends.formula import Term, maximum, sqrt
 from typedgrad.optim.fused import FusedOptimizer, Group, Terms
 from typedgrad.optim.optimizer import Params
+from typedgrad.rules.errors import OptionError
 
 
 class Adam(FusedOptimizer):
@@ -22,8 +24,10 @@ class Adam(FusedOptimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        decoupled_weight_decay: bool = False,
     ) -> None:
         options = {"lr": lr, "betas": betas, "eps": eps, "amsgrad": amsgrad}
+        options["decoupled_weight_decay"] = decoupled_weight_decay
         super().__init__(params, {**options, "weight_decay": weight_decay, "maximize": maximize})
 
     def _slots(self, group: Group) -> dict[str, float]:
@@ -31,7 +35,7 @@ class Adam(FusedOptimizer):
 
     def _scalars(self, group: Group, step: int) -> dict[str, float]:
         beta1, beta2 = group["betas"]
-        return {
+        scalars = {
             "step_size": group["lr"] / (1 - beta1**step),
             "intake1": 1 - beta1,
             "beta2": beta2,
@@ -39,6 +43,12 @@ class Adam(FusedOptimizer):
             "unbias": 1 / math.sqrt(1 - beta2**step),
             "eps": group["eps"],
         }
+        if self._is_decoupled(group):
+            scalars["shrink"] = 1 - group["lr"] * group["weight_decay"]
+        return scalars
+
+    def _is_decoupled(self, group: Group) -> bool:
+        return bool(group.get("decoupled_weight_decay"))  # An old pickle lacks it.
 
     @staticmethod
     def _write(param: Term, grad: Term, state: Terms, given: Terms) -> Term:
@@ -66,7 +76,20 @@ class AdamW(Adam):
         *,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad,
+            maximize=maximize, decoupled_weight_decay=True,
+        )  # fmt: skip
 
-    def _scalars(self, group: Group, step: int) -> dict[str, float]:
-        return {**super()._scalars(group, step), "shrink": 1 - group["lr"] * group["weight_decay"]}
+    def _is_decoupled(self, group: Group) -> bool:
+        return True
+
+    def _check_options(self, group: dict[str, Any]) -> None:
+        if group["weight_decay"] and not group.get("decoupled_weight_decay", True):
+            raise OptionError(
+                f"always decouples its decay, but got weight_decay={group['weight_decay']} with "
+                "decoupled_weight_decay=False; use Adam, or remove that option to decouple it",
+                type(self).__name__,
+            )
+        group["decoupled_weight_decay"] = True
+        super()._check_options(group)

@@ -96,7 +96,7 @@ class FusedOptimizer(Optimizer):
         formula = _formula(self._write, tuple(slots), tuple(scalars), *flags)
         return _Update(formula, slots, tuple(map(float, scalars.values())))
 
-    def _check_options(self, group: Group) -> None:
+    def _check_options(self, group: dict[str, Any]) -> None:
         for name, default in self.defaults.items():
             if isinstance(default, bool):
                 continue

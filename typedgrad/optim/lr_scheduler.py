@@ -5,117 +5,23 @@ Most of them change the rate that they find, so several on one optimizer multipl
 
 import bisect
 import math
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from typedgrad.backends import tape
 from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.ranks import D0
-from typedgrad.core.state_dicts import flatten, leaves, number
+from typedgrad.core.state_dicts import number
 from typedgrad.core.variable import Variable
 from typedgrad.optim.optimizer import Optimizer
-from typedgrad.rules.errors import OptionError, ShapeError
+from typedgrad.optim.schedule import LRScheduler, Schedule
+from typedgrad.rules.errors import OptionError
 
 __all__ = [
     "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR", "LRScheduler", "LambdaLR",
     "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
-
-_caught_up = weakref.WeakSet[Optimizer]()  # By a schedule with `last_epoch`.
-
-
-class _Schedule:
-    """What sets an optimizer's rates, and can be saved."""
-
-    optimizer: Optimizer
-    _SAVED: tuple[str, ...] = ("last_epoch",)
-
-    def get_last_lr(self) -> list[float]:
-        """Each group's rate now."""
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def state_dict(self) -> dict[str, Variable]:
-        """Where the schedule has got to. Its options are not saved."""
-        numbers = {name: getattr(self, name) for name in self._SAVED}
-        return flatten({**numbers, "_last_lr": self.get_last_lr()})
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go to the saved step of the schedule, and give the optimizer its rates."""
-        saved = dict(leaves(state))
-        rates = [f"_last_lr.{position}" for position in range(len(self.optimizer.param_groups))]
-        missing = [key for key in (*self._SAVED, *rates) if key not in saved]
-        if missing:
-            lines = ["cannot load this state, and is unchanged:", *missing]
-            raise ShapeError("\n  missing: ".join(lines), type(self).__name__)
-        remember(self, *self._SAVED)
-        for name in self._SAVED:
-            setattr(self, name, number(saved[name]))
-        self._set_rates([number(saved[key]) for key in rates])
-
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
-
-    def _need(self, holds: bool, what: str, **got: object) -> None:
-        if not holds:
-            shown = " and ".join(f"{name}={value!r}" for name, value in got.items())
-            raise OptionError(f"needs {what}, but got {shown}", type(self).__name__)
-
-    def _each_group(self, name: str, value: Any) -> list[Any]:
-        count = len(self.optimizer.param_groups)
-        values = list(value) if isinstance(value, Sequence) else [value] * count
-        self._need(len(values) == count, f"one {name} for each of {count} groups", **{name: value})
-        return values
-
-
-class LRScheduler(_Schedule):
-    """The base of schedules. To write one, define `get_lr`.
-
-    With `last_epoch`, it starts after that step, at the rate to which it would have come by then.
-    """
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._need(last_epoch >= -1, "last_epoch of at least -1", last_epoch=last_epoch)
-        self.optimizer = optimizer
-        for group in optimizer.param_groups:
-            group["initial_lr"] = group.get("initial_lr", group["lr"])
-        self.last_epoch = -1  # How often `step` has been called since then.
-        if last_epoch >= 0:
-            self._go_back_to_the_first_rates()
-        for _ in range(last_epoch + 2):
-            self.step()
-
-    @property
-    def base_lrs(self) -> list[float]:
-        """Each group's rate before any schedule."""
-        return [group.get("initial_lr", group["lr"]) for group in self.optimizer.param_groups]
-
-    def get_lr(self) -> list[float]:
-        """Each group's rate for `self.last_epoch`."""
-        raise NotImplementedError(f"{type(self).__name__} has no get_lr method")
-
-    @tape.step
-    def step(self) -> None:
-        """Give the optimizer its next rates."""
-        remember(self, "last_epoch")
-        self.last_epoch += 1
-        self._set_rates(self.get_lr())
-
-    def _go_back_to_the_first_rates(self) -> None:
-        if self.optimizer in _caught_up:
-            raise OptionError(
-                "cannot take last_epoch, which would undo what another schedule on this optimizer "
-                "did for its own; resume them with load_state_dict",
-                type(self).__name__,
-            )
-        if not is_dry():
-            _caught_up.add(self.optimizer)
-        for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
-            group["lr"] = rate
-
-    def _scaled(self, factor: float) -> list[float]:
-        return [rate * factor for rate in self.get_last_lr()]
 
 
 class StepLR(LRScheduler):
@@ -148,6 +54,9 @@ class MultiStepLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         return self._scaled(self.gamma ** self.milestones.count(self.last_epoch))
+
+    def _options(self) -> dict[str, Any]:
+        return {**super()._options(), "milestones": Counter(self.milestones)}
 
 
 class ExponentialLR(StepLR):
@@ -217,10 +126,23 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        steps, period = self.last_epoch, self.T_0
+        steps, period = self._place(self.last_epoch)
+        return [_cosine(base, self.eta_min, steps / period) for base in self.base_lrs]
+
+    def _differences(self, saved: Mapping[str, Any]) -> list[str]:
+        place = zip(("T_cur", "T_i"), self._place(number(saved["last_epoch"])), strict=True)
+        return super()._differences(saved) + [
+            f"{name} is {number(saved[name])} in the state, but would be {own} here"
+            for name, own in place
+            if name in saved and number(saved[name]) != own
+        ]
+
+    def _place(self, steps: int) -> tuple[int, int]:
+        """The steps since the last restart, and from that one to the next."""
+        period = self.T_0
         while self.T_mult > 1 and steps >= period:
             steps, period = steps - period, period * self.T_mult
-        return [_cosine(base, self.eta_min, steps % period / period) for base in self.base_lrs]
+        return steps % period, period
 
 
 class LambdaLR(LRScheduler):
@@ -239,6 +161,10 @@ class LambdaLR(LRScheduler):
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * factor(self.last_epoch) for base, factor in pairs]
+
+    def _options(self) -> dict[str, Any]:
+        attributes = [getattr(factor, "__dict__", None) for factor in self.lr_lambdas]
+        return {**super()._options(), "lr_lambdas": attributes}
 
 
 class SequentialLR(LRScheduler):
@@ -272,6 +198,10 @@ class SequentialLR(LRScheduler):
             self._set_rates(self.base_lrs)
         active.step()
         return self.get_last_lr()
+
+    def _options(self) -> dict[str, Any]:
+        inner = [one._options() for one in self.schedulers]
+        return {**super()._options(), "_milestones": self.starts[1:], "_schedulers": inner}
 
 
 class OneCycleLR(LRScheduler):
@@ -319,8 +249,13 @@ class OneCycleLR(LRScheduler):
             first = peak / div_factor
             self._rates.append([first, peak, *[first] * three_phase, first / final_div_factor])
             self._momenta.append([high, low, *[high] * three_phase, high])
-        for group, rates in zip(optimizer.param_groups, self._rates, strict=True):
+        for group, rates, momenta in zip(
+            optimizer.param_groups, self._rates, self._momenta, strict=True
+        ):
             group["initial_lr"] = rates[0]
+            if _has_a_cycle(group):  # From an earlier one, which this replaces.
+                group["max_lr"], group["min_lr"] = rates[1], rates[-1]
+                group["max_momentum"], group["base_momentum"] = momenta[:2]
         super().__init__(optimizer, last_epoch)
 
     @tape.step
@@ -330,12 +265,32 @@ class OneCycleLR(LRScheduler):
         super().step()
 
     def get_lr(self) -> list[float]:
-        return [self._between(rates) for rates in self._rates]
+        return [self._between(rates) for rates, _ in self._turning_values()]
+
+    def _turning_values(self) -> Iterator[tuple[list[float], list[float]]]:
+        """Each group's rates and momenta. PyTorch saves them in the optimizer's state."""
+        for group, rates, momenta in zip(
+            self.optimizer.param_groups, self._rates, self._momenta, strict=True
+        ):
+            if _has_a_cycle(group):
+                first, rest = group["initial_lr"], len(rates) - 3
+                rates = [first, group["max_lr"], *[first] * rest, group["min_lr"]]
+                high = group.get("max_momentum", momenta[0])
+                momenta = [high, group.get("base_momentum", momenta[1]), *[high] * (rest + 1)]
+            yield rates, momenta
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            **super()._options(),
+            "_schedule_phases": [{"end_step": step} for step in self._turns[1:]],
+            "_anneal_func_type": "cos" if self._curve is _cosine else "linear",
+        }
 
     def _set_rates(self, rates: Sequence[float]) -> None:
         super()._set_rates(rates)
         if self.cycle_momentum:
-            for group, momenta in zip(self.optimizer.param_groups, self._momenta, strict=True):
+            groups = self.optimizer.param_groups
+            for group, (_, momenta) in zip(groups, self._turning_values(), strict=True):
                 if "betas" in group:
                     group["betas"] = (self._between(momenta), group["betas"][1])
                 else:
@@ -350,7 +305,7 @@ class OneCycleLR(LRScheduler):
         return self._curve(values[phase], values[phase + 1], done)
 
 
-class ReduceLROnPlateau(_Schedule):
+class ReduceLROnPlateau(Schedule):
     """Multiplies the rate by `factor` when a metric has not improved for over `patience` steps.
 
     To improve is to beat the best by `threshold`, which is a share of it or an amount. The
@@ -400,6 +355,11 @@ class ReduceLROnPlateau(_Schedule):
             self._set_rates(list(map(self._cut, self.get_last_lr(), floors)))
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
 
+    def _options(self) -> dict[str, Any]:
+        worst = math.inf if self.mode == "min" else -math.inf
+        floors = self._each_group("min_lr", self.min_lr)
+        return {**super()._options(), "min_lrs": floors, "mode_worse": worst}
+
     def _improves(self, value: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
@@ -408,6 +368,10 @@ class ReduceLROnPlateau(_Schedule):
     def _cut(self, rate: float, floor: float) -> float:
         lower = max(rate * self.factor, floor)
         return lower if rate - lower > self.eps else rate
+
+
+def _has_a_cycle(group: Mapping[str, Any]) -> bool:
+    return "max_lr" in group and "min_lr" in group
 
 
 def _cosine(start: float, end: float, done: float) -> float:

@@ -14,9 +14,10 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
-from typedgrad.core.state_dicts import flatten, host_values, leaves, number
+from typedgrad.core.state_dicts import flatten, host_values, leaves
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.ops.creation import zeros_like
+from typedgrad.optim.loading import BESIDE_THE_OPTIONS, OWN_ENTRIES, loaded_group
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 
@@ -115,7 +116,13 @@ class Optimizer:
         """A copy of the state and the options, under PyTorch's keys joined by dots."""
         positions = {id(x): position for position, x in enumerate(self._parameters())}
         groups = [
-            {**group, "params": [positions[id(x)] for x in group["params"]]}
+            {
+                **group,
+                "params": [positions[id(x)] for x in group["params"]],
+                OWN_ENTRIES: {
+                    x: True for x in group if x not in {*self.defaults, *BESIDE_THE_OPTIONS}
+                },
+            }
             for group in self.param_groups
         ]
         states = {positions[id(x)]: self.state[x] for x in self._parameters() if x in self.state}
@@ -126,7 +133,10 @@ class Optimizer:
         })  # fmt: skip
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take over a `state_dict` from any device, or PyTorch's, whole or not at all."""
+        """Take over a `state_dict` from any device, or PyTorch's, whole or not at all.
+
+        Its options replace this optimizer's. One that this optimizer does not have is an error.
+        """
         saved = dict(leaves(state))
         parameters = self._parameters()
         owners = [key.split(".")[1] for key in saved if _lists_a_parameter(key)]
@@ -137,10 +147,11 @@ class Optimizer:
                 f"it has {len(owners)} parameters in {len(set(owners))} groups, which are not "
                 f"these {len(wanted)} in {len(set(wanted))}"
             )
-        groups = [
-            _loaded_options(group, saved, f"param_groups.{position}.")
-            for position, group in enumerate(self.param_groups)
-        ]
+        groups = []
+        for index, group in enumerate(self.param_groups):
+            options, unknown = loaded_group(group, saved, f"param_groups.{index}.")
+            groups.append(options)
+            faults += unknown
         states = _States(Table)
         for key, value in saved.items():
             kind, _, rest = key.partition(".")
@@ -183,7 +194,7 @@ class Optimizer:
     def _parameters(self) -> list[Variable]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    def _check_options(self, group: Mapping[str, Any]) -> None:
+    def _check_options(self, group: dict[str, Any]) -> None:
         """Raise if a group's options make no sense."""
 
     def _slots(self, group: Mapping[str, Any]) -> dict[str, float]:
@@ -241,19 +252,3 @@ def state_for(parameter: Variable) -> Array:
 
 def _lists_a_parameter(key: str) -> bool:
     return key.startswith("param_groups.") and key.split(".")[2:3] == ["params"]
-
-
-def _loaded_options(
-    group: Mapping[str, Any], saved: Mapping[str, Any], prefix: str
-) -> dict[str, Any]:
-    options = dict(group)
-    for key, value in saved.items():
-        if not key.startswith(prefix) or _lists_a_parameter(key) or isinstance(value, str):
-            continue
-        name, _, position = key.removeprefix(prefix).partition(".")
-        if not position:
-            options[name] = number(value)
-        elif isinstance(options.get(name), tuple | list):
-            items = enumerate(options[name])
-            options[name] = tuple(number(value) if str(n) == position else x for n, x in items)
-    return options

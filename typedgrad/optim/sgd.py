@@ -1,5 +1,7 @@
 """Stochastic gradient descent."""
 
+from typing import Any
+
 from typedgrad.backends.formula import Term
 from typedgrad.optim.fused import FusedOptimizer, Group, Terms
 from typedgrad.optim.optimizer import Params
@@ -28,7 +30,7 @@ class SGD(FusedOptimizer):
         options = {"lr": lr, "momentum": momentum, "dampening": dampening, "nesterov": nesterov}
         super().__init__(params, {**options, "weight_decay": weight_decay, "maximize": maximize})
 
-    def _check_options(self, group: Group) -> None:
+    def _check_options(self, group: dict[str, Any]) -> None:
         super()._check_options(group)
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise OptionError(
