@@ -19,6 +19,7 @@ from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.creation import full_like
 from typedgrad.ops.indexing import need_in_range, take_along_axis
 from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.random import drawn_classes, flips, randn
 from typedgrad.ops.softmax import log_softmax, softmax
 from typedgrad.ops.value_checks import need_between
@@ -97,6 +98,8 @@ class Normal(Generic[F, S, Dev]):
 class Bernoulli(Generic[F, S, Dev]):
     """1 with the probability `probs`, or `sigmoid(logits)`, and otherwise 0."""
 
+    _from_logits = False
+
     def __init__(
         self,
         probs: Variable[F, S, Dev] | None = None,
@@ -105,7 +108,7 @@ class Bernoulli(Generic[F, S, Dev]):
     ) -> None:
         given = _given("Bernoulli", probs, logits)
         check(rules.Bernoulli, given)
-        self._validate = validate_args
+        self._validate, self._from_logits = validate_args, probs is None
         if validate_args and probs is not None:
             need_between(probs, 0, 1, "probs", "Bernoulli")
         self.probs: Variable[F, S, Dev] = sigmoid(given) if probs is None else probs
@@ -118,7 +121,9 @@ class Bernoulli(Generic[F, S, Dev]):
     @overload
     def sample(self, sample_shape: Sequence[int]) -> Variable[F, Any, Dev]: ...
     def sample(self, sample_shape: Sequence[int] = ()) -> Variable:
-        return flips(self.probs.detach().broadcast_to((*sample_shape, *self.probs.shape)))
+        # In f16 the sigmoid is 1 from a logit of 9 on, and would never give a 0.
+        probs = sigmoid(widened(self.logits.detach())) if self._from_logits else self.probs.detach()
+        return narrowed(flips(probs.broadcast_to((*sample_shape, *probs.shape))), self.probs)
 
     def _logs(self) -> tuple[Variable, Variable]:
         """The logarithms of the probabilities of 1 and of 0."""
@@ -150,7 +155,8 @@ class Categorical(Generic[F, Dev]):
         if probs is not None:
             if validate_args:
                 need_between(given, 0, math.inf, "probs", "Categorical")
-            given = given / given.sum(-1, keepdims=True)
+            wide = widened(given)  # Counts in f16 soon add up to infinity.
+            given = narrowed(wide / wide.sum(-1, keepdims=True), given)
         self.probs: Variable[F, Any, Dev] = softmax(given) if probs is None else given
         self.logits: Variable[F, Any, Dev] = (
             log_softmax(given) if probs is None else _clipped(given).log()

@@ -1,6 +1,7 @@
 """PyTorch's initialisers. Each fills a Variable in place, records nothing, and returns it."""
 
 import math
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ from typedgrad.core.modes import is_dry
 from typedgrad.core.typevars import f32, f64
 from typedgrad.core.variable import Variable
 from typedgrad.ops.creation import eye, variable
+from typedgrad.ops.float_ranges import held_range, largest
 from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.random import rand, rand_like, randn, randn_like
+from typedgrad.ops.random import is_coarse, rand, rand_like, randn, randn_like, uniform_between
 from typedgrad.rules import initializers as rules
 from typedgrad.rules.spec import FLOAT
 
@@ -24,6 +26,8 @@ __all__ = [
 ]  # fmt: skip
 
 _Filled = TypeVar("_Filled", bound=Variable)
+_SLIVER = 1e-3  # Of a normal distribution. In less of it, `erf` tells too few values apart.
+_PROPOSALS = 8  # In a sliver over 90% are accepted, so all fail for one value in 10**8.
 
 
 def constant_(x: _Filled, val: float) -> _Filled:
@@ -47,7 +51,13 @@ def eye_(x: _Filled) -> _Filled:
 
 def uniform_(x: _Filled, a: float = 0.0, b: float = 1.0) -> _Filled:
     check(rules.uniform_, x, a, b)
-    x.assign(rand_like(x) * (b - a) + a)
+    a, b, dtype = float(a), float(b), x._array.dtype
+    held = held_range(a, b, dtype, "uniform_")
+    # Scaling in the dtype itself rounds twice, which shows only far from 0, and it may overflow.
+    if (a <= 0 <= b or not is_coarse(held, b - a)) and b - a <= largest(dtype):
+        x.assign((rand_like(x) * (b - a) + a).clip(held.least, held.greatest))
+    else:
+        x.assign(Variable(uniform_between(a, b, x.shape, dtype, x.device, "uniform_")))
     return x
 
 
@@ -62,11 +72,20 @@ def trunc_normal_(
 ) -> _Filled:
     """A normal distribution, cut to the values from `a` to `b`."""
     check(rules.trunc_normal_, x, std, a, b)
-    width = std * math.sqrt(2)
+    dtype, width = x._array.dtype, std * math.sqrt(2)
+    ends = (min(max(float(limit), -largest(dtype)), largest(dtype)) for limit in (a, b))
+    held = held_range(next(ends), next(ends), dtype, "trunc_normal_", closed=True)
     low, high = (math.erf((limit - mean) / width) for limit in (a, b))
-    draws: Variable = rand(x.shape, dtype=f64 if x.dtype is f64 else f32, device=x.device)
-    values = _INVERSE_ERF.apply(draws * (high - low) + low) * width + mean
-    x.assign(values.clip(a, b).astype(x.dtype))
+
+    def draw() -> Variable:
+        return rand(x.shape, dtype=f64 if x.dtype is f64 else f32, device=x.device)
+
+    if high - low > 2 * _SLIVER:
+        values = _INVERSE_ERF.apply(draw() * (high - low) + low) * width + mean
+    else:
+        near, scale = (a, std) if abs(a - mean) <= abs(b - mean) else (b, -std)
+        values = _sliver(draw, (near - mean) / scale, (b - a) / std) * scale + near
+    x.assign(values.clip(held.least, held.greatest).astype(x.dtype))
     return x
 
 
@@ -129,6 +148,23 @@ def _xavier_std(x: Variable, gain: float, name: str) -> float:
 def _kaiming_std(x: Variable, a: float, mode: str, nonlinearity: str, name: str) -> float:
     check(rules.scaled_init, x, mode, nonlinearity, name=name)
     return calculate_gain(nonlinearity, a) / math.sqrt(_fans(x)[mode])
+
+
+def _sliver(draw: Callable[[], Variable], start: float, length: float) -> Variable:
+    """How far standard normal values lie beyond `start`, given that it is at most `length`."""
+    rate = start if abs(start) > 1e-6 else 1e-6
+    reach = math.expm1(-rate * length)
+    distances = _PROPOSE.apply(draw(), rate, reach)
+    for _ in range(_PROPOSALS - 1):
+        distances = _ACCEPT.apply(distances, _PROPOSE.apply(draw(), rate, reach), draw())
+    return distances
+
+
+# The density exp(-(start + t)**2 / 2) is an exponential one, thinned out by exp(-t**2 / 2).
+_PROPOSE = Pointwise("trunc_normal_", FLOAT, lambda u, rate, reach: -f.log1p(u * reach) / rate)
+_ACCEPT = Pointwise(
+    "trunc_normal_", FLOAT, lambda old, t, u: f.where(u < f.exp(-t * t / 2), t, old)
+)
 
 
 def _inverse_erf(y: Term) -> Term:

@@ -6,7 +6,7 @@ from typing import Any
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
-from typedgrad.backends.formula import Formula
+from typedgrad.backends.formula import Formula, Term
 from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.random_stream import draw
@@ -26,6 +26,7 @@ from typedgrad.dims import Dev, F, S
 from typedgrad.ops import reductions, signatures
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.creation import Shape, leaf, like, planned
+from typedgrad.ops.float_ranges import HeldRange, held_range, largest, need_exact_integers
 from typedgrad.ops.indexing import gather, narrow
 from typedgrad.ops.order import argmax, cumsum, positions_in, topk
 from typedgrad.ops.pointwise import Pointwise
@@ -35,7 +36,29 @@ from typedgrad.rules import creation as rules
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, FLOAT, INTEGER
 
-_SCALE = Formula("uniform", lambda u, low, width: low + u * width)
+
+def _scale(u: Term, low: Term, width: Term, factor: Term, least: Term, greatest: Term) -> Term:
+    return f.minimum(f.maximum((low + u * width) * factor, least), greatest)
+
+
+def _fold(u: Term, start: Term, stop: Term, span: Term) -> Term:
+    """A draw outside [start, stop) is made again, from its own lower bits."""
+    return f.where((u < start) | (u >= stop), start + (u * 4096 - f.floor(u * 4096)) * span, u)
+
+
+def _evenly_within(
+    bits: Term, block: Term, offset: Term, low: Term, width: Term, limit: Term, blocks: Term
+) -> Term:
+    """Bits from `limit` on would favour the first values, so two more draws replace them."""
+    other = block % blocks * _BLOCK + offset % _BLOCK
+    return low + f.where((bits >= limit) & (other < width), other, bits % width)
+
+
+_BLOCK = 2**31
+_NEGLIGIBLE_SHARE = 2**-20
+_MANY_CLASSES = 2**18  # Beyond it, the 24 bits of an f32 would favour some classes by over 1%.
+_SCALE, _FOLD = Formula("uniform", _scale), Formula("uniform", _fold)
+_EVENLY_WITHIN = Formula("randint", _evenly_within)
 _BELOW_ONE_F16 = Formula("rand", lambda u: f.floor(u * 2048) / 2048)  # Rounding would reach 1.
 _BOX_MULLER = Formula(
     "normal",
@@ -51,10 +74,16 @@ def unit_uniform(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
     return backend.elementwise(_BELOW_ONE_F16, (values,), dtype)[0] if dtype == "f16" else values
 
 
+def _draws(many: int, shape: tuple[int, ...], dtype: str, device: Device) -> list[Array]:
+    """Several arrays from one place in the stream. The first is the same however many there are."""
+    count = math.prod(shape)
+    values = draw(device, many * count, dtype)
+    parts = (values.narrow(0, n * count, count) for n in range(many))
+    return [backend_of(device).reshape(part, shape) for part in parts]
+
+
 def _gaussian(shape: tuple[int, ...], mean: float, std: float, dtype: str, device: Device) -> Array:
-    backend, count = backend_of(device), math.prod(shape)
-    pairs = draw(device, 2 * count, computed_as(dtype))
-    halves = (pairs.narrow(0, 0, count), pairs.narrow(0, count, count))
+    backend, halves = backend_of(device), _draws(2, (math.prod(shape),), computed_as(dtype), device)
     (values,) = backend.elementwise(_BOX_MULLER, (*halves, float(mean), float(std)), dtype)
     return backend.reshape(values, shape)
 
@@ -106,10 +135,34 @@ def uniform(
     device: OrCPU = DEFAULT_CPU,
     requires_grad: bool = False,
 ) -> Variable[FloatOrF32, Any, OrCPU]:
-    """Uniform values between `low` and `high`."""
+    """Uniform values from `low` up to, but without, `high`."""
     sizes, own = planned("uniform", rules.uniform, [low, high, shape], dtype, device, requires_grad)
-    operands = (unit_uniform(sizes, computed_as(own), device), float(low), float(high - low))
-    return leaf(backend_of(device).elementwise(_SCALE, operands, own)[0], requires_grad)
+    return leaf(
+        uniform_between(float(low), float(high), sizes, own, device, "uniform"), requires_grad
+    )
+
+
+def uniform_between(
+    low: float, high: float, shape: tuple[int, ...], dtype: str, device: Device, subject: str
+) -> Array:
+    held, working = held_range(low, high, dtype, subject), computed_as(dtype)
+    backend, u = backend_of(device), unit_uniform(shape, working, device)
+    factor = 2.0 if high - low > largest(working) else 1.0  # So that the width does not overflow.
+    width = high / factor - low / factor
+    if factor == 1 and is_coarse(held, width):
+        # Draws near the ends would be rounded to values outside.
+        start = max(held.least - low - held.gap_below / 2, 0) / width
+        stop = min(held.greatest - low + held.gap_above / 2, width) / width
+        # Rounding gives `low` half a share. Where the values are as dense, it gets the top's half.
+        wraps = held.least == low and 1 - stop <= held.gap_below / width
+        (u,) = backend.elementwise(_FOLD, (u, start, stop, 0.0 if wraps else stop - start), working)
+    operands = (u, low / factor, width, factor, held.least, held.greatest)
+    return backend.elementwise(_SCALE, operands, dtype)[0]
+
+
+def is_coarse(held: HeldRange, width: float) -> bool:
+    """Whether a range has so few values that the share of the two at its ends matters."""
+    return max(held.gap_below, held.gap_above) > _NEGLIGIBLE_SHARE * width > 0
 
 
 def normal(
@@ -138,11 +191,19 @@ def randint(
 ) -> Variable:
     """Integers from `low` up to, but without, `high`."""
     sizes, own = planned("randint", rules.randint, [low, high, shape], dtype, device, requires_grad)
-    backend = backend_of(device)
-    bits = backend.reshape(draw(device, math.prod(sizes), "i64"), sizes)
-    (values,) = backend.elementwise(_WITHIN, (bits, int(low), int(high) - int(low)), "i64")
+    backend, low, width = backend_of(device), int(low), int(high) - int(low)
+    if own in FLOAT.dtypes:
+        need_exact_integers(low, low + width, own, "randint")
+    if 2**63 % width < _BLOCK:  # What is left over of 63 bits is too little to favour any value.
+        (values,) = backend.elementwise(
+            _WITHIN, (*_draws(1, sizes, "i64", device), low, width), "i64"
+        )
+    else:
+        numbers = low, width, 2**63 - 2**63 % width, -(-width // _BLOCK)
+        operands: list[Array | float] = [*_draws(3, sizes, "i64", device), *numbers]
+        (values,) = backend.elementwise(_EVENLY_WITHIN, operands, "i64")
     values = values if own == "i64" else backend.copy(values, own)
-    values.storage.bounds = (int(low), int(high) - 1) if own in INTEGER.dtypes else None
+    values.storage.bounds = (low, low + width - 1) if own in INTEGER.dtypes else None
     return leaf(values, requires_grad)
 
 
@@ -155,6 +216,8 @@ def randperm(
 ) -> Variable[OrI64, D1, OrCPU]:
     """The integers from 0 to `n` - 1, in a random order."""
     (count,), own = planned("randperm", rules.randperm, [n], dtype, device, requires_grad)
+    if own in FLOAT.dtypes:
+        need_exact_integers(0, count, own, "randperm")
     order = positions_in(backend_of(device).sort(draw(device, count, "i64"), 0, False), count)
     return leaf(converted(order, own)._array, requires_grad)
 
@@ -175,11 +238,25 @@ def flips(probs: Variable) -> Variable:
     return _hit.apply(probs.detach(), Variable(chance))
 
 
-# Each class waits an exponential time at its own rate, and the soonest are drawn.
-_race = Pointwise(
-    "race",
+def _score(weight: Term, u: Term, finer: Term, step: Term) -> Term:
+    """Each class waits an exponential time at its own rate, and the soonest are drawn.
+
+    A small `u` gets more digits. At 0 its class would win whatever its weight, which among 50,000
+    classes would happen in one draw of 300.
+    """
+    u = f.where(u < 2**-8, u + (finer + step / 2) * step, u)
+    return f.where(weight > 0, f.log(weight) - f.log(-f.log1p(-u)), -math.inf)
+
+
+_STEPS = {"f32": 2.0**-24, "f64": 2.0**-53}  # From one uniform draw to the next.
+_race = Pointwise("race", FLOAT, _score)
+# Exactly scaled, where the sum could overflow or lose its digits.
+_summable = Pointwise(
+    "summable",
     FLOAT,
-    lambda weight, u: f.where(weight > 0, f.log(weight) - f.log(-f.log1p(-u)), -math.inf),
+    lambda weight, top: (
+        weight * f.where(top > 2.0**64, 2.0**-64, f.where(top < 2.0**-64, 2.0**64, 1))
+    ),
 )
 _probe = Pointwise("probe", ANY, lambda found, step, last: f.minimum(found + step - 1, last))
 _passed = Pointwise("passed", FLOAT, lambda seen, u, total: (seen <= u * total) & (seen < total))
@@ -208,8 +285,14 @@ def drawn_classes(weights: Variable, count: int, replacement: bool) -> Variable:
     dtype, device, classes = computed_as(weights._array.dtype), weights.device, weights.shape[-1]
     weights = converted(weights.detach(), dtype)
     if count == 1 or not replacement:
-        scores = _race.apply(weights, Variable(unit_uniform(weights.shape, dtype, device)))
+        scores = _race.apply(
+            weights, *map(Variable, _draws(2, weights.shape, dtype, device)), _STEPS[dtype]
+        )
         return argmax(scores, -1, keepdims=True) if count == 1 else topk(scores, count)[1]
+    if classes > _MANY_CLASSES and "f64" in device.features:
+        dtype, weights = "f64", converted(weights, "f64")
+    heaviest = reductions.max(weights, -1, keepdims=True)
+    weights = _summable.apply(weights, heaviest)
     # A binary search of the running sums, for all the samples at once.
     shape, sums = (*weights.shape[:-1], count), cumsum(weights, -1)
     chance, total = (
