@@ -59,3 +59,27 @@ def test_second_derivatives_through_many_parts():
         return tg.grad(loss_of(parts) + x.cos().sum(), x, create_graph=True)
 
     assert tg.gradcheck(slope, [tg.randn((2, 2, 2), tg.f64)])
+
+
+def einsum_flops(subscripts, *shapes):
+    with tg.profile() as report:
+        operands = [tg.randn(shape, tg.f64) for shape in shapes]
+        y = tg.einsum(subscripts, *operands)
+    want = np.einsum(subscripts, *(x.numpy() for x in operands), optimize="greedy")
+    np.testing.assert_allclose(y.numpy(), want, 1e-9)
+    return sum(kernel.flops for kernel in report.kernels if kernel.name == "matmul")
+
+
+def test_einsum_multiplies_in_the_cheapest_order():
+    n = 12
+    assert einsum_flops("ij,jk,k->i", (n, n), (n, n), (n,)) == 4 * n**2
+    assert einsum_flops("ab,cd,bc->ad", (n, n), (n, n), (n, n)) == 4 * n**3
+    assert einsum_flops("ab,bc,cd,de->ae", (n, n), (n, 1), (1, n), (n, n)) == 6 * n**2
+    assert einsum_flops("pi,qj,ijkl,rk,sl->pqrs", *[(4, 4)] * 2, (4,) * 4, *[(4, 4)] * 2) == 8192
+    assert einsum_flops("...i,iij,...j,k", (1, n), (n, n, 2), (3, 2), (0,)) < 8 * n**2
+
+
+def test_einsum_orders_many_operands_greedily():
+    letters = "abcdefghijklm"
+    terms = [letters[i : i + 2] for i in (*range(0, 12, 2), *range(1, 12, 2))]
+    assert einsum_flops(",".join([*terms, "m"]), *[(6, 6)] * 12, (6,)) <= 12 * 2 * 6**3

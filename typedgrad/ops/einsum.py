@@ -9,6 +9,7 @@ from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev
 from typedgrad.ops.broadcasting import Sum, stretch, with_shape
+from typedgrad.ops.contraction_order import choose_order
 from typedgrad.ops.creation import arange
 from typedgrad.ops.indexing import getitem
 from typedgrad.ops.products import MatMul
@@ -21,15 +22,19 @@ _Labelled = tuple[Variable, list[str]]
 def einsum(subscripts: str, *operands: Variable[Num, Any, Dev]) -> Variable[Num, Any, Dev]:
     """A sum of products over labelled axes, as in NumPy: `einsum("bij,bjk->bik", a, b)`.
 
-    Operands are multiplied from left to right.
+    Operands are multiplied in the order that takes the fewest multiplications. Beyond eight of
+    them, that order is found greedily.
     """
     check(rules.einsum, subscripts, *operands)
     inputs, output = rules.parse_einsum(subscripts, [x._array.layout.spec for x in operands])
     terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]
-    result = terms[0]
-    for position, term in enumerate(terms[1:], 2):
-        later = {label for labels in (output, *inputs[position:]) for label in labels}
-        result = _contract(result, term, later)
+    sizes, waiting = _sizes_in(terms), dict(enumerate(terms))
+    order = choose_order([frozenset(labels) for labels in inputs], frozenset(output), sizes)
+    for number, (first, second) in enumerate(order, len(terms)):
+        a, b = waiting.pop(first), waiting.pop(second)
+        later = set(output).union(*(labels for _, labels in waiting.values()))
+        waiting[number] = _contract(a, b, later)
+    (result,) = waiting.values()
     return _arranged(_summed(result, output), [[label] for label in output])
 
 
@@ -61,12 +66,18 @@ def _arranged(term: _Labelled, groups: Sequence[Sequence[str]]) -> Variable:
     )
 
 
-def _contract(a: _Labelled, b: _Labelled, later: set[str]) -> _Labelled:
-    a, b = _summed(a, later | set(b[1])), _summed(b, later | set(a[1]))
+def _sizes_in(terms: Sequence[_Labelled]) -> dict[str, int]:
+    """The size of each label. An axis of size 1 broadcasts."""
     sizes: dict[str, int] = {}
-    for x, labels in (a, b):
+    for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             sizes[label] = size if sizes.get(label, 1) == 1 else sizes[label]
+    return sizes
+
+
+def _contract(a: _Labelled, b: _Labelled, later: set[str]) -> _Labelled:
+    a, b = _summed(a, later | set(b[1])), _summed(b, later | set(a[1]))
+    sizes = _sizes_in([a, b])
     a, b = ((stretch(x, tuple(sizes[k] for k in labels)), labels) for x, labels in (a, b))
     batch = [label for label in a[1] if label in b[1] and label in later]
     inner = [label for label in a[1] if label in b[1] and label not in later]
