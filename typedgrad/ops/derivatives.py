@@ -71,6 +71,26 @@ def tangent(root: Term, operand: Term, change: Term) -> Term | None:
     return visit(root)
 
 
+def zero_where_unused(gradient: Term, gy: Term) -> Term:
+    """`gradient`, but 0 where `gy` is 0 and meets an infinity or a NaN from the forward pass.
+
+    Such a value has been masked out, and must not spoil the gradient of a loss that ignores it. A
+    pole at finite values, as of `sqrt` at 0, still gives NaN: there 0 times infinity is not known.
+    """
+
+    @functools.cache
+    def factors(term: Term) -> frozenset[Term]:
+        if term.op in ("multiply", "divide"):
+            return frozenset(operands_in(term) - {gy})
+        return frozenset().union(*map(factors, term.args))
+
+    zeros = [x * 0 for x in sorted(factors(gradient), key=lambda x: x.value)]
+    if not zeros:
+        return gradient
+    is_masked = f.equal(gy, 0) & f.not_equal(sum(zeros[1:], zeros[0]), 0)
+    return f.where(is_masked, 0, gradient)
+
+
 def replace(root: Term, replacements: dict[Term, Term]) -> Term:
     @functools.cache
     def visit(term: Term) -> Term:

@@ -98,6 +98,7 @@ class Pointwise:
             root = derivatives.replace(derived, {result: y} if result.args else {})
         if root is gy:
             return _Partial(None, (0,))
+        root = derivatives.zero_where_unused(root, gy)
         read = derivatives.operands_in(root) | {gy}
         used = [term for term in terms if term in read]
 

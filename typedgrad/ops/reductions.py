@@ -15,7 +15,7 @@ from typedgrad.ops import signatures
 from typedgrad.ops.arithmetic import add, clip, divide, equal, multiply, subtract
 from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.conversion import converted
-from typedgrad.ops.elementwise import abs, exp, log, square
+from typedgrad.ops.elementwise import abs, exp, square
 from typedgrad.ops.joining import Concat, Split
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.signatures import AxisOrAxes, typed_as
@@ -202,10 +202,19 @@ _finite_or = Pointwise(
 )
 
 
+# A total of 0 comes from a row of -inf. Where nothing depends on that row, its gradient is 0.
+_log_of_total = Pointwise(
+    "logsumexp",
+    FLOAT,
+    lambda x: f.log(x),
+    lambda gy, y, x: f.where(f.equal(gy, 0) & f.equal(x, 0), 0, gy / x),
+)
+
+
 def _logsumexp(x: Variable, axes: _Axes) -> Variable:
     x = _widened(x)
     shift = _finite_or(_extreme("max", x.detach(), axes), 0) if _count(x, axes) else 0.0
-    return add(log(_sum(exp(subtract(x, shift)), axes)), shift)
+    return add(_log_of_total(_sum(exp(subtract(x, shift)), axes)), shift)
 
 
 @typed_as(signatures.float_reduction)

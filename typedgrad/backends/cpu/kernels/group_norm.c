@@ -96,11 +96,29 @@ TASK(whole_images) {
   }
 }
 
+/* A group that is NaN, and on which the loss does not depend, passes on no gradient. */
+static void clear_unused_groups(const GroupNorm *p, i64 image) {
+  const Columns own = image_of(p, image);
+  const i64 channels = own.channels, size = channels / p->groups, end = own.rows * channels;
+  for (i64 c = 0; c < channels; c += size) {
+    int unused = own.mean[2 * channels + c] != own.mean[2 * channels + c];
+    for (i64 at = c; unused && at < end; at += channels) unused = are_zeros(own.gy + at, size);
+    if (!unused) continue;
+    for (i64 at = c; at < end; at += channels) clear_floats(own.y + at, size);
+    clear_floats(p->totals + 2 * image * channels + c, size);
+    clear_floats(p->totals + (2 * image + 1) * channels + c, size);
+  }
+}
+
 /* Either direction. */
 EXPORT void normalise(const GroupNorm *p) {
   const i64 parts = p->first.parts, cost = (p->first.rows / parts + 8) * p->first.channels;
-  if (parts == 1) return tg_parallel(whole_images, p, p->batch, 2 * cost);
-  tg_parallel(sum_parts, p, p->batch * parts, cost);
-  tg_parallel(settle_images, p, p->batch, (parts + 8) * p->first.channels);
-  tg_parallel(apply_parts, p, p->batch * parts, cost);
+  if (parts == 1) {
+    tg_parallel(whole_images, p, p->batch, 2 * cost);
+  } else {
+    tg_parallel(sum_parts, p, p->batch * parts, cost);
+    tg_parallel(settle_images, p, p->batch, (parts + 8) * p->first.channels);
+    tg_parallel(apply_parts, p, p->batch * parts, cost);
+  }
+  for (i64 image = 0; p->first.gy && image < p->batch; image++) clear_unused_groups(p, image);
 }

@@ -46,6 +46,10 @@ TASK(backward_parts) {
     for (i64 row = share(p.rows, part, p.parts); row < last; row++) {
       const f32 *x = p.x + row * p.width, *gy = p.gy + row * p.width, *own = p.moments + 3 * row;
       const f32 mean = own[0], rest = own[1], spread = own[2];
+      if (spread != spread && are_zeros(gy, p.width)) {
+        clear_floats(p.y + row * p.width, p.width);
+        continue;
+      }
       const f32 shift = SUM_OVER(i, left, p.width, SCALED(i, left)) * each;
       const f32 slope = SUM_OVER(i, left, p.width, SCALED(i, left) * NORMAL(i, left)) * each;
       EACH_VECTOR(i, left, p.width) {

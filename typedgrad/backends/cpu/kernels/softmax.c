@@ -36,6 +36,10 @@ TASK(softmax_grad_rows) {
   const Softmax p = *(const Softmax *)arguments;
   for (i64 at = begin * p.width; at < end * p.width; at += p.width) {
     const f32 *y = p.x + at, *gy = p.gy + at;
+    if (*y != *y && are_zeros(gy, p.width)) {
+      clear_floats(p.y + at, p.width);
+      continue;
+    }
     const f32 sum = SUM_OVER(i, left, p.width,
                              load_some(gy + i, left) * (p.log ? splat(1) : load_some(y + i, left)));
     EACH_VECTOR(i, left, p.width) {
@@ -78,7 +82,7 @@ TASK(loss_grad_rows) {
   for (i64 row = begin; row < end; row++) {
     const f32 *x = p->x + row * p->width;
     f32 *gx = p->y + row * p->width;
-    if (p->labels[row] == p->ignored) {
+    if (p->labels[row] == p->ignored || p->gy[row * p->gy_step] == 0) {
       clear_floats(gx, p->width);
       continue;
     }

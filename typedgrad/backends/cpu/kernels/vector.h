@@ -120,6 +120,12 @@ INLINE void clear_floats(f32 *to, i64 count) {
   EACH_VECTOR(i, left, count) store_some(to + i, splat(0), left);
 }
 
+/* For the gradient of a row that is NaN: if it is all zeros, the loss does not depend on the row. */
+HELPER int are_zeros(const f32 *x, i64 count) {
+  while (count && x[count - 1] == 0) count--;
+  return !count;
+}
+
 #define OTHER_LANE(i, s) ((i) ^ (s))
 INLINE f32 sum_lanes(Vector x) {
 #define STEP(s) x += SHUFFLE(x, x, OTHER_LANE, s);

@@ -4,6 +4,9 @@
 #define AT(array) READ(X, array[row * length + j])
 #define FOR_ROW(j) INDEPENDENT FOR_LANES(j, length)
 
+/* A gradient of 0 stays 0, also in a row that is NaN, since the loss does not depend on that. */
+#define TIMES(gradient, factor) ((gradient) == 0 ? (T)0 : (gradient) * (factor))
+
 /* Declares the row's maximum, and the sum of the exponentials of what lies below it. */
 #define SOFTMAX_TERMS                                       \
   T top, total;                                             \
@@ -27,9 +30,11 @@ KERNEL softmax_gradient(IN(X) gy, IN(X) y, OUT(X) gx, i64 logarithm, i64 rows, i
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     T total;
-    FOLD(total, PLUS, 0, j, length, AT(gy) * (logarithm ? 1 : AT(y)))
-    if (logarithm) FOR_ROW(j) gx[row * length + j] = WRITE(X, AT(gy) - MATH(exp)(AT(y)) * total);
-    else FOR_ROW(j) gx[row * length + j] = WRITE(X, (AT(gy) - total) * AT(y));
+    FOLD(total, PLUS, 0, j, length, logarithm ? AT(gy) : TIMES(AT(gy), AT(y)))
+    if (logarithm && total == 0) FOR_ROW(j) gx[row * length + j] = gy[row * length + j];
+    else if (logarithm)
+      FOR_ROW(j) gx[row * length + j] = WRITE(X, AT(gy) - MATH(exp)(AT(y)) * total);
+    else FOR_ROW(j) gx[row * length + j] = WRITE(X, TIMES(AT(gy) - total, AT(y)));
   }
 }
 
@@ -55,7 +60,7 @@ KERNEL cross_entropy_gradient(IN(X) gy, IN(X) x, IN(i64) labels, IN(T) statistic
     const T weight = READ(X, gy[row * gy_step]);
     FOR_ROW(j) {
       const T excess = MATH(exp)(AT(x) - top) * scale - (j == label ? 1 : 0);
-      gx[row * length + j] = WRITE(X, counts ? excess * weight : 0);
+      gx[row * length + j] = WRITE(X, counts ? TIMES(weight, excess) : 0);
     }
   }
 }
@@ -89,12 +94,13 @@ KERNEL layer_norm_gradient(IN(X) gy, IN(X) x, IN(X) weight, IN(T) statistics, OU
     const T mean = statistics[2 * row], scale = statistics[2 * row + 1];
     T total, aligned;
     FOLD(total, PLUS, 0, j, length, AT(gy) * WEIGHT)
-    FOLD(aligned, PLUS, 0, j, length, AT(gy) * WEIGHT * NORMALISED)
+    FOLD(aligned, PLUS, 0, j, length, TIMES(AT(gy) * WEIGHT, NORMALISED))
     total /= length;
     aligned /= length;
     FOR_ROW(j) {
-      gx[row * length + j] = WRITE(X, (AT(gy) * WEIGHT - total - NORMALISED * aligned) * scale);
-      if (has_weight) products[row * length + j] = AT(gy) * NORMALISED;
+      const T centred = AT(gy) * WEIGHT - total - TIMES(aligned, NORMALISED);
+      gx[row * length + j] = WRITE(X, TIMES(centred, scale));
+      if (has_weight) products[row * length + j] = TIMES(AT(gy), NORMALISED);
     }
   }
 }
