@@ -63,7 +63,7 @@ def scaled_dot_product_attention(
     _need_one_length(key, value)
     batch = _batch_axes(query, key, value, enable_gqa)
     scores = (*batch, query.shape[-2], key.shape[-2])
-    if _is_mask(query, attn_mask, "attn_mask"):
+    if _is_mask(query, attn_mask, "attn_mask", true_hides=False):
         assert isinstance(attn_mask, Spec)
         if not stretches_to(attn_mask.shape, scores):
             raise ShapeError(
@@ -322,21 +322,23 @@ def _batch_axes(query: Spec, key: Spec, value: Spec, enable_gqa: Flag) -> Shape:
     return tuple(batch)
 
 
-def _is_mask(query: Spec, mask: Mask, name: str) -> bool:
+def _is_mask(query: Spec, mask: Mask, name: str, true_hides: bool) -> bool:
     """Whether there is a mask to check the shape of, once its dtype and device have passed."""
     if mask is None or isinstance(mask, Symbolic):
         return False
     possible = possible_dtypes(mask.dtype)
     if not possible & {"bool_", *FLOAT.dtypes}:
+        keeping, hiding = ("==", "!=") if true_hides else ("!=", "==")
         raise DTypeError(
-            f"takes {name} as bool_ or a float dtype, but it is {mask.dtype}; use .astype(bool_)"
+            f"takes {name} as bool_ or a float dtype, but it is {mask.dtype}; use "
+            f"mask {keeping} 0 if 1 marks what to attend to, or mask {hiding} 0 if it marks padding"
         )
     beside(query, mask, name, same_dtype="bool_" not in possible)
     return True
 
 
 def _need_mask(query: Spec, name: str, mask: Mask, shapes: dict[Shape, str]) -> None:
-    if _is_mask(query, mask, name):
+    if _is_mask(query, mask, name, true_hides=True):
         assert isinstance(mask, Spec)
         if not any(same_shape(mask.shape, shape) for shape in shapes):
             wanted = ", or ".join(f"{show_shape(shape)}, {axes}" for shape, axes in shapes.items())

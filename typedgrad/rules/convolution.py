@@ -30,8 +30,7 @@ def convolution(
     dilation: Sizes,
     groups: Size,
 ) -> Sliding:
-    x, kernel = _operands(axes, x, weight, bias, groups)
-    _need_channels(x, weight.shape[1] * groups)
+    x, kernel = _operands(axes, x, weight, bias, groups, transposed=False)
     need_one_each("bias", bias, weight.shape[0], "output channel")
     steps, gaps = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
     pads = _padding(padding, kernel, steps, gaps)
@@ -53,8 +52,7 @@ def transposed_convolution(
     groups: Size,
     dilation: Sizes,
 ) -> Sliding:
-    x, kernel = _operands(axes, x, weight, bias, groups)
-    _need_channels(x, weight.shape[0])
+    x, kernel = _operands(axes, x, weight, bias, groups, transposed=True)
     need_one_each("bias", bias, weight.shape[1] * groups, "output channel")
     steps, pads, extras, gaps = _transposed_options(axes, stride, padding, output_padding, dilation)
     sizes = tuple(
@@ -168,7 +166,7 @@ class _Convolution:
 
     def margins(self, x: Spec) -> tuple[tuple[Size, Size], ...]:
         """How much `padding_mode` copies to the front and to the end of each spatial axis."""
-        need_batch_of_signals(x, self.axes)
+        need_batch_of_signals(x, self.axes, self.in_channels)
         kernel = self.weight.shape[2:]
         fronts = _padding(self.padding, kernel, self.stride, self.dilation)
         ends = fronts
@@ -236,17 +234,20 @@ class ConvTranspose2d(_TransposedConvolution):
 
 
 def _operands(
-    axes: int, x: Spec, weight: Spec, bias: Spec | None, groups: Size
+    axes: int, x: Spec, weight: Spec, bias: Spec | None, groups: Size, transposed: bool
 ) -> tuple[Spec, Shape]:
     x = match_weights(x, weight, bias)
-    need_batch_of_signals(x, axes)
     need_rank(weight, axes + 2, role="its weight")
     need_whole("groups", groups, 1)
+    channels = weight.shape[0] if transposed else weight.shape[1] * groups
+    need_batch_of_signals(x, axes, channels)
     if indivisible(weight.shape[0], groups):
         raise ShapeError(
             f"has groups={groups}, which does not divide axis 0 of the weight {weight}"
         )
-    return x, per_axis("kernel_size", weight.shape[2:], axes)
+    kernel = per_axis("kernel_size", weight.shape[2:], axes)
+    _need_channels(x, channels)
+    return x, kernel
 
 
 def _need_channels(x: Spec, channels: Size) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from typedgrad.rules.elementwise import need_scalar_fits
 from typedgrad.rules.errors import OptionError, ShapeError, Undecided
+from typedgrad.rules.fixes import channels_first
 from typedgrad.rules.registry import rule
 from typedgrad.rules.sizes import UNKNOWN, Size, Symbolic, best_known, differ, less
 from typedgrad.rules.spec import (
@@ -151,7 +152,8 @@ def show(images: Spec, limit: Size = 64) -> None:
     if 0 in images.shape:
         raise ShapeError(f"has nothing to draw in {images}")
     if images.rank > 2 and images.shape[-1] == 3 and all(less(7, n) for n in images.shape[-3:-1]):
-        raise ShapeError(f"takes the channels before the height, but got {images}; use permute")
+        fix = channels_first(images.rank, batched=images.rank == 4)
+        raise ShapeError(f"takes the channels before the height, but got {images}; use {fix}")
 
 
 def size_pair(size: Size | tuple[Size, Size], minimum: int) -> tuple[Size, ...]:

@@ -3,6 +3,7 @@
 from typing import TypeAlias
 
 from typedgrad.rules.errors import DTypeError, OptionError, ShapeError
+from typedgrad.rules.fixes import placements, spread, spread_any
 from typedgrad.rules.registry import rule
 from typedgrad.rules.sizes import (
     UNKNOWN,
@@ -49,17 +50,24 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
             shape.append(1 if lead and mine == 1 else size)
             continue
         shapes = f"{show_shape(a)} and {show_shape(b)}"
-        trailing = ", ".join([":"] * len(low) + ["None"] * lead)
-        if size is None:
-            fits_in_front = lead and not any(map(differ, high, low))
-            fix = f"; to match the first axes, index with [{trailing}]" if fits_in_front else ""
-            raise ShapeError(f"cannot broadcast {shapes}: {mine} is not {theirs}{fix}")
-        leading = ", ".join(["None"] * lead + [":"] * len(low))
+        if size is not None:
+            raise ShapeError(f"would stretch both of {shapes}; {_ways_to_stretch(low, high)}")
+        options = placements(low, high) if lead else []
+        fix = f"; to match the axes, index {show_shape(low)} with {spread_any(options, len(high))}"
         raise ShapeError(
-            f"would stretch both of {shapes}; index {show_shape(low)} with [{trailing}] to pair "
-            f"the elements, or with [{leading}] for all pairs"
+            f"cannot broadcast {shapes}: {mine} is not {theirs}{fix if options else ''}"
         )
     return tuple(shape)
+
+
+def _ways_to_stretch(low: Shape, high: Shape) -> str:
+    last = range(len(high) - len(low), len(high))
+    ways = [f"{spread(last, len(high))} for all pairs"]
+    if options := placements(low, high):
+        # A square, such as a causal mask, belongs on the last axes, whatever else has its size.
+        is_square = len(low) == 2 and low[0] == low[1] and options[0] != (0, 1)
+        ways.insert(is_square, f"{spread(options[0], len(high))} to pair the elements")
+    return f"index {show_shape(low)} with {', or with '.join(ways)}"
 
 
 def need_scalar_fits(scalar: object, dtype: str | None) -> None:
@@ -73,7 +81,8 @@ def need_scalar_fits(scalar: object, dtype: str | None) -> None:
     if is_float and not possible_dtypes(dtype) & FLOAT.dtypes:
         raise DTypeError(f"cannot combine {dtype} with a Python float; use .astype(f32)")
     if isinstance(scalar, int) and dtype in _RANGES and scalar not in _RANGES[dtype]:
-        raise DTypeError(f"cannot hold {scalar} in {dtype}; use .astype(dtype) for a wider one")
+        wider = "i64" if scalar in _RANGES["i64"] else "f64"
+        raise DTypeError(f"cannot hold {scalar} in {dtype}; use .astype({wider})")
 
 
 _RANGES = {

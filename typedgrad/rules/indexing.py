@@ -5,7 +5,8 @@ from types import EllipsisType
 from typing import TypeAlias
 
 from typedgrad.rules.elementwise import Operand, broadcast_shapes, broadcast_size, need_scalar_fits
-from typedgrad.rules.errors import IndexRangeError, OptionError, ShapeError, Undecided
+from typedgrad.rules.errors import DTypeError, IndexRangeError, OptionError, ShapeError, Undecided
+from typedgrad.rules.fixes import placements, spread, spread_any
 from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import (
     UNKNOWN,
@@ -58,8 +59,12 @@ def _position(bound: Size | None, size: Size, default: Size) -> Size:
 
 
 def _is_mask(index: Spec) -> bool:
-    need_dtype(index, BITS._replace(usual="i64"), "an index")
     possible = possible_dtypes(index.dtype)
+    if not possible & BITS.dtypes:
+        raise DTypeError(
+            f"takes an index as {BITS.words}, but it is {index.dtype}; "
+            "use .astype(i64) for positions, or .astype(bool_) for a mask"
+        )
     if "bool_" in possible and len(possible) > 1:
         raise Undecided
     return "bool_" in possible
@@ -160,18 +165,34 @@ def at_assign(x: Spec, key: Sequence[Index], value: Operand) -> None:
     at_set(x, key, value)
 
 
-def _need_indices(x: Spec, indices: Spec, role: str) -> None:
-    need_dtype(indices, INTEGER, role)
-    if indices.rank != x.rank:
-        raise ShapeError(
-            f"needs {role} of the rank of {x}, but got {indices}; add an axis with [..., None]"
-        )
+def _rank_error(x: Spec, indices: Spec, role: str, fix: str) -> ShapeError:
+    return ShapeError(f"needs {role} of the rank of {x}, but got {indices}{fix}")
+
+
+def _fix_for_taking(x: Spec, indices: Spec, axis: int) -> str:
+    options = placements(indices.shape, x.shape, axis)
+    # One index for each line along the axis, as from argmax, is the likeliest.
+    others = tuple(i for i in range(x.rank) if i != axis)
+    options.sort(key=lambda axes: axes != others)
+    return f"; index it with {spread_any(options, x.rank)}" if options else ""
+
+
+def _fix_for_scattering(x: Spec, axis: int, index: Spec, src: Spec) -> str:
+    """An index smaller than src would drop values, so it must be stretched as well."""
+    if index.rank == src.rank == x.rank - 1:
+        others = [i for i in range(x.rank) if i != axis]
+        return f"; index both it and src with {spread(others, x.rank)}"
+    options = placements(index.shape, src.shape) if src.rank == x.rank else []
+    options.sort(key=lambda axes: axis not in axes and src.shape[axis] != 1)
+    return f"; use index{spread(options[0], x.rank)}.broadcast_to(src.shape)" if options else ""
 
 
 @rule
 def take_along_axis(x: Spec, indices: Spec, axis: int = -1) -> Spec:
     device, axis = common_device(x, indices), find_axis(x, axis)
-    _need_indices(x, indices, "indices")
+    need_dtype(indices, INTEGER, "indices")
+    if indices.rank != x.rank:
+        raise _rank_error(x, indices, "indices", _fix_for_taking(x, indices, axis))
     shapes = [x.with_size(axis, 1).shape, indices.shape]
     return Spec(x.dtype, broadcast_freely(shapes, "the other axes of"), device)
 
@@ -181,7 +202,9 @@ def scatter_add(x: Spec, axis: int, index: Spec, src: Spec) -> Spec:
     device, dtype = common_device(x, index, src), common_dtype(x, src)
     need_dtype(x, NUMBER)
     axis = find_axis(x, axis)
-    _need_indices(x, index, "an index")
+    need_dtype(index, INTEGER, "an index")
+    if index.rank != x.rank:
+        raise _rank_error(x, index, "an index", _fix_for_scattering(x, axis, index, src))
     too_big = any(i != axis and less(x.shape[i], size) for i, size in enumerate(index.shape))
     if src.rank != x.rank or too_big or any(map(less, src.shape, index.shape)):
         raise ShapeError(

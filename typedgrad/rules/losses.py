@@ -105,11 +105,13 @@ def nll_loss(
     need_whole("ignore_index", ignore_index, None)
     rest = beside(_without_classes(x, axis, weight), target, "target")
     if not same_shape(rest.shape, target.shape):
-        fix = ""
-        if same_shape((*rest.shape, 1), target.shape):
-            fix = "; use .squeeze(-1)"
+        fix, classes = "", -1 if axis is None else axis
+        if same_shape(x.with_size(class_axis(x, axis), 1).shape, target.shape):
+            fix = f"; use .squeeze({classes}) on the target"
+        elif same_shape((*rest.shape, 1), target.shape):
+            fix = "; use .squeeze(-1) on the target"
         elif same_shape(x.shape, target.shape):
-            fix = "; for one-hot labels, use .argmax(axis=-1)"
+            fix = f"; for one-hot labels, use .argmax(axis={classes})"
         elif axis is None and same_shape((x.shape[0], *x.shape[2:]), target.shape):
             fix = "; classes are read from the last axis, unless you pass axis=1"
         raise ShapeError(f"takes a target of shape {rest} for the input {x}, but got {target}{fix}")

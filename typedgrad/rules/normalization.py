@@ -51,7 +51,7 @@ def batch_norm(
     if training is True and product((x.shape[0], *x.shape[2:])) == 1:
         raise ShapeError(
             f"needs more than one value for each channel in training, but the input is {x}; "
-            "call .eval(), or use a larger batch (drop_last=True)"
+            "to predict, call .eval(), and to train, use a larger batch (drop_last=True)"
         )
     return x
 
@@ -120,7 +120,7 @@ class _ChannelNorm:
 
     def forward(self, x: Spec) -> Spec:
         if len(self.ranks) == 1:
-            need_batch_of_signals(x, self.ranks[0] - 2)
+            need_batch_of_signals(x, self.ranks[0] - 2, self.weight.shape[0])
         elif self.ranks:
             need_rank(x, *self.ranks, axes="(batch, channels) or (batch, channels, length)")
         return _per_channel(x, weight=self.weight)

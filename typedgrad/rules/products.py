@@ -6,6 +6,7 @@ from string import ascii_letters
 
 from typedgrad.rules.elementwise import broadcast_size
 from typedgrad.rules.errors import OptionError, ShapeError, Undecided
+from typedgrad.rules.fixes import is_surely
 from typedgrad.rules.indexing import broadcast_freely
 from typedgrad.rules.registry import rule
 from typedgrad.rules.sizes import Size, Symbolic, differ, product
@@ -29,10 +30,18 @@ def matmul(a: Spec, b: Spec) -> Spec:
     need_min_rank(b, 1, "its right operand")
     columns, rows = a.shape[-1], b.shape[-min(b.rank, 2)]
     if differ(columns, rows):
-        fix = "" if differ(columns, b.shape[-1]) else "; transpose the right one with .mT"
+        fix = _transposing(a, b)
         raise ShapeError(f"cannot multiply {a} by {b}: {columns} columns meet {rows} rows{fix}")
     batch = broadcast_freely([a.shape[:-2], b.shape[:-2]], "the batch axes")
     return Spec(dtype, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())), device)
+
+
+def _transposing(a: Spec, b: Spec) -> str:
+    right = b.rank > 1 and is_surely(a.shape[-1], b.shape[-1])
+    left = a.rank > 1 and is_surely(a.shape[-2], b.shape[-min(b.rank, 2)])
+    if right and left:
+        return "; transpose the right one with .mT to pair rows, or the left one to pair columns"
+    return f"; transpose the {'right' if right else 'left'} one with .mT" if right or left else ""
 
 
 @rule

@@ -75,7 +75,8 @@ def need_rank(x: Spec, *ranks: int, role: str = "its input", axes: str = "") -> 
     """`axes` names the expected axes, as in "(batch, channels, height, width)"."""
     if x.rank not in ranks:
         wanted = " or ".join(map(str, ranks)) + (f", {axes}" if axes else "")
-        fix = "; add the missing axis with [None] or unsqueeze" if x.rank + 1 in ranks else ""
+        # Where higher ranks are taken too, one more axis may be read as another kind of input.
+        fix = "; add the missing axis with [None] or unsqueeze" if x.rank + 1 == max(ranks) else ""
         raise ShapeError(f"takes {role} with rank {wanted}, but {x} has rank {x.rank}{fix}")
 
 
@@ -89,9 +90,20 @@ def common_dtype(*operands: Spec | None) -> str | None:
     for dtype in known[1:]:
         if dtype != known[0]:
             raise DTypeError(
-                f"takes operands of one dtype, but got {known[0]} and {dtype}; use .astype(dtype)"
+                f"takes operands of one dtype, but got {known[0]} and {dtype}; "
+                f"use {_conversion(known[0], dtype)}"
             )
     return known[0] if known else None
+
+
+# Which of two dtypes to keep. No integer drops a fraction, and f64 has mostly strayed from NumPy.
+_PREFERRED = ("f32", "f64", "f16", "i64", "i32", "u8", "bool_")
+
+
+def _conversion(a: str, b: str) -> str:
+    """A dtype variable is kept, since it is the caller's choice."""
+    kept, other = sorted((a, b), key=lambda x: _PREFERRED.index(x) if x in _PREFERRED else -1)
+    return f".astype({kept}) on the {other} one"
 
 
 def common_device(*operands: Spec | None) -> str | None:

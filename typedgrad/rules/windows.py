@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from typedgrad.rules.errors import OptionError, ShapeError
-from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Symbolic, less, show_shape, smaller
+from typedgrad.rules.fixes import channels_first, is_surely
+from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Symbolic, differ, less, show_shape, smaller
 from typedgrad.rules.spec import Spec, need_whole
 
 Sizes: TypeAlias = Size | Sequence[Size]
@@ -35,22 +36,31 @@ def per_axis(name: str, value: Sizes, axes: int, minimum: int = 1) -> Shape:
     return sizes
 
 
-def need_batch_of_signals(x: Spec, axes: int) -> None:
+def need_batch_of_signals(x: Spec, axes: int, channels: Size = UNKNOWN) -> None:
     if x.rank != axes + 2:
-        fix = ""
-        if x.rank == axes + 1:
-            fix = "; add a batch axis with [None], or a channel axis with [:, None]"
+        fix = _adding_an_axis(x, channels) if x.rank == axes + 1 else ""
         raise ShapeError(
             f"takes its input with rank {axes + 2}, {_AXES[axes]}, but {x} has rank {x.rank}{fix}"
         )
+
+
+def _adding_an_axis(x: Spec, channels: Size) -> str:
+    if channels == 1:
+        return "; add a channel axis with [:, None]"
+    if is_surely(x.shape[0], channels):
+        return "; add a batch axis with [None]"
+    if is_surely(x.shape[-1], channels):
+        return f"; if its channels are last, use [None]{channels_first(x.rank + 1)}"
+    if differ(channels, 1) and differ(channels, x.shape[0]):
+        return ""
+    return "; add a batch axis with [None], or a channel axis with [:, None]"
 
 
 def channels_hint(x: Spec, channels: Size) -> str:
     """The likely fix, if the wanted channels are the last axis."""
     if x.rank < 3 or x.shape[-1] != channels:
         return ""
-    order = (0, x.rank - 1, *range(1, x.rank - 1))
-    return f"; if its channels are last, use .permute{order}"
+    return f"; if its channels are last, use {channels_first(x.rank)}"
 
 
 def extents(kernel: Shape, dilation: Shape) -> Shape:
