@@ -16,6 +16,7 @@ else:
     globals().pop("__getattr__", None)
     import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
     from typedgrad import data, distributions, io, nn, optim, train
+    from typedgrad.backends.cpu.settings import set_winograd
     from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
     from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
     from typedgrad.backends.profile import profile
@@ -191,6 +192,7 @@ else:
 
     if not TYPE_CHECKING:
         __getattr__ = _absent.advising(__name__, _hints.OF_THE_PACKAGE)
+        _absent.advise_on_keywords(globals(), Variable)
 
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",
@@ -214,9 +216,9 @@ __all__ = [
     "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand", "rand_like",
     "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder",
     "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
-    "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "show", "sigmoid",
-    "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
+    "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "set_winograd",
+    "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
     "take_along_axis", "tan", "tanh", "tile", "topk", "train", "tril", "triu", "u8", "uniform",
     "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
 ]  # fmt: skip

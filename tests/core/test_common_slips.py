@@ -1,6 +1,7 @@
 """Code that looks right, and must either be right or say why it is not."""
 
 import operator
+import pickle
 import re
 
 import numpy as np
@@ -153,3 +154,35 @@ def test_a_nested_key_of_a_checkpoint_points_to_section(tmp_path):
     tg.save({"model": {"weight": 1.0}}, tmp_path / "run")
     with pytest.raises(KeyError, match=r"tg\.io\.section\(state, 'model'\)"):
         tg.load(tmp_path / "run")["model"]
+
+
+def test_calling_size_gets_advice_and_size_stays_an_int():
+    x = tg.zeros((2, 3))
+    for _ in range(100):  # Python specialises instructions that have run a while.
+        for call in (lambda: x.size(0), lambda: x.size(), lambda: x.T.size(dim=-1)):
+            with pytest.raises(TypeError, match=r"use x\.shape\[axis\]"):
+                call()
+        assert (type(x.size), x.size, x.size.bit_length(), max(x.size, 1)) == (int, 6, 3, 6)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda x: x.sum(dim=1), "sum has no dim=: use axis=$"),
+        (lambda x: tg.mean(x, 1, keepdim=True), "mean has no keepdim=: use keepdims=$"),
+        (lambda x: x.max(dim=1, keepdim=True), "use axis=; and no keepdim=: use keepdims="),
+        (lambda x: tg.concat([x, x], dim=1), "use axis="),
+        (lambda x: x.unsqueeze(dim=1), "use axis="),
+        (lambda x: x.flip(dims=(1,)), "use axis="),
+        (lambda x: x.flatten(start_dim=1), "use start_axis="),
+        (lambda x: x.softmax(keepdim=True), "unexpected keyword"),
+        (lambda x: x.astype(tg.i64).mean(axis=1), "float dtype"),
+    ],
+)
+def test_pytorchs_keywords_get_advice(call, advice):
+    with pytest.raises(TypeError, match=advice):
+        call(tg.zeros((2, 3)))
+
+
+def test_functions_that_give_advice_still_pickle():
+    assert pickle.loads(pickle.dumps(tg.softmax)) is tg.softmax is tg.Variable.softmax

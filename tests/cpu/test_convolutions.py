@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import typedgrad as tg
+from tests import targets
 from tests.cpu.compare import assert_close, assert_same, draw, scrambled
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.windows import Window
@@ -87,3 +89,26 @@ def test_long_signals_keep_their_digits(tuned):
     np.testing.assert_allclose(
         as_numpy(pooled.backward(pooled.outputs, [True])[0]), 0.1 / length, 2e-5
     )
+
+
+def test_without_winograd_a_masked_weight_hides_its_pixels_exactly():
+    weight = tg.randn((16, 16, 3, 3)).at[:, :, 2].set(0)  # No pixel sees the row below it.
+    x = tg.randn((4, 16, 16, 16))
+
+    def leaks(x):
+        x = x.detach()
+        x.requires_grad = True
+        seen, changed = (tg.conv2d(one, weight, padding=1) for one in (x, x.at[:, :, 6:].add(1)))
+        (gx,) = tg.grad(seen[:, :, :6].sum(), x)
+        return (seen != changed)[:, :, :6].any() | (gx[:, :, 6:] != 0).any()
+
+    jitted = tg.jit(leaks)
+    with targets.using("c"):
+        assert leaks(x) and jitted(x) and jitted(x)
+        tg.set_winograd(False)
+        try:
+            assert not leaks(x) and not jitted(x) and not jitted(x)
+        finally:
+            tg.set_winograd(True)
+    with pytest.raises(TypeError, match="True or False"):
+        tg.set_winograd("off")

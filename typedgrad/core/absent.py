@@ -3,10 +3,14 @@
 To checkers the names do not exist. The advice is in `rules/pytorch_hints.py`.
 """
 
+import dis
+import functools
+import sys
 from collections.abc import Callable
-from typing import NoReturn, Self
+from types import FrameType, FunctionType
+from typing import Any, NoReturn, Self
 
-from typedgrad.rules.pytorch_hints import find_advice
+from typedgrad.rules.pytorch_hints import OF_KEYWORDS, find_advice
 
 
 class _Absent:
@@ -54,3 +58,53 @@ def advising(module: str, table: dict[str, str]) -> Callable[[str], NoReturn]:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return missing
+
+
+def advise_on_keywords(package: dict[str, Any], cls: type) -> None:
+    """Make the package's functions that take an axis, and such methods of `cls`, answer `dim=`.
+
+    The ops have imported one another by now, so their own calls do not pass through this.
+    """
+    for name, function in list(package.items()):
+        if isinstance(function, FunctionType) and (table := _keyword_advice(function)):
+            package[name] = advised = _with_advice(function, table)
+            for owner in (cls, sys.modules[function.__module__]):
+                if vars(owner).get(name) is function:
+                    setattr(owner, name, advised)
+
+
+def _keyword_advice(function: FunctionType) -> dict[str, str]:
+    """The advice that names a keyword of this function."""
+    code = function.__code__
+    keywords = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    fixes = {f"use {keyword}=" for keyword in keywords}
+    return {names: advice for names, advice in OF_KEYWORDS.items() if advice in fixes}
+
+
+def _with_advice(function: FunctionType, table: dict[str, str]) -> Callable[..., object]:
+    def advised(*args: object, **keywords: object) -> object:
+        try:
+            return function(*args, **keywords)
+        except TypeError:
+            found = [f"no {k}=: {advice}" for k in keywords if (advice := find_advice(table, k))]
+            if not found:
+                raise
+        raise TypeError(f"{function.__name__} has {'; and '.join(found)}")
+
+    # Tracebacks, profilers and detect_anomaly take an op's name from its code.
+    advised.__code__ = advised.__code__.replace(
+        co_name=function.__name__, co_qualname=function.__qualname__
+    )
+    return functools.wraps(function)(advised)
+
+
+# Python 3.11 has an instruction for loading what it will call. Later ones set a bit of LOAD_ATTR.
+_LOAD, _CALL_BIT = (
+    (dis.opmap["LOAD_METHOD"], 0) if sys.version_info < (3, 12) else (dis.opmap["LOAD_ATTR"], 1)
+)
+
+
+def is_calling(frame: FrameType) -> bool:
+    """Whether the attribute that a frame is loading is followed by a call, as in `x.size(0)`."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return code[at] == _LOAD and code[at + 1] & _CALL_BIT == _CALL_BIT

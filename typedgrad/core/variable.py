@@ -14,10 +14,12 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.core.absent import is_calling
 from typedgrad.core.modes import mode, remember
 from typedgrad.dims import I
 from typedgrad.rules import values as rules
 from typedgrad.rules.errors import MismatchError
+from typedgrad.rules.pytorch_hints import FOR_CALLING_SIZE
 
 if TYPE_CHECKING:
     from typedgrad.core.graph import Node
@@ -69,6 +71,9 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
     @property
     def size(self) -> int:
         """The number of elements."""
+        # An int that could be called would be no plain int, so this looks at its caller.
+        if is_calling(sys._getframe(1)):
+            raise TypeError(f"size cannot be called: {FOR_CALLING_SIZE}")
         return self._array.layout.size
 
     @property
@@ -137,7 +142,7 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
     def item(self) -> float: ...
     def item(self) -> float:
         """The one element, from any device: a float, an int or a bool, as the dtype is."""
-        if self.size != 1:
+        if self._array.layout.size != 1:
             self._check("item", rules.item)
         return cast(float, to_host(self).item())
 

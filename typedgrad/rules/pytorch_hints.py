@@ -9,7 +9,8 @@ _OF_ARRAYS = {
     "t": "use x.T",
     "gather": "use tg.take_along_axis(x, index, axis)",
     "index_select narrow select": "index it, as in x[:, index]",
-    "scatter": "use tg.scatter_add or tg.one_hot",
+    "scatter index_put index_copy index_fill masked_scatter": "use x.at[index].set(value)",
+    "index_add scatter_reduce index_reduce": "use x.at[index].add(value), or its max or min",
     "clamp clamp_min clamp_max": "use x.clip(min, max)",
     "repeat_interleave": "use tg.repeat(x, repeats, axis)",
     "mm bmm mv dot": "use a @ b",
@@ -31,8 +32,11 @@ OF_VARIABLES = {
     "data": "read it with x.detach(), and write it with x.assign(value)",
     "requires_grad_": "set x.requires_grad = True",
     "new_zeros new_ones new_full new_tensor": "use tg.zeros(shape, x.dtype, device=x.device)",
-    "copy_ fill_ zero_ add_ sub_ mul_ div_ lerp_ clamp_ masked_fill_ scatter_": (
+    "copy_ fill_ zero_ add_ sub_ mul_ div_ lerp_ clamp_ masked_fill_": (
         "compute a new Variable, and to write it in place use x.assign(value)"
+    ),
+    "scatter_ scatter_add_ index_put_ index_copy_ index_fill_ index_add_": (
+        "use x = x.at[index].set(value) or .add(value), or in place x.at[index].assign(value)"
     ),
     "normal_ uniform_": "use nn.init, as in nn.init.normal_(x)",
     "retain_grad register_hook": "use tg.grad(loss, x) for the gradient of an op's result",

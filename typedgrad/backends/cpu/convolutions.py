@@ -8,6 +8,7 @@ from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
 from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
 from typedgrad.backends.cpu.direct import DirectKernels
 from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
+from typedgrad.backends.cpu.settings import uses_winograd
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.windows import Window, fold, unfold
 
@@ -132,8 +133,14 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         return self.contiguous(self.total(totals))
 
 
-@functools.lru_cache(maxsize=1024)
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
+    return _best_method(window, batch, channels, filters, uses_winograd())
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_method(
+    window: Window, batch: int, channels: int, filters: int, winograd: bool
+) -> _Method:
     pixels = batch * math.prod(window.output)
     if not pixels or math.prod(window.kernel) > _MOST_TAPS:
         return "composed"
@@ -146,7 +153,7 @@ def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
         tiles = _tiles(window, batch)
         repays = tiles >= 24 and pixels >= 7 * tiles and channels >= 8
         fits = max(channels, filters) <= 2048
-        if window.kernel == (3, 3) and window.dilation == (1, 1) and repays and fits:
+        if winograd and window.kernel == (3, 3) and window.dilation == (1, 1) and repays and fits:
             return "winograd"
     if window.groups == 1 and 2 * pixels <= filters:
         return "few pixels"
