@@ -193,6 +193,7 @@ else:
     if not TYPE_CHECKING:
         __getattr__ = _absent.advising(__name__, _hints.OF_THE_PACKAGE)
         _absent.advise_on_keywords(globals(), Variable)
+        _absent.advise_on_constructors(vars(nn))
 
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",

@@ -175,6 +175,8 @@ def test_calling_size_gets_advice_and_size_stays_an_int():
         (lambda x: x.unsqueeze(dim=1), "use axis="),
         (lambda x: x.flip(dims=(1,)), "use axis="),
         (lambda x: x.flatten(start_dim=1), "use start_axis="),
+        (lambda x: tg.nn.Softmax(dim=1), "Softmax has no dim=: use axis="),
+        (lambda x: tg.nn.Flatten(start_dim=1), "use start_axis="),
         (lambda x: x.softmax(keepdim=True), "unexpected keyword"),
         (lambda x: x.astype(tg.i64).mean(axis=1), "float dtype"),
     ],

@@ -5,6 +5,7 @@ To checkers the names do not exist. The advice is in `rules/pytorch_hints.py`.
 
 import dis
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import FrameType, FunctionType
@@ -67,21 +68,29 @@ def advise_on_keywords(package: dict[str, Any], cls: type) -> None:
     """
     for name, function in list(package.items()):
         if isinstance(function, FunctionType) and (table := _keyword_advice(function)):
-            package[name] = advised = _with_advice(function, table)
+            package[name] = advised = _with_advice(function, name, table)
             for owner in (cls, sys.modules[function.__module__]):
                 if vars(owner).get(name) is function:
                     setattr(owner, name, advised)
 
 
+def advise_on_constructors(package: dict[str, Any]) -> None:
+    """The same for the package's classes, as in `nn.Softmax(dim=1)`."""
+    for name, cls in package.items():
+        constructor = vars(cls).get("__init__") if isinstance(cls, type) else None
+        if isinstance(constructor, FunctionType) and (table := _keyword_advice(constructor)):
+            cls.__init__ = _with_advice(constructor, name, table)
+
+
 def _keyword_advice(function: FunctionType) -> dict[str, str]:
     """The advice that names a keyword of this function."""
-    code = function.__code__
+    code = inspect.unwrap(function).__code__
     keywords = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     fixes = {f"use {keyword}=" for keyword in keywords}
     return {names: advice for names, advice in OF_KEYWORDS.items() if advice in fixes}
 
 
-def _with_advice(function: FunctionType, table: dict[str, str]) -> Callable[..., object]:
+def _with_advice(function: FunctionType, name: str, table: dict[str, str]) -> Callable[..., object]:
     def advised(*args: object, **keywords: object) -> object:
         try:
             return function(*args, **keywords)
@@ -89,7 +98,7 @@ def _with_advice(function: FunctionType, table: dict[str, str]) -> Callable[...,
             found = [f"no {k}=: {advice}" for k in keywords if (advice := find_advice(table, k))]
             if not found:
                 raise
-        raise TypeError(f"{function.__name__} has {'; and '.join(found)}")
+        raise TypeError(f"{name} has {'; and '.join(found)}")
 
     # Tracebacks, profilers and detect_anomaly take an op's name from its code.
     advised.__code__ = advised.__code__.replace(

@@ -77,14 +77,14 @@ class Part(NamedTuple):
     def write(self, array: Array, how: Combination, values: Operand) -> None:
         """Combine values, which broadcast to the part, into `array`, at the cost of the part."""
         backend = backend_of(array.layout.device)
-        if not math.prod(self.shape):
-            return
         if not self.indices:
             view = view_of(array, self.region)
             if how == "set":
                 backend.write(view, values)
             else:
                 backend.elementwise(_COMBINE[how], (view, values), view.dtype, (view,))
+            return
+        if not math.prod(self.shape):
             return
         if not isinstance(values, Array):
             values = backend.full((), values, array.dtype)
