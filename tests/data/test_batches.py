@@ -137,3 +137,26 @@ def test_random_items_do_not_depend_on_the_threads():
 def test_an_error_in_the_background_reaches_the_loop():
     with pytest.raises(KeyError, match="while reading item 1 "):
         list(loader({0: 1.0, 5: 1.0}, batch_size=1))
+
+
+class RunsOut:
+    """Raises StopIteration where it is read as a data set, as an array, or as a function."""
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, *arguments, **options):
+        return next(iter(()))
+
+    __array__ = __call__ = __getitem__
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stop_iteration_in_the_users_code_ends_no_epoch(workers):
+    for dataset, collate, place in [
+        (RunsOut(), None, "reading item 0"),
+        ([np.ones(1), RunsOut()], None, "making a batch"),
+        ([1, 2], RunsOut(), "making a batch"),
+    ]:
+        with pytest.raises(RuntimeError, match=f"StopIteration was raised while {place}"):
+            list(tg.data.loader(dataset, collate=collate, batch_size=2, workers=workers))

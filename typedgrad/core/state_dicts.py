@@ -1,5 +1,6 @@
 """A state is a flat dict of Variables, which is what a checkpoint holds. Dots stand for nesting."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,10 +25,20 @@ def from_host(values: NDArray[Any]) -> Variable:
 def host_values(value: object) -> NDArray[Any]:
     """A Variable from any device, an array or a number, to be read on the host."""
     if not isinstance(value, Variable):
-        return np.asarray(value)
+        return _foreign_values(value)
     if isinstance(value._array.storage, HostStorage):  # Counts and options are real in a dry run.
         return as_numpy(value._array)
     return to_host(value)
+
+
+def _foreign_values(value: Any) -> NDArray[Any]:
+    """bfloat16 and float8, of PyTorch or of ml_dtypes, widen to f32, which holds them exactly."""
+    widens = "bfloat16" in (name := str(getattr(value, "dtype", ""))) or "float8" in name
+    tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
+    if tensor_class in type(value).__mro__:
+        tensor = value.detach().cpu()
+        value = tensor.float() if widens else tensor
+    return np.asarray(value, np.float32 if widens else None)
 
 
 def leaves(nested: object, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -46,7 +57,7 @@ def flatten(nested: Mapping[str, object]) -> dict[str, Variable]:
         if key in state:
             raise ValueError(f"two entries of this state have the key {key!r}")
         if not isinstance(value, Variable):
-            values = np.array(value)
+            values = np.array(_foreign_values(value))
             if values.dtype.kind not in "biuf":
                 raise TypeError(
                     f"a state holds Variables, arrays and numbers, but {key!r} is a "

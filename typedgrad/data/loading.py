@@ -15,6 +15,7 @@ from typedgrad.backends.devices import CPU, Device
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.overflow import narrowed
 from typedgrad.core.ranks import D1
 from typedgrad.core.state_dicts import host_values
 from typedgrad.core.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
@@ -59,24 +60,43 @@ class _Loader(Batches[Any]):
         if self._shuffle and not is_dry():
             rows = host_values(Variable(self._permutation(order, CPU()))).tolist()
         read = functools.partial(self._items, order, rows)
-        in_background = self._workers and not is_dry()
-        for items in _ahead(read, spans, self._workers) if in_background else map(read, spans):
-            yield self._collate(items)
+        for items in _ahead(read, spans, 0 if is_dry() else self._workers):
+            with _noted("while making a batch from items of the data set"):
+                batch = self._collate(items)
+            yield batch
 
     def _items(self, order: Order, rows: Sequence[int], span: range) -> list[Any]:
         items = []
         for index in rows[span.start : span.stop]:
             # An item's draws depend on the epoch and on nothing else: not on threads or ranks.
-            with random_stream.private(hash((*order, index))), no_grad():
-                try:
-                    items.append(self._dataset[index])
-                except Exception as error:
-                    error.add_note(f"while reading item {index} of the data set")
-                    raise
+            own_draws = random_stream.private(hash((*order, index)))
+            with own_draws, no_grad(), _noted(f"while reading item {index} of the data set"):
+                items.append(self._dataset[index])
         return items
 
 
+class _noted:
+    """Adds a note to an error in the user's code, and lets none pass for the end of the epoch."""
+
+    def __init__(self, note: str) -> None:
+        self._note = note
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, StopIteration):
+            raise RuntimeError(
+                f"StopIteration was raised {self._note}; a `next` there has run out of values"
+            ) from error
+        if isinstance(error, Exception):
+            error.add_note(self._note)
+
+
 def _ahead(read: Callable[[range], _Item], spans: Iterable[range], workers: int) -> Iterator[_Item]:
+    if not workers:
+        yield from (read(span) for span in spans)
+        return
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(workers, "typedgrad-loader")
@@ -148,13 +168,14 @@ def _stack_columns(
     rows = [item if isinstance(item, tuple) else (item,) for item in items]
     if len(set(map(len, rows))) > 1:
         raise ShapeError("needs as many values in each item of the data set", "loader")
-    return tuple(_stacked(column, pad_value).to(device) for column in zip(*rows, strict=True))
+    columns = [_stacked(column, pad_value) for column in zip(*rows, strict=True)]
+    return tuple(x.to(device) for x in columns)
 
 
 def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
     if all(isinstance(value, int | float | np.number) for value in column):
-        return variable(np.array(column) if isinstance(column[0], np.number) else column)
-    variables = list(map(_as_variable, column))
+        return _as_variable(np.array(column) if isinstance(column[0], np.number) else column)
+    variables = [_as_variable(value) for value in column]
     shapes = list(dict.fromkeys(x.shape for x in variables))
     if len(shapes) == 1:
         return stack(variables)
@@ -168,14 +189,19 @@ def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
 
 
 def _as_variable(value: Any) -> Variable:
+    if isinstance(value, Variable):
+        return value
     try:
-        return value if isinstance(value, Variable) else variable(value)
+        x = variable(value)
     except MismatchError as error:
         raise type(error)(
             f"stacks tuples of Variables, arrays and numbers, but got this {type(value).__name__}: "
             f"{reprlib.repr(value)} ({error}); for other items, pass collate",
             "loader",
         ) from None
+    if x.dtype is np.float32 and not hasattr(value, "dtype"):  # Python's floats are f64.
+        narrowed(np.asarray(value), "f32", "an item of the data set")
+    return x
 
 
 def pad_sequences(

@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from typedgrad.backends import tape
 from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.modes import is_dry
+from typedgrad.core.overflow import narrowed
+from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT
@@ -29,7 +33,7 @@ def load_values(
         [key for key in state if key not in targets],
     )
     sources = {
-        key: value if isinstance(value, Variable) else np.asarray(value)
+        key: value if isinstance(value, Variable) else host_values(value)
         for key, value in state.items()
         if key in targets
     }
@@ -53,17 +57,34 @@ def load_values(
     written = {target._array.storage for target in targets.values()}
     arrays = {}
     for key, value in sources.items():
-        target = targets[key]
-        backend = backend_for(target)
+        target, name = targets[key], f"{key} of {owner}"
+        backend, dtype = backend_for(target), target._array.dtype
         if isinstance(value, Variable) and value.device is target.device:
+            if _may_overflow(value, target):
+                narrowed(to_host(value), dtype, name)  # For its warning: the device converts.
             array = value._array
             arrays[key] = backend.copy(array) if array.storage in written else array
         else:
             values = to_host(value) if isinstance(value, Variable) else value
-            arrays[key] = backend.upload(np.asarray(values, target.dtype))
+            arrays[key] = backend.upload(narrowed(values, dtype, name))
     for key, array in arrays.items():
         backend_for(targets[key]).write(targets[key]._array, array)
     return unmatched
+
+
+def _may_overflow(value: Variable, target: Variable) -> bool:
+    """Asks the device for the extremes only, so values that fit never go to the host."""
+    has_values = value.size and not is_dry() and tape.current.tape is None
+    if not has_values or np.can_cast(value.dtype, target.dtype):
+        return False
+    backend, axes = backend_for(value), tuple(range(value.ndim))
+    ends = np.array([
+        backend.download(backend.reduce(kind, value._array, axes)) for kind in ("min", "max")
+    ])  # fmt: skip
+    with np.errstate(all="ignore"):
+        converted = ends.astype(target.dtype)
+    fits = np.isfinite(converted) if converted.dtype.kind == "f" else converted == ends
+    return not fits.all()
 
 
 def _advice_on_prefixes(unmatched: Unmatched) -> list[str]:
