@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import struct
 import unicodedata
@@ -18,7 +19,9 @@ from typedgrad.core.ranks import D3
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.typevars import u8
 from typedgrad.core.variable import Variable
+from typedgrad.data import deep_tiff
 from typedgrad.data.folders import entries
+from typedgrad.data.shades import in_eight_bits, limit_pixels, over_white
 from typedgrad.io.extras import pillow
 from typedgrad.io.files import FileFormatError, Malformed, PathLike, reading
 from typedgrad.rules.data import size_pair
@@ -30,10 +33,12 @@ _SUFFIXES = {
     ".pbm", ".avif", ".heic", ".heif",
 }  # fmt: skip
 _SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftyp(avif|heic)",
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftyp(avif|heic)",
     re.DOTALL,
 )
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+# What decoders raise. An IndexError that got out would end `for item in folder` without a word.
+_DAMAGE = (OSError, ValueError, SyntaxError, LookupError, TypeError, ArithmeticError, UserWarning)
 _ORIENTATION = 0x0112
 # By EXIF's orientation: what turns the picture upright.
 _TURNS = {
@@ -57,17 +62,17 @@ def read_image(
     with reading(path) as file:
         try:
             # From memory, a damaged length cannot make a read reserve more than there is.
-            with Image.open(io.BytesIO(file.read()), formats=formats) as stored:
-                limit = Image.MAX_IMAGE_PIXELS
-                if limit and stored.width * stored.height > limit:
-                    raise Malformed(
-                        f"promises {stored.width} x {stored.height} pixels, too many; "
-                        "if it is sound, raise PIL.Image.MAX_IMAGE_PIXELS"
-                    )
-                image = _rgb(_upright(stored))
+            image = _decoded(file.read(), formats, os.fspath(path))
         except Image.UnidentifiedImageError:
-            raise Malformed(f"is not a picture in any of {', '.join(formats)}") from None
-        except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
+            raise Malformed(
+                f"is not a picture in any of {', '.join(formats)}, or of a kind that Pillow reads"
+            ) from None
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise Malformed(
+                f"promises more pixels than the limit of {Image.MAX_IMAGE_PIXELS:,}; "
+                "if it is sound, raise PIL.Image.MAX_IMAGE_PIXELS"
+            ) from error
+        except _DAMAGE as error:
             raise Malformed(f"is a damaged or truncated picture: {error}") from error
     if size is not None:
         height, width = size if isinstance(size, tuple | list) else (size, size)
@@ -75,14 +80,26 @@ def read_image(
     return from_host(np.asarray(image).transpose(2, 0, 1))
 
 
-def _upright(image: Any) -> Any:
-    """Pillow's own function also rewrites the other tags, which fails on some cameras' files."""
-    image.load()  # This turns a TIFF, and removes its tag.
+def _decoded(content: bytes, formats: list[str], name: str) -> Any:
+    """Upright, and as RGB."""
+    Image = pillow("Image")
+    if deep := deep_tiff.read(content, name):
+        image, orientation = deep
+    else:
+        stored = Image.open(io.BytesIO(content), formats=formats)
+        limit_pixels(*stored.size)
+        stored.load()  # This turns a TIFF, and removes its tag.
+        image, orientation = in_eight_bits(stored, content, name), _orientation(stored)
+    # Pillow's own function also rewrites the other tags, which fails on some cameras' files.
+    image, turn = over_white(image), _TURNS.get(orientation or 1)
+    return image if turn is None else image.transpose(Image.Transpose[turn])
+
+
+def _orientation(image: Any) -> Any:
     try:
-        turn = _TURNS.get(image.getexif().get(_ORIENTATION))
+        return image.getexif().get(_ORIENTATION)
     except (SyntaxError, ValueError, struct.error):  # Viewers show such a picture as it is stored.
-        turn = None
-    return image if turn is None else image.transpose(pillow("Image").Transpose[turn])
+        return None
 
 
 def _fitted(image: Any, width: int, height: int) -> Any:
@@ -98,21 +115,6 @@ def _fitted(image: Any, width: int, height: int) -> Any:
     return image.resize(
         (width, height), bicubic, [at * size / scaled for at, size, scaled in sizes]
     )
-
-
-def _rgb(image: Any) -> Any:
-    Image = pillow("Image")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.mode == "F":
-        values = np.asarray(image)
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise Malformed("holds floats outside 0 to 1, which are no shades of grey")
-        image = Image.fromarray((255 * values).round().astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 class ImageFolder:
