@@ -81,7 +81,7 @@ def test_pairs(saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a\tb\n\nc,d\n", "line 3 is 'c,d'"),
+        (b"a\tb\n\nc,d\n", "line 3 is 'c,d', with no tab"),
         (b"a\tb\ncaf\xe9\tc\n", "line 2 has the byte 0xe9"),
         ("a\tb".encode("utf-16-le"), "is not text"),
         (b" \n", "is empty"),
@@ -121,7 +121,29 @@ def riff(encoding=3, bits=32, extension=b"", length=24):
     return b"RIFF\0\0\0\0WAVE" + chunks + b"data" + struct.pack("<I", length) + SAMPLES.T.tobytes()
 
 
+def big_endian(encoding, width, extension=b""):
+    values = SAMPLES.T.ravel()
+    if encoding == 3:
+        data = values.astype(f">f{width}").tobytes()
+    else:
+        numbers = (values * 2.0 ** (8 * width - 1)).astype(int).tolist()
+        data = b"".join(n.to_bytes(width, "big", signed=True) for n in numbers)
+    form = struct.pack(">HHIIHH", encoding, 2, 8000, 0, 2 * width, 8 * width) + extension
+    chunks = [(b"fmt ", form), (b"data", data)]
+    return b"RIFX\0\0\0\0WAVE" + b"".join(n + struct.pack(">I", len(x)) + x for n, x in chunks)
+
+
+def rf64(length=24, container=b"RF64"):
+    start = container + b"\xff\xff\xff\xffWAVEds64" + struct.pack("<IQQQI", 28, 0, length, 3, 0)
+    return start + riff(length=0xFFFFFFFF)[12:] + b"LIST\4\0\0\0INFO"
+
+
 WAVS = {
+    **{f"RIFX, {8 * width} bits": big_endian(1, width) for width in (2, 3, 4)},
+    "RIFX, doubles": big_endian(3, 8),
+    "RIFX, extensible": big_endian(0xFFFE, 3, struct.pack(">HHII12x", 22, 24, 3, 1)),
+    "RF64": rf64(),
+    "BW64": rf64(container=b"BW64"),
     **{f"{8 * width} bits": pcm(width) for width in (1, 2, 3, 4)},
     "float": riff(),
     "extensible": riff(0xFFFE, extension=struct.pack("<HHIH14x", 22, 32, 3, 3)),
@@ -144,6 +166,7 @@ def test_wav(tmp_path, kind):
     [
         (pcm(2)[:-1], "truncated"),
         (riff(length=2**30), "promises 1,073,741,824"),
+        (rf64(2**33), "promises 8,589,934,592"),
         (riff(1, 24), "24-bit samples in 4 bytes"),
         (riff(7, 8), "convert it to PCM"),
         (b"ID3\4 an MP3 file", "not a WAV file"),
@@ -152,6 +175,12 @@ def test_wav(tmp_path, kind):
 )
 def test_bad_wav(tmp_path, content, message):
     with pytest.raises(FileFormatError, match=f"a.wav .*{message}"):
+        tg.data.read_wav(write_all(tmp_path, {"a.wav": content}) / "a.wav")
+
+
+def test_samples_that_overflow_get_a_warning(tmp_path):
+    content = big_endian(3, 8)[:-8] + struct.pack(">d", 1e300)
+    with pytest.warns(RuntimeWarning, match=r"a.wav overflows f32 in 1 of 6 values: 1e\+300"):
         tg.data.read_wav(write_all(tmp_path, {"a.wav": content}) / "a.wav")
 
 
@@ -237,7 +266,7 @@ def test_an_image_folder_loses_no_picture_and_mixes_up_no_labels(tmp_path):
 @pytest.mark.parametrize("rounds", [40, pytest.param(400, marks=pytest.mark.slow)])
 def test_fuzz(tmp_path, rounds):
     text, path = "Go.\tVa !\nHi.\tÀ toi\n", tmp_path / "a"
-    for content in (pcm(3), WAVS["extensible"]):
+    for content in (pcm(3), WAVS["extensible"], rf64()):
         fuzz(path, content, tg.data.read_wav, rounds)
     fuzz(path, zipped(text), tg.data.read_pairs, rounds)
     fuzz(path, text.encode(), tg.data.read_pairs, rounds)

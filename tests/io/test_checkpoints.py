@@ -1,6 +1,9 @@
 import argparse
 import bz2
 import collections
+import dataclasses
+import datetime
+import enum
 import errno
 import gzip
 import io
@@ -141,6 +144,7 @@ def odds_and_ends():
         "pairs": {(1, 2): 3},
         "text": [torch.__version__, torch.float16, b"", bytearray(b"a"), np.array(["a"])],
         "none": np.zeros((0, 2)),
+        "args": argparse.Namespace(name="text"),
     }
 
 
@@ -158,6 +162,70 @@ def test_plain_values_beside_the_tensors(tmp_path, protocol, zipped):
     }
     expected |= dict.fromkeys(["tagged.0", "tagged.1"], np.ones(1, np.float32))
     assert_holds(tg.load(tmp_path / "a"), expected)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_tensor_that_was_saved_by_itself(tmp_path, zipped):
+    for value in (
+        torch.arange(3.0),
+        torch.nn.Parameter(torch.arange(3.0)),
+        np.arange(3, dtype="f4"),
+    ):
+        torch.save(value, tmp_path / "a", _use_new_zipfile_serialization=zipped)
+        assert_holds(tg.load(tmp_path / "a"), {"tensor": np.arange(3, dtype="f4")})
+
+
+class Kind(enum.Enum):
+    SMALL = 1
+
+
+@dataclasses.dataclass
+class Config:
+    kind: Kind
+
+    def __setstate__(self, state):
+        raise AssertionError("code from the file ran")
+
+
+class Options(dict):
+    pass
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_weights_load_beside_objects(tmp_path, protocol, zipped):
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    arguments = argparse.Namespace(
+        lr=0.5,
+        out=Path("runs"),
+        day=datetime.datetime(2020, 1, 2),
+        layer=torch.nn.ReLU,
+        at=range(3),
+    )
+    saved = {"w": torch.ones(2), "args": arguments, "options": Options(depth=3)}
+    expected = {"w": np.ones(2, "f4"), "args.lr": 0.5, "options.depth": 3}
+    torch.save(saved, tmp_path / "a", **options)
+    assert_holds(tg.load(tmp_path / "a"), expected)
+
+    saved |= {"config": Config(Kind.SMALL), "ema": torch.nn.Linear(1, 1), "kind": Kind.SMALL}
+    saved |= {"seed": 2**100, "by_kind": {Kind.SMALL: 1}, "rng": np.random.default_rng(0)}
+    torch.save(saved, tmp_path / "a", **options)
+    left_out = r"without config \(.*Config\), ema \(.*Linear\), kind .*seed .*overflows.* 1 more"
+    with pytest.warns(RuntimeWarning, match=left_out) as said:
+        assert_holds(tg.load(tmp_path / "a"), expected)
+    assert said[0].filename == __file__
+
+
+def test_checksums_are_checked_where_there_are_any(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        WRITERS["torch"](path := tmp_path / "a")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert_holds(tg.load(path), ARRAYS)
+    path.write_bytes(by_torch(tensors()).replace(np.float64(np.pi).tobytes(), bytes(8)))
+    with pytest.raises(FileFormatError, match="Bad CRC"):
+        tg.load(path)
 
 
 @pytest.mark.parametrize("kind", ["typedgrad", "old torch"])
@@ -302,7 +370,9 @@ BAD = {
     "not a safetensors, PyTorch or .npz": b"some other file",
     "not PyTorch's or NumPy's": zipped({"notes.txt": "text"}),
     "pickled objects": saved_by(np.savez, a=np.array([{}])),
-    "holds argparse.Namespace": by_torch({"args": argparse.Namespace()}),
+    "holds torch.nn.modules.linear.Linear and no tensor": by_torch(
+        {"model": torch.nn.Linear(1, 1), "epoch": 3}
+    ),
     "holds torch.nn.modules.linear.Linear": by_torch(
         torch.nn.Linear(1, 1), _use_new_zipfile_serialization=False
     ),
@@ -313,7 +383,7 @@ BAD = {
     "a tar archive": tarfile.TarInfo("pickle").tobuf(),
     "a single array": saved_by(np.save, np.ones(1)),
     "compressed with bzip2": bz2.compress(b"any"),
-    "single value": by_torch(torch.ones(1)),
+    "single value": by_torch("text"),
     "not one that torch.save wrote": pickle.dumps({"w": [1.0, 2.0]}),
     "repeat or nest without end": by_torch(endless()),
 }

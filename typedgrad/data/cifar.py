@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 from typedgrad.data.datasets import Splits, labelled
 from typedgrad.data.folders import find, locate
 from typedgrad.data.text import read_lines
+from typedgrad.io import limits
 from typedgrad.io.files import (
     FileFormatError,
     Malformed,
     PathLike,
     blaming,
     bytes_left,
+    limit_header,
     need_bytes,
     reading,
 )
@@ -93,11 +96,20 @@ def _read(path: Path) -> tuple[str, bytes]:
 def _unpack(path: Path, names: Sequence[str], optional: str) -> dict[str, tuple[str, bytes]]:
     import tarfile
 
+    headers = itertools.count(1)
+
+    class Member(tarfile.TarInfo):
+        def _proc_member(self, archive: tarfile.TarFile) -> object:
+            """The hook for each header. tarfile keeps all, and reads an extended one whole."""
+            limit_header(next(headers), limits.PARTS, "members")
+            limit_header(0 if self.isfile() else self.size, limits.TAR_HEADER_BYTES, "bytes")
+            return super()._proc_member(archive)  # type: ignore[misc]
+
     found = {}
     with reading(path) as file:
         held = bytes_left(file)
         try:
-            with tarfile.open(fileobj=file, mode="r:") as archive:
+            with tarfile.open(fileobj=file, mode="r:", tarinfo=Member) as archive:
                 for member in archive:
                     name = member.name.rpartition("/")[2]
                     if name in (*names, optional) and member.isfile():
@@ -105,7 +117,7 @@ def _unpack(path: Path, names: Sequence[str], optional: str) -> dict[str, tuple[
                         content = archive.extractfile(member)
                         assert content is not None
                         found[name] = f"{name} in {path}", content.read()
-        except tarfile.TarError as error:
+        except (tarfile.TarError, RecursionError) as error:
             raise Malformed(f"is truncated, or no tar archive: {error}") from None
         if missing := [name for name in names if name not in found]:
             raise Malformed(f"lacks {', '.join(missing)}; it must be CIFAR's binary version")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from typedgrad.core.state_dicts import from_host, host_values
 from typedgrad.core.typevars import i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import I
+from typedgrad.io import limits
 from typedgrad.io.files import Malformed, PathLike, blaming, peek, reading, refuse_impostor
 
 END_OF_LINE = "<eos>"
@@ -32,7 +34,8 @@ class Vocabulary:
     """Numbers the distinct `tokens` in order. `unknown` stands for any other, if it is given."""
 
     def __init__(self, tokens: Iterable[str], unknown: str | None = None) -> None:
-        self.tokens = tuple(dict.fromkeys([*tokens, *([] if unknown is None else [unknown])]))
+        last = [] if unknown is None else [unknown]
+        self.tokens = tuple(dict.fromkeys(itertools.chain(tokens, last)))
         self.unknown = unknown
         self._ids = {token: position for position, token in enumerate(self.tokens)}
 
@@ -55,7 +58,7 @@ class Vocabulary:
         return self._ids[self.unknown]
 
     def encode(self, tokens: Iterable[str]) -> Variable[i64, D1, CPU]:
-        return from_host(np.fromiter(map(self.__getitem__, tokens), np.int64))
+        return from_host(np.fromiter((self[token] for token in tokens), np.int64))
 
     def decode(self, ids: Variable[I, D1, Any] | Sequence[int]) -> list[str]:
         values = host_values(ids)
@@ -82,11 +85,19 @@ def read_words(
 
     A new vocabulary is in order of appearance; "<unk>", where the text has it, is its `unknown`.
     """
-    lines = read_lines(path, encoding)
-    words = [word for _, line in lines for word in (*line.split(), END_OF_LINE)]
+    text = read_text(path, encoding)
     if vocabulary is None:
-        vocabulary = Vocabulary(words, "<unk>" if "<unk>" in words else None)
-    return _corpus(path, words, vocabulary)
+        distinct = dict.fromkeys(_words(text))
+        vocabulary = Vocabulary(distinct, "<unk>" if "<unk>" in distinct else None)
+    return _corpus(path, _words(text), vocabulary)
+
+
+def _words(text: str) -> Iterator[str]:
+    """One line at a time: a list of all words would take over ten times the text's memory."""
+    for line in re.finditer(".+", text):
+        if words := line[0].split():
+            yield from words
+            yield END_OF_LINE
 
 
 def read_characters(
@@ -110,9 +121,10 @@ def read_pairs(
             if not any(cells):
                 continue
             if len(cells) <= max(columns) or not all(cells[column] for column in columns):
+                advice = "" if "\t" in line else ", with no tab; save it as tab-separated text"
                 raise Malformed(
                     f"needs text in the tab-separated columns {columns[0]} and {columns[1]}, "
-                    f"but line {number} is {line[:80]!r}"
+                    f"but line {number} is {line[:80]!r}{advice}"
                 )
             pairs.append((cells[columns[0]], cells[columns[1]]))
     return pairs
@@ -149,7 +161,7 @@ def read_text(path: PathLike, encoding: str = "utf-8") -> str:
 def _unzipped(file: IO[bytes]) -> bytes:
     from typedgrad.io.archives import Archive
 
-    archive = Archive(file)
+    archive = Archive(file, limits.UNPACKED_DATA)
     notes = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
     names = [name for name in archive.members if not notes.search(name)]
     if len(names) != 1:

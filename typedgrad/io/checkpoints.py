@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import IO, Any, NoReturn
 
@@ -11,6 +12,7 @@ from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.typevars import DEFAULT_CPU, OrCPU
 from typedgrad.core.variable import Variable
+from typedgrad.io import limits
 from typedgrad.io.files import Malformed, PathLike, peek, reading, replacing
 
 
@@ -50,26 +52,27 @@ def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any,
     """The Variables in a safetensors, PyTorch or `.npz` file, whatever its suffix.
 
     No code from the file runs. The keys of nested dicts are joined by dots, numbers have rank 0,
-    and text is left out. bfloat16 widens to f32, and narrow integers to i32.
+    and text is left out. bfloat16 widens to f32, and narrow integers to i32. A tensor that was
+    saved by itself has the key "tensor".
     """
     kept = rehearsal.kept(path)
     if kept is not None:
         return _Flat({key: x.to(device) for key, x in kept.items()})
-    with reading(path) as file:
-        return _Flat(_contents(file, device))
+    with reading(path, limits.UNPACKED_CHECKPOINT) as file:
+        return _Flat(_contents(file, device, os.fspath(path)))
 
 
-def _contents(file: IO[bytes], device: Device) -> dict[str, Variable]:
+def _contents(file: IO[bytes], device: Device, path: str) -> dict[str, Variable]:
     from typedgrad.io import archives, npz_format, safetensors_format, torch_format
 
     head = peek(file, 9)
     if head[8:] == b"{":
         return safetensors_format.read(file, device)
     if head.startswith(archives.SIGNATURES):
-        archive = archives.Archive(file)
+        archive = archives.Archive(file, limits.UNPACKED_CHECKPOINT)
         for name in archive.members:
             if name.rpartition("/")[2] == "data.pkl":
-                return torch_format.read_zip(archive, name.removesuffix("data.pkl"), device)
+                return torch_format.read_zip(archive, name.removesuffix("data.pkl"), device, path)
         if all(name.endswith(".npy") for name in archive.members):
             return {key: x.to(device) for key, x in npz_format.read(archive)}
         raise Malformed("is a zip archive, but not PyTorch's or NumPy's; unpack it first")
@@ -80,5 +83,5 @@ def _contents(file: IO[bytes], device: Device) -> dict[str, Variable]:
     if head.startswith(b"\x93NUMPY"):
         raise Malformed("holds a single array; read it with tg.variable(numpy.load(path))")
     if head[0] == 0x80 or head.rstrip(b"\n")[:1] in b"c(]}":
-        return torch_format.read_legacy(file, device)
+        return torch_format.read_legacy(file, device, path)
     raise Malformed(f"is not a safetensors, PyTorch or .npz file: it starts with {head!r}")

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TypeAlias, cast
 
+from typedgrad.io import limits
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 CHUNK = 1 << 18
@@ -35,22 +37,64 @@ class Malformed(Exception):
     """What is wrong with a file, worded as a predicate. `reading` adds the file's name."""
 
 
-@contextlib.contextmanager
-def reading(path: PathLike) -> Iterator[IO[bytes]]:
-    """Open a file, gzipped or not whatever its name, and report its faults with its name."""
-    import gzip
+class _Unpacked(io.BufferedReader):
+    """The contents of a gzipped file, which were counted when it was opened."""
 
+    size: int
+    size_on_disk: int
+
+
+@contextlib.contextmanager
+def reading(path: PathLike, allowed: int | None = None) -> Iterator[IO[bytes]]:
+    """Open a file, gzipped or not whatever its name, and report its faults with its name.
+
+    It may always expand to `allowed` bytes, or by default to `limits.UNPACKED_DATA`.
+    """
     with blaming(path), contextlib.ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(Path(path).expanduser().open("rb"))
         if not file.seekable():  # A pipe.
             file = io.BytesIO(file.read())
         for _ in range(2):  # A browser may have compressed a .gz file again.
             if peek(file, 3) == _GZIP:
-                file = cast(
-                    "IO[bytes]", stack.enter_context(gzip.GzipFile(None, "rb", fileobj=file))
-                )
+                file = stack.enter_context(_gunzipped(file, allowed or limits.UNPACKED_DATA))
         refuse_impostor(peek(file, 256))
         yield file
+
+
+def _gunzipped(file: IO[bytes], allowed: int) -> _Unpacked:
+    """Counts first and keeps nothing, so that a file is refused before it takes any memory."""
+    import gzip
+
+    packed, size = size_on_disk(file), 0
+    contents = gzip.GzipFile(None, "rb", fileobj=file)
+    while piece := contents.read(CHUNK):
+        size += len(piece)
+        limit_expansion(size, packed, allowed)
+    contents.seek(0)
+    unpacked = _Unpacked(cast("io.RawIOBase", contents))
+    unpacked.size, unpacked.size_on_disk = size, packed
+    return unpacked
+
+
+def size_on_disk(file: IO[bytes]) -> int:
+    return file.size_on_disk if isinstance(file, _Unpacked) else file.tell() + bytes_left(file)
+
+
+def limit_expansion(size: int, packed: int, allowed: int) -> None:
+    most = max(allowed, limits.RATIO * packed)
+    if size > most:
+        raise Malformed(
+            f"expands from {packed:,} bytes to more than the limit of {most:,}; "
+            "if it is sound, unpack it or save it without compression"
+        )
+
+
+def limit_header(count: int, most: int, unit: str) -> None:
+    if count > most:
+        raise Malformed(
+            f"has a header with more than the limit of {most:,} {unit}; "
+            "it is damaged, or must be split into smaller files"
+        )
 
 
 @contextlib.contextmanager
@@ -66,6 +110,8 @@ def blaming(path: PathLike) -> Iterator[None]:
         raise FileFormatError(f"{os.fspath(path)} is truncated; fetch it again") from error
     except (zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
         raise FileFormatError(f"{os.fspath(path)} is damaged or truncated: {error}") from error
+    except MemoryError as error:
+        raise MemoryError(f"{os.fspath(path)} needs more memory than is available") from error
 
 
 def refuse_impostor(head: bytes) -> None:
@@ -89,8 +135,10 @@ def peek(file: IO[bytes], count: int) -> bytes:
 
 
 def bytes_left(file: IO[bytes]) -> int:
-    """How much is still to be read. A compressed file is counted without being kept."""
+    """How much is still to be read."""
     start = file.tell()
+    if isinstance(file, _Unpacked):
+        return file.size - start
     end = file.seek(0, os.SEEK_END)
     file.seek(start)
     return end - start

@@ -11,11 +11,10 @@ from numpy.lib import format as npy
 
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable
+from typedgrad.io import limits
 from typedgrad.io.archives import Archive
-from typedgrad.io.files import Malformed, need_bytes
+from typedgrad.io.files import Malformed, limit_header, need_bytes, peek
 from typedgrad.io.values import count_elements, is_known, read_values
-
-_LARGEST_HEADER = 10_012
 
 
 def read(archive: Archive) -> Iterator[tuple[str, Variable]]:
@@ -37,10 +36,12 @@ def read(archive: Archive) -> Iterator[tuple[str, Variable]]:
 
 
 def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    head = io.BytesIO(file.read(_LARGEST_HEADER))
+    head = io.BytesIO(file.read(12 + limits.NPY_HEADER_BYTES))  # After the magic and the length.
     try:
         with warnings.catch_warnings(action="ignore"):  # About files from Python 2.
             is_first = npy.read_magic(head)[0] == 1
+            length = int.from_bytes(peek(head, 2 if is_first else 4), "little")
+            limit_header(length, limits.NPY_HEADER_BYTES, f"bytes for {key}")
             header = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(head)
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise Malformed(f"has a damaged header for {key}: {error}") from None

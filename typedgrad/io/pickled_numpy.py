@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.io.files import Malformed
@@ -48,7 +49,9 @@ class PickledArray(Buildable):
         raw = self.data.encode("latin-1", "replace") if isinstance(self.data, str) else self.data
         code = self._dtype.code
         row = read_values(io.BytesIO(raw), code, len(raw) // item_size(code), self._dtype.order)
-        return row.reshape(self._shape, order="F" if self._transposed else "C")
+        return np.asarray(
+            row.reshape(self._shape, order="F" if self._transposed else "C"), order="C"
+        )
 
 
 def _from_buffer(data: object, dtype: object, shape: object = (), order: str = "C") -> PickledArray:
@@ -64,6 +67,5 @@ _IN_CORE: dict[str, Callable[..., PickledArray]] = {
 }
 MAKERS: Makers = {
     "numpy.dtype": _DType,
-    "numpy.ndarray": None,
     **{f"numpy.{core}.{name}": _IN_CORE[name] for core in ("core", "_core") for name in _IN_CORE},
 }

@@ -5,12 +5,15 @@ allocate without bound or change the objects that it was given.
 """
 
 import pickletools
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from typing import IO, Any, NamedTuple, cast
 
-from typedgrad.io.files import Malformed
+from typedgrad.io import limits
+from typedgrad.io.files import Malformed, limit_header
 
+_OPCODES = {one.code.encode("latin-1"): (one.name, one.arg) for one in pickletools.opcodes}
 _LITERALS = {
     "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "STRING",
     "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8",
@@ -20,8 +23,17 @@ _CONSTANTS: dict[str, Callable[[], object]] = {
     "NONE": lambda: None, "NEWTRUE": lambda: True, "NEWFALSE": bool, "EMPTY_TUPLE": tuple,
     "EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": list,
 }  # fmt: skip
-_TAKEN = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
+_TAKEN = {
+    "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2, "STACK_GLOBAL": 2,
+    "REDUCE": 2, "NEWOBJ": 2, "NEWOBJ_EX": 3,
+}  # fmt: skip
+# Besides a program's own classes, these are how ordinary objects are pickled.
+_DATA_MAKERS = (
+    "builtins.getattr", "__builtin__.getattr", "copyreg._reconstructor", "copy_reg._reconstructor",
+    "functools.partial", "numpy.random.",
+)  # fmt: skip
 _LONGEST_KEY = 8
+_LONGEST_NAME = 200
 
 
 class Name(NamedTuple):
@@ -33,21 +45,46 @@ class Name(NamedTuple):
 class Buildable:
     """A stand-in whose state follows it in the pickle."""
 
+    __slots__ = ()
+
     def build(self, state: Any) -> None:
         raise NotImplementedError
 
 
-Makers = Mapping[str, Callable[..., object] | None]
+class Instance(Buildable):
+    """Stands for an object that is never made. One that is filled like a dict keeps its entries."""
+
+    __slots__ = ("entries", "path")
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.entries: dict[Any, Any] | None = None
+
+    def build(self, state: Any) -> None:
+        pass
+
+
+class Namespace(Instance):
+    """Its attributes are its entries."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.path, self.entries = "argparse.Namespace", {}
+
+    def build(self, state: Any) -> None:
+        self.entries = plain_dict(state)
+
+
+Makers = Mapping[str, Callable[..., object]]
 
 
 def read_pickle(file: IO[bytes], held: int, makers: Makers, persistent: Callable[..., Any]) -> Any:
-    """`makers` stand in for the names that are allowed; None allows a name, but no call of it."""
+    """`makers` stand in for the classes and functions that are known. Others give an `Instance`."""
     machine = _Machine(makers, persistent)
     try:
         with warnings.catch_warnings(action="ignore"):  # About escapes in damaged strings.
-            for opcode, argument, _ in pickletools.genops(cast("IO[bytes]", _Bounded(file, held))):
-                machine.run(opcode.name, argument)
-        return machine.stack.pop()
+            return machine.load(file, held)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise Malformed(f"is truncated or damaged: its pickle is invalid ({error})") from None
 
@@ -66,6 +103,18 @@ class _Machine:
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
+        self.opcodes = 0
+
+    def load(self, file: IO[bytes], held: int) -> Any:
+        bounded, op = cast("IO[bytes]", _Bounded(file, held)), ""
+        while op != "STOP":
+            self.opcodes += 1
+            if self.opcodes > limits.HEADER_VALUES or len(self.stack) > limits.PICKLE_STACK:
+                limit_header(self.opcodes, limits.HEADER_VALUES, "opcodes in its pickle")
+                limit_header(len(self.stack), limits.PICKLE_STACK, "values on its pickle's stack")
+            op, argument = _OPCODES[file.read(1)]
+            self.run(op, argument and argument.reader(bounded))
+        return self.stack.pop()
 
     def run(self, op: str, argument: Any) -> None:
         stack = self.stack
@@ -83,20 +132,22 @@ class _Machine:
             stack.append(tuple(self._take(op)))
         elif op in ("APPEND", "APPENDS", "ADDITEMS"):
             items = self._take(op)
-            list.extend(stack[-1], items)
+            if not isinstance(stack[-1], Instance):
+                list.extend(stack[-1], items)
         elif op in ("SETITEM", "SETITEMS"):
             items = self._take(op)
-            dict.update(stack[-1], plain_dict(list(zip(items[::2], items[1::2], strict=True))))
+            target = stack[-1]
+            if isinstance(target, Instance):
+                target.entries = target.entries or {}
+                target = target.entries
+            dict.update(target, plain_dict(list(zip(items[::2], items[1::2], strict=True))))
         elif op == "GLOBAL":
-            stack.append(self._name(*argument.split(" ", 1)))
+            stack.append(Name(argument.replace(" ", ".", 1)[:_LONGEST_NAME]))
         elif op == "STACK_GLOBAL":
-            stack[-2:] = [self._name(*stack[-2:])]
-        elif op in ("REDUCE", "NEWOBJ"):
-            arguments, name = stack.pop(), stack.pop()
-            maker = self.makers[name.path] if isinstance(name, Name) else None
-            if maker is None or type(arguments) is not tuple:
-                raise TypeError("it calls what is no function")
-            stack.append(maker(*arguments))
+            stack.append(Name(".".join(part[:_LONGEST_NAME] for part in self._take(op))))
+        elif op in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
+            name, arguments, *_ = self._take(op)
+            stack.append(self._call(name, arguments, is_class=op != "REDUCE"))
         elif op == "BINPERSID":
             stack.append(self.persistent(*stack.pop()))
         elif op == "BUILD" and isinstance(stack[-2], Buildable):
@@ -114,22 +165,38 @@ class _Machine:
         del self.stack[start:]
         return items
 
-    def _name(self, module: str, name: str) -> Name:
-        path = ".".join((module, name))
-        if path not in self.makers:
-            raise Malformed(
-                f"holds {path[:200]}, which is neither a tensor nor a plain value, and loading it "
-                "could run code; save the model's state_dict() alone"
-            )
-        return Name(path)
+    def _call(self, name: object, arguments: object, is_class: bool) -> object:
+        if isinstance(name, Instance):  # Such as a method, which is got with getattr.
+            return name
+        if not isinstance(name, Name) or type(arguments) is not tuple:
+            raise TypeError("it calls what is no function")
+        if name.path in self.makers:
+            # A maker may copy its argument, and the pickle may use one list many times.
+            self.opcodes += sum(len(one) for one in arguments[:1] if type(one) in (list, tuple))
+            return self.makers[name.path](*arguments)
+        if is_class or _looks_like_data(name.path):
+            return Instance(name.path)
+        raise Malformed(
+            f"holds a call of {name.path}, which is neither a tensor nor a plain value, and "
+            "loading it could run code; save the model's state_dict() alone"
+        )
+
+
+def _looks_like_data(path: str) -> bool:
+    """Nothing is called either way. But whoever has a file that calls os.system should know."""
+    if path.startswith(_DATA_MAKERS):
+        return True
+    is_standard = path.partition(".")[0] in sys.stdlib_module_names
+    return not is_standard and path.rpartition(".")[2].lstrip("_")[:1].isupper()
 
 
 def plain_dict(items: Any = ()) -> dict[Any, Any]:
     if type(items) is dict:
         return items
-    if not all(_is_plain_key(key) for key, _ in items):
-        raise Malformed("holds a dict whose keys are not plain names or numbers")
-    return dict(items)
+    return dict(
+        (key, value) if _is_plain_key(key) else ("?", Instance("an entry whose key is an object"))
+        for key, value in items
+    )
 
 
 def _is_plain_key(key: object) -> bool:

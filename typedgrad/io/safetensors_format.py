@@ -3,7 +3,9 @@
 It is written here so that checkpoints need no extra; the tests compare it with the library.
 """
 
+import itertools
 import json
+import re
 import struct
 from collections.abc import Mapping
 from typing import IO, Any
@@ -13,13 +15,15 @@ import numpy as np
 from typedgrad.backends.devices import Device
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable, to_host
-from typedgrad.io.files import Malformed, bytes_left, need_bytes
+from typedgrad.io import limits
+from typedgrad.io.files import Malformed, bytes_left, limit_header, need_bytes
 from typedgrad.io.values import BFLOAT16, count_elements, item_size, read_values
 
 FORMAT_VERSION = 1
 METADATA = "__metadata__"
 _VERSION_KEY = "typedgrad_format"
-_LARGEST_HEADER = 100_000_000
+# A string, the start of a container, or a number. An unclosed string takes the rest.
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:\]}"\[{]++', re.DOTALL)
 _CODES = {
     "F16": "f2", "F32": "f4", "F64": "f8", "BF16": BFLOAT16, "BOOL": "b1", "I8": "i1", "I16": "i2",
     "I32": "i4", "I64": "i8", "U8": "u1", "U16": "u2", "U32": "u4", "U64": "u8",
@@ -48,10 +52,9 @@ def read(file: IO[bytes], device: Device) -> dict[str, Variable]:
     (length,) = struct.unpack("<Q", file.read(8))
     held = bytes_left(file)
     need_bytes(length, held)
-    if length > _LARGEST_HEADER:
-        raise Malformed(f"has a header of {length:,} bytes, which is more than the format allows")
+    limit_header(length, limits.HEADER_BYTES, "bytes")
     try:
-        header = json.loads(file.read(length))
+        header = _parsed(file.read(length))
     except (ValueError, RecursionError) as error:
         raise Malformed(f"has a damaged header: {error}") from None
     _need_known_version(header.pop(METADATA, None))
@@ -70,6 +73,13 @@ def read(file: IO[bytes], device: Device) -> dict[str, Variable]:
         loaded[key] = from_host(values.reshape(shape)).to(device)
         del values  # On its way to a device, one array at a time is on the host.
     return {key: loaded[key] for key in entries}
+
+
+def _parsed(text: bytes) -> Any:
+    if len(text) > limits.HEADER_VALUES:
+        values = itertools.islice(_JSON_VALUE.finditer(text), limits.HEADER_VALUES + 1)
+        limit_header(sum(1 for _ in values), limits.HEADER_VALUES, "values")
+    return json.loads(text)
 
 
 def _need_known_version(metadata: object) -> None:

@@ -1,26 +1,31 @@
 """What `torch.save` writes: a pickle in which tensors are views of storages that lie beside it."""
 
+import functools
 import io
+import itertools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, cast
 
 import numpy as np
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
+from typedgrad.core.overflow import warn
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable
-from typedgrad.io import pickled_numpy
+from typedgrad.io import limits, pickled_numpy
 from typedgrad.io.archives import Archive
-from typedgrad.io.files import Malformed, bytes_left, need_bytes
+from typedgrad.io.files import Malformed, bytes_left, limit_header, need_bytes
 from typedgrad.io.pickled_numpy import PickledArray
-from typedgrad.io.plain_pickle import Makers, Name, plain_dict, read_pickle
+from typedgrad.io.plain_pickle import Instance, Makers, Name, Namespace, plain_dict, read_pickle
 from typedgrad.io.values import BFLOAT16, count_elements, item_size, read_values
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _DEEPEST = 32
+_BYTES_PER_ENTRY = 40  # What an entry counts as, beside its key.
+_BARE_KEY = "tensor"
 _CODES = {
     f"torch{place}.{kind}Storage": code
     for place in ("", ".cuda")
@@ -29,10 +34,6 @@ _CODES = {
         "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "b1",
     }.items()
 }  # fmt: skip
-_DTYPES = (
-    "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "bool", "int8",
-    "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128",
-)  # fmt: skip
 _FOREIGN_STORAGES = {
     **{f"torch.Complex{kind}Storage": "complex" for kind in ("Float", "Double")},
     **{f"torch.Q{kind}Storage": "quantized" for kind in ("Int8", "UInt8", "Int32")},
@@ -76,6 +77,10 @@ def _first(value: object = None, *rest: object) -> object:
     return value
 
 
+def _no_value(*arguments: object) -> None:
+    return None
+
+
 def _items(items: object = (), *rest: object) -> list[object]:
     return items if type(items) is list else []
 
@@ -93,19 +98,26 @@ def _refuse(kind: str) -> NoReturn:
 
 
 _BUILTINS: Makers = {
-    **dict.fromkeys(("list", "dict", "int", "long", "float")),  # What a defaultdict makes.
     **dict.fromkeys(("set", "frozenset"), _items),
     **dict.fromkeys(("bytes", "bytearray"), lambda data=b"", *encoding: data),
+    **dict.fromkeys(("range", "xrange", "slice", "complex"), _no_value),
 }
+# Like text, these hold nothing that a Variable could.
+_TEXT_LIKE = (
+    *(f"{module}.{kind}Path" for module in ("pathlib", "pathlib._local")
+      for kind in ("", "Posix", "Windows", "PurePosix", "PureWindows")),
+    *(f"datetime.{kind}" for kind in ("date", "time", "datetime", "timedelta", "timezone")),
+    "time.struct_time", "re._compile", "decimal.Decimal", "fractions.Fraction", "logging.getLogger",
+)  # fmt: skip
 _MAKERS: Makers = {
     **pickled_numpy.MAKERS,
+    **dict.fromkeys(_TEXT_LIKE, _no_value),
+    **dict.fromkeys(("argparse.Namespace", "types.SimpleNamespace"), Namespace),
     **{
         f"{old}.{name}": _BUILTINS[name]
         for old in ("builtins", "__builtin__")
         for name in _BUILTINS
     },
-    **dict.fromkeys([*_CODES, *_FOREIGN_STORAGES, *(f"torch.{name}" for name in _DTYPES)]),
-    **dict.fromkeys(("torch.Tensor", "torch.nn.parameter.Parameter")),
     "collections.defaultdict": lambda *factory: {},
     "collections.deque": _items,
     "collections.OrderedDict": plain_dict,
@@ -117,23 +129,21 @@ _MAKERS: Makers = {
     "torch._tensor._rebuild_from_type_v2": _with_attributes,
     "torch.torch_version.TorchVersion": _first,
     **dict.fromkeys(("torch.Size", "torch.device", "_codecs.encode"), _first),
-    # These are refused by their storages, or when they are called.
-    **dict.fromkeys(("torch._utils._rebuild_tensor_v3", "torch._utils._rebuild_qtensor")),
-    "torch._utils._rebuild_sparse_tensor": None,
     "torch.serialization._get_layout": lambda *layout: _refuse("sparse"),
     "torch._utils._rebuild_meta_tensor_no_storage": lambda *layout: _refuse("meta"),
 }
 
 
-def read_zip(archive: Archive, folder: str, device: Device) -> dict[str, Variable]:
+def read_zip(archive: Archive, folder: str, device: Device, path: str) -> dict[str, Variable]:
     if f"{folder}constants.pkl" in archive.members:
         raise Malformed("is a TorchScript program; save the model's state_dict() instead")
     marker = f"{folder}byteorder"
-    order = ">" if marker in archive.members and archive.read(marker) == b"big" else "<"
-    pickled = archive.read(f"{folder}data.pkl")
+    order = ">" if marker in archive.members and archive.size(marker) == len("big") else "<"
     storages: dict[str, _Storage] = {}
-    root = read_pickle(io.BytesIO(pickled), len(pickled), _MAKERS, _collector(storages))
-    found = _leaves(root, len(pickled))
+    size = archive.size(f"{folder}data.pkl")
+    with io.BufferedReader(cast("io.RawIOBase", archive.open(f"{folder}data.pkl"))) as pickled:
+        root = read_pickle(pickled, size, _MAKERS, _collector(storages))
+    found = _loadable(root, size, path)
     for storage in storages.values():
         held = archive.size(f"{folder}data/{storage.key}")
         need_bytes(storage.count * item_size(storage.code), held)
@@ -145,7 +155,7 @@ def read_zip(archive: Archive, folder: str, device: Device) -> dict[str, Variabl
     return _variables(found, storages.values(), read, device)
 
 
-def read_legacy(file: IO[bytes], device: Device) -> dict[str, Variable]:
+def read_legacy(file: IO[bytes], device: Device, path: str) -> dict[str, Variable]:
     """The format before PyTorch 1.6: five pickles, then each storage after its length."""
     held = bytes_left(file)
     storages: dict[str, _Storage] = {}
@@ -153,7 +163,7 @@ def read_legacy(file: IO[bytes], device: Device) -> dict[str, Variable]:
     if next(pickles) != _MAGIC:
         raise Malformed("is a pickle, but not one that torch.save wrote")
     _, _, root, keys = pickles
-    found = _leaves(root, file.tell())
+    found = _loadable(root, file.tell(), path)
     is_list = type(keys) is list and all(type(key) is str for key in keys)
     if not is_list or sorted(keys) != sorted(storages):
         raise Malformed("is damaged: its list of storages does not match its tensors")
@@ -174,12 +184,16 @@ def read_legacy(file: IO[bytes], device: Device) -> dict[str, Variable]:
     return _variables(found, [storages[key] for key in keys], read, device)
 
 
-def _collector(storages: dict[str, _Storage]) -> Callable[..., _Storage]:
-    def collect(_: Any, kind: Any, key: Any, device: Any, count: Any, view: Any = None) -> _Storage:
+def _collector(storages: dict[str, _Storage]) -> Callable[..., object]:
+    def collect(
+        tag: Any, kind: Any, key: Any, device: Any, count: Any = 0, view: Any = None
+    ) -> object:
+        if tag == "module":  # The older format gives a module's class with its source.
+            return kind
         if not isinstance(kind, Name) or type(key) is not str or view is not None:
             raise TypeError("a storage has an unknown form")
-        if kind.path in _FOREIGN_STORAGES:
-            _refuse(_FOREIGN_STORAGES[kind.path])
+        if kind.path not in _CODES:
+            _refuse(_FOREIGN_STORAGES.get(kind.path, kind.path))
         storage = _Storage(key, _CODES[kind.path], count_elements((count,), "a storage"))
         if storages.setdefault(key, storage) != storage:
             raise ValueError("a storage has two dtypes or sizes")
@@ -188,35 +202,60 @@ def _collector(storages: dict[str, _Storage]) -> Callable[..., _Storage]:
     return collect
 
 
-def _leaves(root: object, pickle_size: int) -> dict[str, _Leaf]:
-    """The tensors and numbers under dotted keys. A pickle can repeat or nest without end."""
-    if not isinstance(root, dict | list | tuple):
-        raise Malformed("holds a single value, not a dict of tensors such as a state_dict()")
+def _loadable(root: object, pickle_size: int, path: str) -> dict[str, _Leaf]:
+    """The tensors and numbers under dotted keys. Objects beside them are left out."""
     found: dict[str, _Leaf] = {}
-    budget = 100_000 + 100 * pickle_size
-    waiting: list[tuple[str, Any, int]] = [("", root, 0)]
-    while waiting:
-        path, value, depth = waiting.pop()
-        if _is_leaf(value):
-            if path[1:] in found:
-                raise Malformed(f"holds two entries that would both have the key {path[1:]}")
-            found[path[1:]] = value
-        elif type(value) in (dict, list, tuple):
-            for key, item in reversed(
-                list(value.items() if type(value) is dict else enumerate(value))
-            ):
-                waiting.append((f"{path}.{key}", item, depth + 1))
-                budget -= 20 + len(waiting[-1][0])
-                budget -= 10 * len(item.data) if isinstance(item, PickledArray) else 0
-                if budget < 0 or depth > _DEEPEST:
-                    raise Malformed("holds containers that repeat or nest without end")
+    left_out: dict[str, str] = {}
+    first_object = ""
+    for key, value in _entries(root, pickle_size):
+        if isinstance(value, Instance):
+            left_out[key], first_object = value.path, first_object or value.path
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            left_out[key] = "an integer that overflows i64"
+        elif isinstance(value, _Tensor | float | int) or _is_numeric_array(value):
+            if key in found:
+                raise Malformed(f"holds two entries that would both have the key {key}")
+            found[key] = value
+        elif value is root:
+            raise Malformed("holds a single value that is no tensor or number")
+    if first_object and not any(isinstance(x, _Tensor | PickledArray) for x in found.values()):
+        raise Malformed(
+            f"holds {first_object} and no tensor beside it, and making that object could run code; "
+            "save the model's state_dict() instead"
+        )
+    if left_out:
+        shown = [f"{key} ({kind})" for key, kind in itertools.islice(left_out.items(), 5)]
+        more = f" and {len(left_out) - 5:,} more" if len(left_out) > 5 else ""
+        warn(
+            f"{path} was loaded without {', '.join(shown)}{more}; "
+            "to keep such things, save them as tensors or as a state_dict()"
+        )
     return found
 
 
-def _is_leaf(value: object) -> bool:
-    if isinstance(value, PickledArray):
-        return value.is_numeric
-    return isinstance(value, _Tensor | float) or (isinstance(value, int) and abs(value) < 2**63)
+def _entries(root: object, pickle_size: int) -> Iterator[tuple[str, Any]]:
+    """What lies inside the containers. A pickle can repeat or nest them without end."""
+    allowed, spent = 100_000 + 100 * pickle_size, 0
+    waiting: list[tuple[str, Any, int]] = [("", root, 0)]
+    while waiting:
+        path, value, depth = waiting.pop()
+        if isinstance(value, Instance) and value.entries is not None:
+            value = value.entries
+        if type(value) not in (dict, list, tuple):
+            yield path[1:] if depth else _BARE_KEY, value
+            continue
+        inside = []
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            inside.append((f"{path}.{key}", item, depth + 1))
+            spent += _BYTES_PER_ENTRY + len(inside[-1][0])
+            if spent > allowed or depth > _DEEPEST:
+                raise Malformed("holds containers that repeat or nest without end")
+            limit_header(spent, limits.HEADER_BYTES, "bytes of entries")
+        waiting += reversed(inside)
+
+
+def _is_numeric_array(value: object) -> bool:
+    return isinstance(value, PickledArray) and value.is_numeric
 
 
 def _variables(
@@ -228,11 +267,12 @@ def _variables(
     """Reads one storage at a time, in the order given. On the CPU, its tensors go on sharing it."""
     loaded: dict[str, Variable] = {}
     views: dict[_Storage, dict[str, _Tensor]] = {}
+    values_of = functools.cache(PickledArray.values)  # An array may stand under many keys.
     for key, x in found.items():
         if isinstance(x, _Tensor):
             views.setdefault(x.storage, {})[key] = x
         else:
-            values = x.values() if isinstance(x, PickledArray) else np.array(x)
+            values = values_of(x) if isinstance(x, PickledArray) else np.array(x)
             loaded[key] = from_host(values).to(device)
     for storage in filter(views.__contains__, storages):
         whole = read(storage)
