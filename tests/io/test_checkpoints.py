@@ -15,6 +15,7 @@ import struct
 import tarfile
 import threading
 import tracemalloc
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -409,7 +410,10 @@ def test_no_code_from_a_file_runs(tmp_path, zipped):
 
 
 def load_and_touch(path):
-    return [np.array(x.numpy()) for x in tg.load(path).values() if x.size < 10_000]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* was loaded without")  # A damaged name is an object's.
+        state = tg.load(path)
+    return [np.array(x.numpy()) for x in state.values() if x.size < 10_000]
 
 
 ROUNDS = [40, pytest.param(400, marks=pytest.mark.slow)]
