@@ -24,6 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         default=30,
         help="stop so long after the first layer has run (default: %(default)s)",
     )
+    check.add_argument(
+        "--strict", action="store_true", help="exit with 2 if the check stops before the end"
+    )
     check.add_argument("--traceback", action="store_true", help="show typedgrad's own frames too")
     check.add_argument(
         "script", nargs=argparse.PARSER, metavar="script.py", help="and its arguments"
@@ -33,7 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "devices":
         print(describe_devices())
         return 0
-    return check_script(options.script, options.steps, options.seconds, options.traceback)
+    return check_script(
+        options.script, options.steps, options.seconds, options.traceback, options.strict
+    )
 
 
 def _positive(text: str) -> int:

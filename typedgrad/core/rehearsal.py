@@ -4,12 +4,12 @@ Outside that command, nothing here has any effect.
 """
 
 import collections
-import contextlib
 import itertools
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 from typedgrad.core.modes import mode
@@ -25,40 +25,41 @@ _SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have
 
 
 class Rehearsal:
-    def __init__(self, steps_per_loop: int, divert: Callable[[str], str]) -> None:
+    def __init__(self, steps_per_loop: int, on_skip: Callable[[], None]) -> None:
         self.steps_per_loop = steps_per_loop
-        self.divert = divert  # Gives the temporary file that from then on stands for a path.
-        self.steps = 0
-        self.passes = 0
-        self.has_skipped = False
+        self.on_skip = on_skip  # Called from within each loop that leaves out turns.
+        self.steps = 0  # Of all threads.
         self.saved: dict[bytes, Any] = {}
 
 
 class _Current(threading.local):
     rehearsal: Rehearsal | None = None
+    steps = 0
+    passes = 0
 
 
 _current = _Current()
 
 
-@contextlib.contextmanager
-def rehearsing(rehearsal: Rehearsal) -> Iterator[None]:
-    previous, _current.rehearsal = _current.rehearsal, rehearsal
-    try:
-        yield
-    finally:
-        _current.rehearsal = previous
+def begin(rehearsal: Rehearsal) -> None:
+    """Make it hold for the rest of this thread's life."""
+    _current.rehearsal = rehearsal
 
 
 def count_step() -> None:
     """Call at the end of each optimizer step."""
     if _current.rehearsal is not None:
         _current.rehearsal.steps += 1
+        _current.steps += 1
 
 
 def count_backward() -> None:
     if _current.rehearsal is not None:
-        _current.rehearsal.passes += 1
+        _current.passes += 1
+
+
+def has_run_backward() -> bool:
+    return _current.passes > 0
 
 
 def keep(path: _Path, state: Any) -> None:
@@ -66,10 +67,10 @@ def keep(path: _Path, state: Any) -> None:
     rehearsal = _current.rehearsal
     if rehearsal is not None:
         # The file holds a ticket, so that the script can move, copy and remove it.
-        ticket = os.urandom(_TICKET_BYTES)
+        ticket, target = os.urandom(_TICKET_BYTES), Path(path).expanduser().resolve()
         rehearsal.saved[ticket] = state
-        with open(rehearsal.divert(os.path.expanduser(path)), "wb") as file:
-            file.write(ticket)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(ticket)
 
 
 def kept(path: _Path) -> Any:
@@ -84,13 +85,13 @@ class Loop:
     """One run of a loop, which has shown enough once it has trained for a few steps."""
 
     def __init__(self) -> None:
-        self.rehearsal = rehearsal = _current.rehearsal
-        self.start = (0, 0) if rehearsal is None else (rehearsal.steps, rehearsal.passes)
+        self.rehearsal = _current.rehearsal
+        self.start = _current.steps, _current.passes
         self.reads = mode.host_reads
         self.blind_turns = 0
 
     def has_trained(self, rehearsal: Rehearsal) -> bool:
-        steps, passes = rehearsal.steps - self.start[0], rehearsal.passes - self.start[1]
+        steps, passes = _current.steps - self.start[0], _current.passes - self.start[1]
         return max(steps, passes // _PASSES) >= rehearsal.steps_per_loop
 
     def goes_on(self) -> bool:
@@ -100,7 +101,8 @@ class Loop:
         self.blind_turns += mode.host_reads != self.reads
         self.reads = mode.host_reads
         ends = self.blind_turns > _BLIND_TURNS or self.has_trained(self.rehearsal)
-        self.rehearsal.has_skipped |= ends
+        if ends:
+            self.rehearsal.on_skip()
         return not ends
 
 
@@ -122,12 +124,13 @@ def _first_and_last(items: Iterable[_Item], rehearsal: Rehearsal) -> Iterator[_I
     else:
         return
     if isinstance(items, range):
-        rehearsal.has_skipped |= bool(items[taken:-1])
+        if items[taken:-1]:
+            rehearsal.on_skip()
         yield from cast("Iterable[_Item]", items[taken:][-1:])
         return
     ahead = list(itertools.islice(remaining, max(_FEW - taken, 1) + 1))
     if taken + len(ahead) > _FEW and len(ahead) > 1:
-        rehearsal.has_skipped = True
+        rehearsal.on_skip()
         deadline = time.monotonic() + _SKIP_SECONDS
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, remaining)
         ahead = [*collections.deque(itertools.chain(ahead, in_time), maxlen=1)]

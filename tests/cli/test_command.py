@@ -166,10 +166,7 @@ def test_the_users_own_modules_are_shortened_and_blamed(check):
     Path("users_loop.py").write_text(
         "def fit(step, model):\n    while True: step()\n    return model(None)\n"
     )
-    try:
-        status, output = check("import users_loop\nusers_loop.fit(step, model)")
-    finally:
-        sys.modules.pop("users_loop", None)
+    status, output = check("import users_loop\nusers_loop.fit(step, model)")
     assert status == 1
     assert "users_loop.py:3: " in output
     assert not Path("__pycache__").exists()
@@ -207,7 +204,7 @@ def test_files_are_left_as_they_were(check):
     """)
     assert status == 0, output
     after = {str(x): x.read_bytes() for x in Path().rglob("*") if x.is_file()}
-    assert after.pop("train.py") and after.pop("made.npy")
+    assert after.pop("train.py")
     assert after == before
 
 
@@ -215,7 +212,7 @@ def test_files_are_left_as_they_were(check):
     ("body", "status", "words"),
     [
         ("model(xs)", 0, "(0 optimizer steps)"),
-        ("sys.exit()", 0, "no mismatch"),
+        ("step(); sys.exit()", 0, "no mismatch"),
         ("sys.exit('no data')  # here", 1, "SystemExit: no data"),
         ("step(); undefined  # here", 1, "NameError"),
         ("def broken(:  # here", 1, "SyntaxError"),
@@ -237,16 +234,135 @@ def test_how_a_script_can_end(check, body, status, words):
     assert words in result[1]
 
 
+TRAINED = """
+import atexit, concurrent.futures, contextlib, multiprocessing, os, threading
+losses, seen, best, config = [], {}, None, {"rate": 0.1}
+for turn in range(90):
+    losses.append(step().item())
+    seen[turn] = seen["last"] = losses[-1]
+    if turn % 50 == 49:
+        best, seen["middle"], late = model, 1, 1
+        tg.save(model.state_dict(), "best.st")
+    tg.save(model.state_dict(), f"turn-{turn}.st")
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "seen['lats']",
+        "[1, 2][config['rate'] > 0 and 5]",
+        "int('ten')",
+        "open('confg.json')",
+        "tg.load('bset.st')",
+        "assert config['rate'] > 1",
+        "if not os.path.exists('data'): sys.exit('no data')",
+        "threading.Thread(target=lambda: model(ys)).start()",
+        "threading.Thread(target=lambda: config['raet']).start()",
+        "concurrent.futures.ThreadPoolExecutor().submit(lambda: model(ys))",
+        "multiprocessing.get_context('fork').Process(target=lambda: model(ys)).start()",
+        "atexit.register(lambda: model(ys))",
+        "os._exit(3)",
+        "for _ in range(10**9):\n    with contextlib.suppress(ValueError): step(ys)",
+        "def safe():\n    try: step(ys)\n    except Exception: pass\nfor _ in range(3): safe()",
+    ],
+)
+def test_what_a_real_run_would_meet_fails(check, line):
+    status, output = check(TRAINED + line)
+    assert status == 1, output
+    assert "no mismatch" not in output
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "seen[40]",
+        "seen['middle']",
+        "np.arange(90) * np.array(losses)",
+        "best.eval()",
+        "late",
+        "tg.load('best.st')",
+        "tg.load('turn-40.st')",
+        "if losses[-1] >= losses[0]: raise RuntimeError('it did not learn')",
+    ],
+)
+def test_what_the_check_may_have_caused_stops_it(check, line):
+    status, output = check(f"{TRAINED}{line}  # here", options=["--strict"])
+    assert status == 2, output
+    assert "the rest is unchecked" in output
+    assert "no mismatch" not in output
+
+
+def test_a_mismatch_that_is_caught_on_purpose_gets_a_note(check):
+    status, output = check("""
+        for width in (5, 4):
+            try: model(tg.zeros((1, width), device=device))  # here
+            except tg.ShapeError: continue
+        try: model(ys)
+        except tg.MismatchError: pass
+    """)
+    assert status == 0
+    assert output.count("note: the script caught a") == 2
+
+
+def test_threads_run_dry_and_keep_their_results(check):
+    status, output = check("""
+        import threading
+        thread = threading.Thread(target=lambda: [step() for _ in range(10**9)])
+        thread.start(); thread.join()
+        assert model[0].weight.grad is not None
+    """)
+    assert status == 0
+    assert "no mismatch in train.py (4 optimizer steps)" in output
+
+
+def test_it_lists_the_lines_with_ops_that_never_ran(check):
+    body = """
+        def sample(net, count):
+            scale = count * 2
+            return net(xs[:count])  # missed
+        class Head(nn.Module):
+            def __init__(self): self.fc, self.rate = nn.Linear(3, 1, device=device), 0.5
+            def forward(self, h):
+                if not self.training:
+                    self.rate = self.rate * 2
+                    h = h + 1  # missed
+                return self.fc(h)
+        for turn in range(1, 950):
+            loss = step()
+            Head()(model(xs))
+            if turn % 100 == 0:
+                print(f"{turn} {np.sqrt(turn)}", xs.shape[0] * 2)
+                sample(model, 5)  # missed
+                model(xs).reshape(7)  # missed
+            extra = loss * 2 if turn == 500 else None  # missed
+            if turn != 300: continue
+            tg.relu(xs)  # missed
+    """
+    status, output = check(body, options=["--strict"])
+    assert status == 0
+    missed = [line.strip() for line in body.splitlines() if "# missed" in line]
+    assert re.findall(r"train.py:\d+: note: never ran: (.*)", output) == missed
+
+
+@pytest.mark.parametrize(("body", "status"), [("pass", 2), ("xs + 1", 0), ("xs.reshape(-1)", 0)])
+def test_making_a_model_and_data_is_no_op(check, body, status):
+    result = check(body)
+    assert result[0] == status
+    assert ("no op ran" in result[1]) == bool(status)
+
+
 def test_a_script_that_never_ends(check):
     status, output = check("\nwhile True: model(xs)  # here", options=["--seconds", "1"])
     assert status == 0
     assert "the rest is unchecked" in output
+    assert "no mismatch" not in output
 
 
 def test_a_script_that_never_reaches_its_model_does_not_pass(check, monkeypatch):
     monkeypatch.setattr("typedgrad.cli.check._PATIENCE", 1)
     status, output = check("\nwhile True: pass  # here", options=["--seconds", "1"])
-    assert status == 1
+    assert status == 2
     assert "before any layer ran" in output
 
 
