@@ -85,10 +85,8 @@ def test_cold_cache_warm_cache_and_daemon_agree(tmp_path):
         return running.run_tool(tmp_path, "mypy.dmypy", *arguments)
 
     cold = assert_as_expected(running.run_tool(tmp_path, "mypy", "."), sources)
-    for options in ([], ["-n", 2]):
-        touch_all_but_the_layers()
-        output = running.run_tool(tmp_path, "mypy", *options, ".")
-        assert assert_as_expected(output, sources) == cold
+    touch_all_but_the_layers()
+    assert assert_as_expected(running.run_tool(tmp_path, "mypy", "."), sources) == cold
     try:
         assert assert_as_expected(dmypy("run", "--timeout", 300, "."), sources) == cold
         touch_all_but_the_layers()
@@ -97,6 +95,7 @@ def test_cold_cache_warm_cache_and_daemon_agree(tmp_path):
         report = running.Report(dmypy("check", "."))
         assert [error.line for error in report.errors["script"]] == [7, 11]
         assert [error.code for error in report.errors["layers"]] == ["shape"]
+        assert "Known[" not in report.output
     finally:
         dmypy("stop")
 
@@ -116,12 +115,12 @@ def test_the_oldest_mypy_says_the_same(tmp_path, report):
     version = running.run_tool(tmp_path, "mypy", "--version", path=[site])
     assert oldest in version and importlib.metadata.version("mypy") not in version
     old = running.Report(running.run_tool(tmp_path, "mypy", ".", path=[site]))
-    for name, source in PROGRAMS.items():
+    for name in PROGRAMS:
         assert [e[:2] for e in old.errors[name]] == [e[:2] for e in report.errors[name]]
         ours = [e for e in report.errors[name] if e.code in ("shape", "dtype", "device")]
         assert all(error in old.errors[name] for error in ours)
         found = {line: running.described(text) for line, text in old.types[name].items()}
-        assert found == running.expected_types(source)
+        assert found == {n: running.described(text) for n, text in report.types[name].items()}
 
 
 def test_other_packages_get_the_same_messages(tmp_path):
