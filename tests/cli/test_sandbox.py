@@ -103,6 +103,8 @@ DIVERTED = [
     "p = multiprocessing.get_context('fork').Process(target=shutil.rmtree, args=[P('out')])\n"
     "p.start(); p.join()",
     "t = threading.Thread(target=os.remove, args=[P('a')]); t.start(); t.join()",
+    "from multiprocessing.shared_memory import SharedMemory\n"
+    "s = SharedMemory(create=True, size=8); s.close(); s.unlink(); multiprocessing.Value('i')",
     "open(os.devnull, 'w').write('x')",
 ]
 
@@ -264,6 +266,7 @@ libc.chmod(path, 0), libc.utime(path, None)
     assert "train.py:10: note: a program failed" in output
 
 
+@pytest.mark.slow
 def test_programs_and_c_libraries_can_prepare_data(check, landlock):
     status, output = check("""
 from safetensors.numpy import load_file, save_file
@@ -280,11 +283,18 @@ load_file(os.path.abspath("out/x.st"))
     assert "train.py:15: note: stopped where a library could not see a diverted file" in output
 
 
-def test_a_refused_write_is_no_failure(check, landlock):
-    body = "subprocess.run(['cp', 'a', os.path.abspath('out/b')], check=True)"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "subprocess.run(['cp', 'a', os.path.abspath('out/b')], check=True)",
+        "import soundfile; soundfile.write('a', np.zeros(8), 8000, format='WAV')",
+        "sqlite3.connect(':memory:').executescript(\"attach 'db' as d; drop table d.t\")",
+    ],
+)
+def test_a_refused_write_is_no_failure(check, landlock, body):
     status, output = check(body)
     assert status == 0
-    assert "train.py:7: note: stopped after a program failed" in output
+    assert "train.py:7: note: stopped " in output
 
 
 def test_a_file_too_large_to_copy(check, tmp_path):

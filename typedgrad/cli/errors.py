@@ -1,8 +1,9 @@
 """Tells the errors that a real run would also have from those that the check may have caused."""
 
 import ast
-import errno
 import fnmatch
+import itertools
+import linecache
 import os
 import re
 import subprocess
@@ -20,6 +21,7 @@ from typedgrad.rules.errors import MismatchError
 # As from `losses[epoch]`, or from plotting four losses against a hundred epochs.
 _OF_MISSING_TURNS = (LookupError, ValueError, ArithmeticError, StopIteration)
 _REFUSED = re.compile(r"Permission denied|readonly database|\(os error 13\)")
+_VAGUE = re.compile(r"System error|cannot be opened|[Uu]nable to (open|create)")
 _NOT_FOUND = re.compile(r"No such file|not exist|not found|System error|[Uu]nable to open")
 _MODE = re.compile(r"[rwaxbt+]{1,3}")
 _SAVES = re.compile(r"save|dump|write|open|copy|replace|rename|^to_|tofile")
@@ -58,13 +60,28 @@ def sandbox_excuse(error: BaseException, overlay: Overlay, has_failed_program: b
         ):
             return "after a program failed, perhaps because it may change no file"
         frames = [frame for frame, _ in traceback.walk_tb(one.__traceback__)]
-        if any(frame.f_globals is vars(redirects) for frame in frames[-1:]):
+        if any(frame.f_globals is vars(redirects) for frame in frames):
             continue  # The overlay gave the answer that the disk would have given.
-        if _REFUSED.search(str(one)) or getattr(one, "errno", 0) == errno.EACCES:
+        line = "".join(linecache.getline(*place) for place in places.of_error(one)[-1:])
+        is_vaguely_refused = _VAGUE.search(str(one)) and re.search(r"save|write|dump", line)
+        if is_vaguely_refused or _REFUSED.search(str(one)):
             return f"at a write that cannot be diverted ({one})"
         if _NOT_FOUND.search(str(one)) and _names_diverted_file(str(one), overlay):
             return f"where a library could not see a diverted file ({one})"
     return ""
+
+
+def has_ended_a_loop(error: BaseException, handler: Place, sources: Sources) -> bool:
+    """Whether a handler of all errors took it from a loop, as in `try: train()`."""
+    statement = next((part.node for part in sources.on_line(handler)), None)
+    kinds = [x.type and ast.unparse(x.type) for x in getattr(statement, "handlers", ())]
+    if statement is None or not {None, "Exception", "BaseException"} & {*kinds}:
+        return False
+    stack = filter(None, map(sources.running_in, traceback.extract_tb(error.__traceback__)))
+    inside = (
+        itertools.takewhile(lambda x: x is not statement, part.around[::-1]) for part in stack
+    )
+    return any(isinstance(x, ast.For | ast.While) for around in inside for x in around)
 
 
 def dry_run_excuse(

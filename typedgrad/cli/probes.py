@@ -42,7 +42,7 @@ class Attempt:
             if not self.has_passed and self.failures.total() >= _HOPELESS_TURNS:
                 self.give_up()
 
-    def failed_each_turn(self) -> bool:
+    def has_failed_each_turn(self) -> bool:
         most = max(self.failures.values(), default=0)
         return not self.has_passed and most >= (1 if self.is_in_loop else 2)
 

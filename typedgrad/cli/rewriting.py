@@ -37,8 +37,8 @@ _OPTIONAL: dict[type[ast.AST], tuple[str, ...]] = {
 
 
 def compile_probed(source: bytes, filename: str, probes: Probes) -> CodeType:
-    probes.sources[filename] = source
     tree = _Rewriter(filename, probes).visit(ast.parse(source, filename))
+    probes.sources[filename] = source
     return _holding(probes, compile(tree, filename, "exec", dont_inherit=True))
 
 

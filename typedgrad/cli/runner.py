@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -151,6 +152,8 @@ class _Check:
         """End the check, unless `error` is a plain exit."""
         if isinstance(error, SystemExit) and error.code in (None, 0):
             if error.__context__ is None:
+                if excuse := self._dry_run_excuse(error):
+                    self.stop(excuse, places.of_error(error))
                 return
             self._fail_on_mismatch(errors.cause_of(error))  # A handler gave up quietly.
             self.stop(f"at an exit after {error.__context__!r}", places.of_error(error))
@@ -159,11 +162,13 @@ class _Check:
         cause, is_blind = errors.cause_of(error), placeholders_so_far() > 0
         if not isinstance(cause, MismatchError | SyntaxError):
             excuse = errors.sandbox_excuse(cause, self.overlay, bool(self._failed_programs()))
-            skips = [*self.probes.skips]
-            excuse = excuse or errors.dry_run_excuse(cause, Sources(self.probes), skips, is_blind)
-            if excuse:
+            if excuse := excuse or self._dry_run_excuse(cause):
                 self.stop(excuse, places.of_error(cause))
         self.end(Ending.FAILED, errors.describe(cause, is_blind, self.settings.every_frame))
+
+    def _dry_run_excuse(self, error: BaseException) -> str:
+        skips, is_blind = [*self.probes.skips], placeholders_so_far() > 0
+        return errors.dry_run_excuse(error, Sources(self.probes), skips, is_blind)
 
     def _fail_on_mismatch(self, error: BaseException | None) -> None:
         if isinstance(error, MismatchError):
@@ -184,24 +189,36 @@ class _Check:
         self.end(Ending.FINISHED, [])
 
     def end(self, ending: Ending, lines: list[str]) -> NoReturn:
-        if ending != Ending.FAILED:
-            attempts = [*self.probes.attempts.items()]
-            swallowed = [(place, x.first) for place, x in attempts if x.failed_each_turn()]
-            if swallowed and (error := swallowed[0][1]):
-                ending, lines = (
-                    Ending.FAILED,
-                    errors.describe(error, False, self.settings.every_frame),
-                )
-                lines.append(f"{swallowed[0][0]}: note: the script caught it here, in every turn")
-            else:
-                lines = [*self._notes(), *lines]
-        report = Report(ending, lines, self.rehearsal.steps, self.probes.has_run_ops)
-        with direct:
-            report.write(self.settings.scratch)
+        try:
+            if ending != Ending.FAILED:
+                sources = Sources(self.probes)
+                failure = self._swallowed(sources)
+                ending = Ending.FAILED if failure else ending
+                lines = failure or [*self._notes(sources), *lines]
+            report = Report(ending, lines, self.rehearsal.steps, self.probes.has_run_ops)
+            with direct:
+                report.write(self.settings.scratch)
+        except Exception:
+            traceback.print_exc()  # The script must not go on, even if there is no report.
         self._quit()
 
-    def _notes(self) -> Iterator[str]:
-        missed = Sources(self.probes).ops_never_run()
+    def _swallowed(self, sources: Sources) -> list[str]:
+        """The failure to report, if the script has hidden a mismatch that it did not expect."""
+        for place, attempt in [*self.probes.attempts.items()]:
+            if attempt.first is None or attempt.has_passed:
+                continue
+            if attempt.has_failed_each_turn():
+                how = "in every turn"
+            elif errors.has_ended_a_loop(attempt.first, place, sources):
+                how = "after it had ended a loop"
+            else:
+                continue
+            lines = errors.describe(attempt.first, False, self.settings.every_frame)
+            return [*lines, f"{place}: note: the script caught it here, {how}"]
+        return []
+
+    def _notes(self, sources: Sources) -> Iterator[str]:
+        missed = sources.ops_never_run()
         for place in missed[:_LINES_IN_FULL]:
             yield f"{place}: note: never ran: {linecache.getline(*place).strip()}"
         rest = missed[_LINES_IN_FULL:]

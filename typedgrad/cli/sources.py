@@ -67,13 +67,16 @@ class Sources:
 
     def ops_never_run(self) -> list[Place]:
         variables = self.derived(self.from_typedgrad(), _PLAIN)
-        callers: set[str] = set()  # The functions that have ops.
-        while True:
-            ops = [part for part in self.parts if _is_op(part, variables, callers)]
-            found = {name for part in ops for name in _function_names(part.around)}
-            if found <= callers:
-                break
-            callers |= found
+        ops = new = [part for part in self.parts if _is_op(part, variables)]
+        calls: dict[str, list[Part]] = {}
+        for part in self.parts:
+            if isinstance(part.node, ast.Call):
+                dot = "." * isinstance(part.node.func, ast.Attribute)
+                calls.setdefault(dot + callee(part.node), []).append(part)
+        while new:  # The call of a function with ops counts as one.
+            names = {name for part in new for name in _function_names(part.around)}
+            new = [part for name in names for part in calls.pop(name, ())]
+            ops = [*ops, *new]
         missed = (part for part in ops if not part.has_run)
         return sorted({Place(part.filename, getattr(part.node, "lineno", 0)) for part in missed})
 
@@ -198,11 +201,10 @@ def _typedgrad_names(node: ast.AST) -> set[str]:
     return untyped & {x.id for x in used if isinstance(x, ast.Name)}
 
 
-def _is_op(part: Part, variables: set[str], callers: set[str]) -> bool:
+def _is_op(part: Part, variables: set[str]) -> bool:
     node = part.node
     if isinstance(node, ast.Call):
-        name = callee(node) if isinstance(node.func, ast.Name) else f".{callee(node)}"
-        if name in callers or ast.unparse(node.func) == "self":
+        if isinstance(node.func, ast.Name) and node.func.id == "self":
             return True
         return callee(node) not in _COLLECT and bool(mentions(node.func, _PLAIN) & variables)
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):

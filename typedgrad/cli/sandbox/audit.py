@@ -59,7 +59,9 @@ def install(overlay: Overlay, stop: Stop, may_start_programs: bool) -> None:
 
 
 def _changed(event: str, arguments: tuple[Any, ...], overlay: Overlay) -> list[str]:
-    if event == "open" and (isinstance(arguments[0], int) or not arguments[2] & WRITE_FLAGS):
+    if event in ("open", "os.truncate") and isinstance(arguments[0], int):
+        return []  # To be written, it had to pass here when it was opened.
+    if event == "open" and not arguments[2] & WRITE_FLAGS:
         return []
     if event == "_winapi.CreateFile" and not arguments[1] & _WINDOWS_WRITE:
         return []

@@ -152,7 +152,9 @@ class _Calls:
         values = [*args, *(kw.pop(name) for name in list(uses)[len(args) :] if name in kw)]
         given, first = {}, next(iter(values), None)
         with direct:
-            if isinstance(first, int) and (uses.get("path") != "change" or not self._path(first)):
+            # A descriptor that was opened to read can still change the real file's mode or times.
+            changes_status = uses.get("path") == "change" and original.__name__ != "truncate"
+            if isinstance(first, int) and not (changes_status and self._path(first)):
                 return original(*values, **kw)
             for position, (name, use) in enumerate(list(uses.items())[: len(values)]):
                 if not use:
