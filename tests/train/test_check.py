@@ -16,7 +16,7 @@ from typedgrad import nn, optim
 from typedgrad.core import isolation
 
 
-def stateful_model(device):
+def stateful_model(device, iterators=True):
     """It keeps state in every kind of place, and cannot be deep-copied."""
     calls, counter, cycle = 0, itertools.count(), itertools.cycle([1.0, 2.0, 3.0])
     own_random, numpy_random, table = random.Random(1), np.random.default_rng(1), np.zeros(1)
@@ -47,7 +47,8 @@ def stateful_model(device):
             Model.seen += 1
             table[0] += 1
             self.history.append(len(x))
-            numbers = calls, Model.seen, next(counter), next(cycle), len(self.history), table[0]
+            numbers = [calls, Model.seen, len(self.history), table[0]]
+            numbers += [next(counter), next(cycle)] if iterators else []
             draws = random.random(), np.random.rand(), own_random.random(), numpy_random.random()
             h = tg.dropout(self.fc(x * self.scale + positions(4)), 0.1) * mask(len(x))
             return self.head(h) + float(sum(numbers) / 100 + sum(draws))
@@ -197,3 +198,46 @@ def test_a_step_that_waits_for_a_thread_does_not_hang(monkeypatch):
     with pytest.warns(UserWarning, match="waits for another thread"):
         trainer_of(lambda model, x: squares(model, x) * numbers.get()).run(1)
     feeder.join()
+
+
+LAZY = {"calls": 0}
+TABLE = None
+
+
+@pytest.fixture
+def no_fork(monkeypatch):
+    monkeypatch.delattr(os, "fork")
+
+
+def test_without_fork_all_that_can_be_reached_is_put_back(no_fork, device):
+    def step(model, x):
+        global TABLE
+        LAZY["calls"] += 1
+        TABLE = tg.rand((), device=device) if TABLE is None else TABLE
+        return squares(model, x) * TABLE + LAZY["calls"]
+
+    def train(check):
+        global TABLE
+        seed_all()
+        TABLE, LAZY["calls"], model = None, 0, stateful_model(device, iterators=False)
+        if check:
+            assert tg.summary(model, tg.zeros((3, 4), device=device)).parameters == 25
+        return bits(trainer_of(step, model, device=device, check=check))
+
+    assert train(True) == train(False)
+    run = trainer_of(lambda model, x: model(x).reshape(4).mean())
+    with pytest.raises(tg.ShapeError, match="last batch"):
+        run.run(1)
+    assert run.steps == 0
+
+
+def test_without_fork_what_cannot_be_put_back_is_not_touched(no_fork, tmp_path):
+    def train(check):
+        seed_all()
+        return bits(trainer_of(squares, stateful_model(tg.CPU()), check=check))
+
+    with pytest.warns(UserWarning, match="it uses a count"):
+        assert train(True) == train(False)
+    with pytest.warns(UserWarning, match="outside the process"):
+        trainer_of(lambda model, x: (tmp_path / "log").write_text("") + squares(model, x)).check()
+    assert not list(tmp_path.iterdir())

@@ -10,7 +10,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, routed_to
 from typedgrad.backends.dry import DryBackend, DryStorage
 from typedgrad.core.graph import saved_in
-from typedgrad.core.isolation import in_a_copy
+from typedgrad.core.isolation import CannotFork, in_a_copy
 from typedgrad.core.modes import is_dry, mode
 
 _Result = TypeVar("_Result")
@@ -48,7 +48,13 @@ def traceless_dry_run(function: Callable[[], _Result], echo: bool = False) -> _R
     """Dry-run `function`, and leave all Python state as it was. It may raise `Inconclusive`."""
     dry = dry_run()(function)
     # Inside a dry run that the user began, such as `typedgrad check`, it is just a part of that.
-    return dry() if is_dry() else in_a_copy(dry, echo)
+    if is_dry():
+        return dry()
+    try:
+        return in_a_copy(dry, echo)
+    except CannotFork:
+        from typedgrad.core.rollback import rolled_back  # Most systems never need it.
+    return rolled_back(dry, echo)
 
 
 @contextlib.contextmanager

@@ -42,6 +42,10 @@ class Inconclusive(Exception):
     """A trial could not run to its end, for a reason that a real run need not have."""
 
 
+class CannotFork(Inconclusive):
+    """No copy of the process could be made."""
+
+
 class OriginalTraceback(Exception):
     """Where an error arose in the copy, as text."""
 
@@ -60,7 +64,7 @@ def in_a_copy(function: Callable[[], _Result], echo: bool = False) -> _Result:
     The copy cannot change files or talk to other processes: it raises `Inconclusive` if it must.
     """
     if not hasattr(os, "fork"):
-        raise Inconclusive("this system cannot fork a process")
+        raise CannotFork("this system cannot fork a process")
     receiver, sender = os.pipe()
     with open(receiver, "rb") as pipe:
         try:
@@ -70,7 +74,7 @@ def in_a_copy(function: Callable[[], _Result], echo: bool = False) -> _Result:
             if not child:
                 _serve(function, sender)
         except (OSError, RuntimeError) as error:
-            raise Inconclusive(f"this process cannot be forked ({error})") from None
+            raise CannotFork(f"this process cannot be forked ({error})") from None
         finally:
             os.close(sender)
         try:
@@ -129,7 +133,8 @@ def _serve(function: Callable[[], object], sender: int) -> NoReturn:
     except (Inconclusive, OSError) as error:  # The copy's pipes and sockets are dead ends.
         answer(Inconclusive(str(error)))
     except BaseException as error:
-        answer(_described(error))
+        # Libraries that refuse to work after a fork, as CUDA's do, say so.
+        answer(Inconclusive(str(error)) if "forked" in str(error) else _described(error))
     finally:
         os._exit(1)
 
@@ -182,16 +187,23 @@ def _forbid_outward_effects(answer: Callable[[object], NoReturn]) -> None:
         return real_open(file, mode, *args, **options)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
-            is_outward = args[2] & _WRITING and isinstance(args[0], str | bytes | os.PathLike)
-            is_outward = is_outward and args[0] != os.devnull
-        else:
-            is_outward = event in _OUTWARD and not (event == "os.mkdir" and os.path.isdir(args[0]))
-        if is_outward:
-            answer(Inconclusive(f"it would act outside the process, with {event}({args[0]!r})"))
+        if reason := outward_effect(event, args):
+            answer(Inconclusive(reason))
 
     builtins.open = io.open = open_or_discard
     sys.addaudithook(audit)
+
+
+def outward_effect(event: str, args: tuple[Any, ...]) -> str | None:
+    """In words, what one of Python's audit events would do beyond the process, if anything."""
+    if event == "open":
+        is_outward = args[2] & _WRITING and isinstance(args[0], str | bytes | os.PathLike)
+        is_outward = is_outward and args[0] != os.devnull
+    else:
+        is_outward = event in _OUTWARD and not (event == "os.mkdir" and os.path.isdir(args[0]))
+    if not is_outward:
+        return None
+    return f"it would act outside the process, with {event}({', '.join(map(repr, args[:1]))})"
 
 
 def _watch(answer: Callable[[object], NoReturn]) -> None:
