@@ -11,6 +11,7 @@ import copy
 import enum
 import functools
 import gc
+import inspect
 import io
 import logging
 import operator
@@ -41,6 +42,7 @@ _INERT = (
     int, float, complex, str, bytes, range, slice, type(None), type(...), np.generic, np.dtype,
     np.ufunc, enum.Enum, re.Pattern, pathlib.PurePath, logging.Logger, type(threading.Lock()),
     type(threading.RLock()), types.GetSetDescriptorType, types.MemberDescriptorType,
+    types.CodeType, types.GenericAlias, types.UnionType, inspect.Signature, inspect.Parameter,
     _TUPLE_FIELD, Variable, Array, Layout, Device,
 )  # fmt: skip
 _IMMUTABLE = (
