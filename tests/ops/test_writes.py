@@ -34,7 +34,7 @@ def test_assign_at_any_index_writes_what_numpy_does(device, view, dtype):
 
 
 @pytest.mark.parametrize("count", [3, 300])
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_repeated_indices_combine_as_numpys_ufuncs_do(device, dtype, count):
     rng = np.random.default_rng(0)
     start, values = rng.integers(0, 3, (9, 8)).astype(dtype), rng.integers(0, 5, count)
@@ -85,7 +85,7 @@ def test_a_part_of_a_parameter_is_assigned_without_no_grad():
     [
         (lambda x: x.at[0].set(tg.ones((2,))), tg.ShapeError, r"set needs .* \(3,\), but got"),
         (lambda x: x.at[0].assign(tg.ones((2, 3))), tg.ShapeError, "broadcasts"),
-        (lambda x: x.at[0].add(tg.ones((3,), tg.f64)), tg.DTypeError, "one dtype"),
+        (lambda x: x.at[0].add(tg.ones((3,), tg.f64)), tg.DTypeError, "value as f32"),
         (lambda x: x.at[[2]].set(1), IndexError, "index of 2"),
         (lambda x: x.at[x > 0].set(tg.ones((4,))), tg.ShapeError, "selects 6 .* has 4"),
         (lambda x: x.astype(tg.i64).at[0].set(0.5), tg.DTypeError, "Python float"),

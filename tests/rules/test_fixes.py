@@ -119,6 +119,7 @@ SLIPS = {
     "f64 targets": (lambda y: tg.mse_loss(floats(5), y), floats(5).astype(tg.f64), lambda y: y.astype(f32)),
     "counts times floats": (lambda n: n * floats(5), ints(9, 5), lambda n: n.astype(f32)),
     "a mask times floats": (lambda m: floats(5) * m, ints(2, 5) > 0, lambda m: m.astype(f32)),
+    "floats into integers": (ints(9, 5, 4).at[0].set, floats(4), lambda v: v.astype(tg.i64)),
     "bytes to a layer": (LINEAR, ints(9, 2, 15, dtype=tg.u8), lambda x: x.astype(f32)),
     "a mean of integers": (tg.mean, ints(9, 5), lambda x: x.astype(f32)),
     "half an integer": (lambda n: n * 0.5, ints(9, 5), lambda n: n.astype(f32)),

@@ -145,7 +145,11 @@ def at_set(x: Spec, key: Sequence[Index], value: Operand) -> Spec:
     if not isinstance(value, Spec):
         need_scalar_fits(value, x.dtype)
         return Spec(x.dtype, x.shape, part.device)
-    device, dtype = common_device(part, value), common_dtype(x, value)
+    device, dtype = common_device(part, value), x.dtype or value.dtype
+    if value.dtype not in (None, dtype):
+        raise DTypeError(
+            f"needs its value as {dtype}, but it is {value.dtype}; use .astype({dtype})"
+        )
     pairs = zip(reversed(part.shape), reversed(value.shape), strict=False)
     if value.rank > part.rank or any(differ(a, b) and differ(b, 1) for a, b in pairs):
         raise ShapeError(f"needs a value that broadcasts to the indexed {part}, but got {value}")
