@@ -146,12 +146,14 @@ def test_shapes_dtypes_options_and_modes_each_get_a_record():
     assert len(runs) == 5
 
 
+@pytest.mark.filterwarnings("ignore:tg.jit would record")
 def test_the_number_of_records_is_bounded():
     f = tg.jit(lambda x: x + 1)
     gc.collect()
     before = sum(type(one) is Record for one in gc.get_objects())
-    for size in range(30):
-        f(tg.zeros((size,)))
+    for size in range(12):
+        for _ in range(70):
+            f(tg.zeros((size,)))
     assert sum(type(one) is Record for one in gc.get_objects()) - before == 8
 
 

@@ -1,5 +1,8 @@
+import collections
 import copy
+import dataclasses
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -191,3 +194,39 @@ def test_keys_under_a_prefix_are_pointed_out():
     state = {f"model.module.{key}": x for key, x in Net().state_dict().items()}
     with pytest.raises(tg.ShapeError, match=r"section\(state, 'model.module'\)"):
         Net().load_state_dict({"epoch": tg.ones(()), **state})
+
+
+@dataclasses.dataclass(slots=True)
+class Heads:
+    first: object
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        Heads,
+        lambda layer: collections.deque([layer]),
+        lambda layer: {layer},
+        lambda layer: [types.SimpleNamespace(inner={"a": layer.weight})],
+        lambda layer: collections.UserDict(a=layer),
+        lambda layer: np.array([layer], object),
+        tg.jit,
+    ],
+)
+def test_weights_where_modules_do_not_search_get_a_warning(hold):
+    model = nn.Sequential(nn.Module())
+    model[0].extra = hold(layer := nn.Linear(1, 1))
+    for ask in (model.parameters, model.state_dict):
+        with pytest.warns(RuntimeWarning, match=r"Sequential\.0\.extra.*neither trained") as said:
+            ask()
+        assert said[0].filename == __file__
+    model.owned = layer  # A second reference to what it owns is no fault.
+    assert len(list(model.parameters())) == 2
+
+
+def test_references_that_are_no_containers_get_no_warning():
+    model, teacher = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)), nn.Linear(1, 1)
+    model.optimizer = optim.SGD(teacher.parameters(), 0.1)
+    model.teacher = lambda x: teacher(x)
+    model[0].context = types.SimpleNamespace(owner=model, sizes=collections.deque([1, 2]))
+    assert [len(list(one.parameters())) for one in (model, model[0])] == [4, 2]

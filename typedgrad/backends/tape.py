@@ -7,7 +7,7 @@ which a backend can prepare once and repeat without Python; or a `step`, which i
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from typedgrad.backends.array import Storage
@@ -33,16 +33,27 @@ class Tape:
     def writes(self, owner: Any, attribute: str) -> None:
         """The function is about to set such an attribute."""
 
+    def computes(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Stand in for a call of a `listing`."""
+        return function(*arguments)
+
+
+class _Toggled(weakref.WeakSet[Storage]):
+    changes = 0
+
+    def symmetric_difference_update(self, other: Iterable[Storage]) -> None:
+        super().symmetric_difference_update(other)
+        self.changes += 1
+
 
 class _Current(threading.local):
     tape: Tape | None = None
 
 
 current = _Current()
-# What was frozen or thawed an odd number of times, and how often a module's member was replaced.
-# A record holds only while these are as it found them.
-toggled: weakref.WeakSet[Storage] = weakref.WeakSet()
-replacements = [0]
+# What was frozen or thawed an odd number of times. A record holds only while the storage that it
+# uses is in here as it was.
+toggled = _Toggled()
 
 
 def step(function: _Function) -> _Function:
@@ -57,5 +68,19 @@ def step(function: _Function) -> _Function:
         if tape is None:
             return function(*arguments, **options)
         return tape.call(functools.partial(function, **options), arguments)
+
+    return cast(_Function, noted)
+
+
+def listing(function: _Function) -> _Function:
+    """Mark a function that lists the named members of its first argument.
+
+    A record then depends on that list, and not on every attribute that was looked at to make it.
+    """
+
+    @functools.wraps(function)
+    def noted(*arguments: Any) -> Any:
+        tape = current.tape
+        return function(*arguments) if tape is None else tape.computes(function, arguments)
 
     return cast(_Function, noted)

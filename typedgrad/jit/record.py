@@ -14,11 +14,12 @@ from typedgrad.core.graph import Node
 from typedgrad.core.variable import Borrowed, Variable
 from typedgrad.jit import trees
 from typedgrad.jit.aliases import Aliases
+from typedgrad.jit.arguments import Arguments
 from typedgrad.jit.binding import bind
 from typedgrad.jit.fusion import fuse
 from typedgrad.jit.memory import plan_memory
 from typedgrad.jit.recorder import Recorder
-from typedgrad.jit.steps import Elementwise, Slot, View
+from typedgrad.jit.steps import Elementwise, View
 
 _BORDER = NoDerivative(
     "a gradient cannot cross the border of a jitted function; call backward() inside it, on what "
@@ -28,34 +29,38 @@ _REPLAYED = ("_grad", "_requires_grad", "_training")
 
 
 class Record:
-    """Make one, call `take` once, and then `replay` for as long as it `holds`."""
+    """Call `take` once. Unless that changed state, `replay` it while nothing has `changed`."""
 
     def take(
-        self, function: Callable[..., Any], given: Sequence[Variable], form: trees.Form
+        self, function: Callable[..., Any], given: Sequence[Variable], args: Any, kwargs: Any
     ) -> Any:
-        """Call the function on its arguments, which are `form` filled with `given`."""
-        recorder, toggled = Recorder(), set(tape.toggled)
+        """Call the function. `given` are the Variables in its arguments that vary."""
+        recorder = Recorder()
+        self._toggles = tape.toggled.changes
+        toggled = set(tape.toggled)
         copies = [recorder.input_for(x._array) for x in given]
-        self._inputs = [view.array() for _, view in copies]
+        self._input_views = [view for _, view in copies]
+        self._inputs = [view.array() for view in self._input_views]
+        self._start = tick()
         try:
-            result = self._run(recorder, function, given, form)
+            result = self._run(recorder, function, given, args, kwargs)
         finally:
             self._written_inputs = [
                 i for i, x in enumerate(self._inputs) if x.storage.version > self._start
             ]
             self._write_back(given)
-        self._note_state(recorder)
         self._keep_survivors(recorder)
         self._outside = {slot.storage for slot in recorder.outside}
         self._toggled = toggled & self._outside
-        self._replacements = tape.replacements[0]
         self._bounds = [
             (s.storage, seen) for s, seen in recorder.outside.items() if s.storage and seen
         ]
+        self._watches, self.items_watched = recorder.python.watches, recorder.python.items_watched
         if not self.keeps_state:
-            self._aliases = Aliases(recorder.steps, [view for _, view in copies], self._outputs)
+            self._aliases = Aliases(recorder.steps, self._input_views, self._outputs)
             self._aliases.refuse_in([x._array for x in given])
-            self._compile(recorder)
+            self._steps, self._kept = recorder.steps, set(recorder.slots.values())
+            self._runs: list[Callable[[], object]] | None = None
         return result
 
     def _run(
@@ -63,27 +68,46 @@ class Record:
         recorder: Recorder,
         function: Callable[..., Any],
         given: Sequence[Variable],
-        form: trees.Form,
+        args: Any,
+        kwargs: Any,
     ) -> Any:
-        self._start = tick()
         stand_ins = [
             _at_border(own, x.requires_grad) for own, x in zip(self._inputs, given, strict=True)
         ]
-        args, kwargs = trees.fill(form, iter(stand_ins))
+        arguments = Arguments(args, kwargs, given, stand_ins, recorder.python)
+        recorder.python.given(function, getattr(function, "__name__", "the function"))
         with recorder.running():
-            returned = function(*args, **kwargs)
+            try:
+                recorder.tracer.start()
+                returned = function(*arguments.args, **arguments.kwargs)
+            finally:
+                saw_all = recorder.tracer.stop()
+                self.changed_argument = arguments.write_back()
+        # What the call changed that it, or its caller, would miss in a replay.
+        self.changed_state = recorder.python.changed() if saw_all else "Python's trace function"
         outputs: list[Variable] = []
         self._result_form = trees.flatten(returned, outputs, lambda x: True)
+        # An argument that the call made a leaf stays one, and its gradient is one more result.
+        self._leaves = [
+            (position, x._grad is not None)
+            for position, x in enumerate(stand_ins)
+            if x._requires_grad and x._node is None
+        ]
+        outputs += [x._grad for x in stand_ins if x._requires_grad and x._grad is not None]
         self._outputs = [recorder.view(y._array) for y in outputs]
         self._have_graphs = [y.requires_grad for y in outputs]
-        return self._result([y._array for y in outputs])
+        return self._result([y._array for y in outputs], given)
 
     def _note_state(self, recorder: Recorder) -> None:
         self._conditions = [
-            (owner, name, found) for (_, name), (owner, found) in recorder.read.items()
+            (owner, name, found)
+            for (_, name), (reference, found) in recorder.read.copy().items()
+            if (owner := reference()) is not None
         ]
         self._effects: list[tuple[Any, str, Any]] = []
-        for (_, name), owner in recorder.written.items():
+        for (_, name), reference in recorder.written.copy().items():
+            if (owner := reference()) is None:
+                continue
             value = getattr(owner, name)
             if name == "_grad" and value is not None:
                 value = Borrowed(value._array)
@@ -95,10 +119,19 @@ class Record:
         """Storage that outlives the call stays where it is. Only gradients may be new."""
 
         def leaks() -> bool:
-            return any(slot.made_inside and not slot.storage for slot in recorder.slots.values())
+            gradients = {
+                x._grad._array.storage
+                for (_, name), owner in recorder.written.copy().items()
+                if name == "_grad" and (x := owner()) is not None and x._grad is not None
+            }
+            return any(
+                slot.made_inside and not slot.storage and storage not in gradients
+                for storage, slot in recorder.slots.items()
+            )
 
         if leaks():
             gc.collect()
+        self._note_state(recorder)
         leaked = leaks()
         for storage, slot in dict(recorder.slots).items():
             slot.storage = storage
@@ -106,31 +139,35 @@ class Record:
         other_writes = any(name not in _REPLAYED for _, name in recorder.written)
         self.keeps_state = leaked or replaced or other_writes
 
-    def _compile(self, recorder: Recorder) -> None:
-        kept: set[Slot] = set(recorder.slots.values())
-        outliving = kept | {view.slot for view in self._outputs}
-        steps = fuse(recorder.steps, outliving)
+    def _compile(self) -> list[Callable[[], object]]:
+        """Left to the first replay, since a record may never have one."""
+        outliving = self._kept | {view.slot for view in self._outputs}
+        steps = fuse(self._steps, outliving)
         plan_memory(steps, outliving)
-        self._runs = bind(steps)
         self._output_arrays = [view.array() for view in self._outputs]
         written = {v.slot for step in steps if isinstance(step, Elementwise) for v in step.results}
-        changing = (slot for slot in kept if slot in written or slot.made_inside)
+        changing = (slot for slot in self._kept if slot in written or slot.made_inside)
         self._changing = [slot.storage for slot in changing if slot.storage is not None]
+        self._runs, self._steps = bind(steps), []
+        return self._runs
 
-    def holds(self) -> bool:
-        if self._replacements != tape.replacements[0]:
-            return False
+    def changed(self) -> str | None:
+        """Something that is not as the recorded call found it."""
         for owner, name, found in self._conditions:
             now = getattr(owner, name)
             if (now is None) != (found is None) or (name != "_grad" and now != found):
-                return False
-        if (self._toggled or tape.toggled) and self._toggled != self._outside.intersection(
-            tape.toggled
-        ):
-            return False
-        return all(storage.bounds == bounds for storage, bounds in self._bounds)
+                return "a gradient" if name == "_grad" else f"{type(owner).__name__}.training"
+        if self._toggles != tape.toggled.changes:
+            if self._toggled != self._outside.intersection(tape.toggled):
+                return "which parameters are frozen"
+            self._toggles = tape.toggled.changes
+        for storage, bounds in self._bounds:
+            if storage.bounds != bounds:
+                return "the range of an integer Variable"
+        return self._watches.changed()
 
     def replay(self, given: Sequence[Variable]) -> Any:
+        runs = self._compile() if self._runs is None else self._runs
         arrays = [x._array for x in given]
         self._aliases.refuse_in(arrays)
         for own, x in zip(self._inputs, arrays, strict=True):
@@ -143,24 +180,29 @@ class Record:
                 _write(found.array(), owner._grad._array)
         for storage in self._changing:
             storage.version = latest_write[0] = tick()
-        for run in self._runs:
+        for run in runs:
             run()
         for owner, name, value in self._effects:
             setattr(owner, "requires_grad" if name == "_requires_grad" else name, value)
         self._write_back(given)
-        return self._result(self._output_arrays)
+        return self._result(self._output_arrays, given)
 
     def _write_back(self, given: Sequence[Variable]) -> None:
         for position in self._written_inputs:
             _write(given[position]._array, self._inputs[position])
 
-    def _result(self, arrays: Sequence[Array]) -> Any:
+    def _result(self, arrays: Sequence[Array], given: Sequence[Variable]) -> Any:
         """Copies, so that the results of two calls share no memory."""
         outputs = [
             _at_border(own_backend(array.layout.device).copy(array), has_graph)
             for array, has_graph in zip(arrays, self._have_graphs, strict=True)
         ]
-        return trees.fill(self._result_form, iter(outputs))
+        remaining = iter(outputs)
+        result = trees.fill(self._result_form, remaining)
+        for position, has_gradient in self._leaves:
+            given[position].requires_grad = True
+            given[position].grad = next(remaining) if has_gradient else None
+        return result
 
 
 def _write(target: Array, source: Array) -> None:

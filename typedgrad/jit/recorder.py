@@ -17,7 +17,9 @@ from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.devices import Device, own_backend, routed_to
 from typedgrad.backends.formula import Formula
 from typedgrad.core.variable import Variable
+from typedgrad.jit.reads import Reads
 from typedgrad.jit.steps import Call, Elementwise, Launch, Slot, Step, View, mapped
+from typedgrad.jit.tracing import Tracer
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -42,9 +44,12 @@ class Recorder(tape.Tape):
         self.steps: list[Step] = []
         self.slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
         self.outside: dict[Slot, tuple[int, int] | None] = {}  # With the bounds first seen.
+        self.python = Reads()
+        self.tracer = Tracer(self.python, self)
         # By the owner's id and the attribute: the owner, and for a read what was found there.
-        self.read: dict[tuple[int, str], tuple[Any, Any]] = {}
-        self.written: dict[tuple[int, str], Any] = {}
+        # A Variable that the call makes and drops is no state, and leaves them when it goes.
+        self.read: dict[tuple[int, str], tuple[Callable[[], Any], Any]] = {}
+        self.written: dict[tuple[int, str], Callable[[], Any]] = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -74,13 +79,14 @@ class Recorder(tape.Tape):
         return own, view
 
     def defers(self, prepare: tape.Prepare, arguments: tuple[Any, ...]) -> bool:
-        self.steps.append(Launch(prepare, mapped(arguments, Array, self.view)))
+        views = self.tracer.untraced(mapped, arguments, Array, self.view)
+        self.steps.append(Launch(prepare, views))
         return False
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         views = mapped(arguments, Array, self.view)
         with taping(None):
-            result = function(*arguments)
+            result = self.tracer.untraced(function, *arguments)
         view = None
         if isinstance(result, Array):
             result.storage.bounds = None  # They hold for this call alone.
@@ -97,10 +103,16 @@ class Recorder(tape.Tape):
             own, found = self.input_for(found._array)
             setattr(owner, attribute, Variable(own))
             self.writes(owner, attribute)
-        self.read[key] = owner, found
+        self.read[key] = _reference(owner, self.read, key), found
 
     def writes(self, owner: Any, attribute: str) -> None:
-        self.written[id(owner), attribute] = owner
+        key = (id(owner), attribute)
+        self.written[key] = _reference(owner, self.written, key)
+
+    def computes(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        with taping(None):
+            self.tracer.untraced(self.python.computed, function, arguments)
+            return self.tracer.untraced(function, *arguments)
 
     def _watched(self, device: Device) -> Backend:
         """A twin of the device's backend that tells this recorder, unless a step is running."""
@@ -122,6 +134,11 @@ class Recorder(tape.Tape):
 
         def elementwise(
             formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array] = ()
+        ) -> Any:
+            return self.tracer.untraced(noted_elementwise, formula, operands, dtype, out)
+
+        def noted_elementwise(
+            formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array]
         ) -> Sequence[Array]:
             noting = tape.current.tape is self
             with taping(None):
@@ -140,6 +157,12 @@ class Recorder(tape.Tape):
         for name in ("download", "bounds", "to_dlpack"):
             setattr(twin, name, unless_recording(getattr(real, name)))
         return twin
+
+
+def _reference(owner: object, table: dict[Any, Any], key: object) -> Callable[[], Any]:
+    if isinstance(owner, Variable):
+        return weakref.ref(owner, lambda _: table.pop(key, None))
+    return lambda: owner
 
 
 def refuse_read() -> None:

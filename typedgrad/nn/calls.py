@@ -26,13 +26,18 @@ def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
                 return watching.watcher(module, lambda: module.forward(*args, **kwargs))
         return module.forward(*args, **kwargs)
     except MismatchError as error:
-        if "path" not in vars(error):  # Only the innermost module gets here.
-            error.path = module_path(error)
-            # The user called a built-in layer, not the op inside it.
-            is_built_in = type(module).forward.__module__.startswith("typedgrad.")
-            if is_built_in and not error.subject[:1].isupper() and not _passed_user_code(error):
-                error.subject = type(module).__name__
+        _locate(error, module)
         raise
+
+
+def _locate(error: MismatchError, module: Any) -> None:
+    if "path" in vars(error):  # A module further in has done it.
+        return
+    error.path = module_path(error)
+    # The user called a built-in layer, not the op inside it.
+    is_built_in = type(module).forward.__module__.startswith("typedgrad.")
+    if is_built_in and not error.subject[:1].isupper() and not _passed_user_code(error):
+        error.subject = type(module).__name__
 
 
 def module_path(error: BaseException) -> str:

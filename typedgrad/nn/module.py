@@ -16,6 +16,7 @@ from typedgrad.core.variable import Variable, backend_for
 from typedgrad.nn.calls import call_module
 from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
+from typedgrad.nn.unowned import may_hold_weights, warn_of_unowned
 from typedgrad.optim.optimizer import zero_gradients
 from typedgrad.rules import pytorch_hints
 
@@ -46,26 +47,14 @@ class Module:
         __call__ = call_module
 
         def __setattr__(self, name, value):
-            current = vars(self).get(name)
-            watched = any(isinstance(x, Variable | Module | float) for x in (current, value))
-            if watched and name in vars(self) and tape.current.tape is None:
-                tape.replacements[0] += 1
-            # A plain Variable in either place would silently stop being trained or saved.
             if type(value) is Variable:
-                if isinstance(current, Parameter):
-                    raise TypeError(
-                        f"{name} is a Parameter; change it with {name}.assign(value), "
-                        "or replace it with an nn.Parameter"
-                    )
-                if isinstance(current, Buffer):
-                    remember(self, name)
-                    value = Buffer(value)
+                value = _as_member(self, name, value)
             super().__setattr__(name, value)
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
-        for name, child in _walk(self, deep=False):
+        for name, child in _walk(self, False):
             if isinstance(child, Module):
                 lines.append(f"({name}): {child!r}")
         if len(lines) < 2 and next(self.children(), None) is None:
@@ -79,7 +68,7 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Each module that this one holds itself, once."""
-        return _once(item for item in _walk(self, deep=False) if isinstance(item[1], Module))
+        return _once(item for item in _walk(self, False) if isinstance(item[1], Module))
 
     def children(self) -> Iterator[Module]:
         """`named_children`, without the names."""
@@ -189,9 +178,37 @@ class Module:
 absent.advise_on_class(Module, pytorch_hints.OF_MODULES)
 
 
-def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
+def _as_member(module: Module, name: str, value: Variable) -> Variable:
+    """In a Parameter's or Buffer's place, a plain Variable would not be trained or saved."""
+    current = vars(module).get(name)
+    if isinstance(current, Parameter):
+        raise TypeError(
+            f"{name} is a Parameter; change it with {name}.assign(value), "
+            "or replace it with an nn.Parameter"
+        )
+    if isinstance(current, Buffer):
+        remember(module, name)
+        return Buffer(value)
+    return value
+
+
+@tape.listing
+def _walk(module: Module, deep: bool = True, /) -> list[tuple[str, Any]]:
     """Each Parameter, Buffer and module below `module`, by all its paths, in PyTorch's order."""
+    found, others = _search(module, deep)
+    if others and deep:
+        warn_of_unowned(module, others, {id(member) for _, member in found}, _members_of)
+    return found
+
+
+def _members_of(value: object) -> list[object] | None:
+    return [member for _, member in _search(value, True)[0]] if isinstance(value, Module) else None
+
+
+def _search(module: Module, deep: bool) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
+    """The members, and the objects that it did not look into."""
     found: list[tuple[str, Any]] = []
+    others: list[tuple[str, Any]] = []
     above: set[int] = set()  # A reference back to an owner is not followed.
 
     def visit(owner: Any, prefix: str) -> None:
@@ -204,7 +221,10 @@ def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
                 continue  # Most attributes are options, and `zero_grad` comes by at every step.
             if isinstance(member, _OWNED):
                 found.append((f"{prefix}{key}", member))
-            elif isinstance(member, _OWNERS) and id(member) not in above:
+            elif not isinstance(member, _OWNERS):
+                if may_hold_weights(member):
+                    others.append((f"{prefix}{key}", member))
+            elif id(member) not in above:
                 nested.append((f"{prefix}{key}", member))
         for path, member in nested:
             if isinstance(member, Module):
@@ -214,7 +234,7 @@ def _walk(module: Module, deep: bool = True) -> list[tuple[str, Any]]:
         above.remove(id(owner))
 
     visit(module, "")
-    return found
+    return found, others
 
 
 _PLAIN = frozenset({bool, int, float, str, type(None)})

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
+from typedgrad.backends import tape
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import remember
 from typedgrad.core.typevars import DT
@@ -34,9 +35,8 @@ class Sequential(Module, Generic[Config]):
             setattr(self, str(name), _module(layer))
 
     def forward(self, x: Variable) -> Variable:
-        for layer in vars(self).values():
-            if isinstance(layer, Module):
-                x = layer(x)
+        for _, layer in self._layers():
+            x = layer(x)
         return x
 
     if TYPE_CHECKING:
@@ -64,6 +64,7 @@ class Sequential(Module, Generic[Config]):
         remember(self, name)
         setattr(self, name, _module(layer))
 
+    @tape.listing
     def _layers(self) -> list[tuple[str, Module]]:
         return [item for item in vars(self).items() if isinstance(item[1], Module)]
 

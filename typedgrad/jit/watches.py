@@ -1,0 +1,74 @@
+"""Pieces of Python state with the values that a recorded call found, and the quick test of them."""
+
+import functools
+import operator
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ABSENT = object()
+
+_BY_VALUE = (int, str, bytes, frozenset, range, MethodType, BuiltinMethodType)
+_LARGEST_COPIED = 1 << 20  # In bytes. Of a larger array only a checksum is kept.
+
+
+class Watches:
+    def __init__(self) -> None:
+        self._readers: list[Callable[[], object]] = []
+        self._values: list[object] = []
+        self._labels: list[str] = []
+
+    def add(self, label: str, read: Callable[[], object], value: object) -> None:
+        self._readers.append(read)
+        self._values.append(value)
+        self._labels.append(label)
+
+    def add_contents(self, label: str, container: Any) -> None:
+        """Watch the items of a list, dict, set or the like, but not what is inside those."""
+        parts = (container, container.values()) if isinstance(container, Mapping) else (container,)
+        for part in parts:
+            self.add(label, functools.partial(_same_items, part, list(part)), True)
+
+    def add_array(self, label: str, array: NDArray[Any]) -> None:
+        self.add(label, functools.partial(_digest, array), _digest(array))
+
+    def changed(self) -> str | None:
+        """The label of the first that has changed. Every replay asks, so C does the usual case."""
+        if all(map(operator.is_, map(operator.call, self._readers), self._values)):
+            return None
+        for position, read in enumerate(self._readers):
+            now = read()
+            if not same(now, self._values[position]):
+                return self._labels[position]
+            self._values[position] = now
+        return None
+
+
+def same(a: Any, b: Any) -> bool:
+    """Numbers, strings and tuples by value, with 1 unlike 1.0 and 0.0 unlike -0.0; else `is`."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, np.generic):
+        return bool(a.tobytes() == b.tobytes())
+    if isinstance(a, float | complex):
+        return repr(a) == repr(b)
+    return isinstance(a, _BY_VALUE) and bool(a == b)
+
+
+def _same_items(now: Collection[object], then: list[object]) -> bool:
+    return len(now) == len(then) and (
+        all(map(operator.is_, now, then)) or all(map(same, now, then))
+    )
+
+
+def _digest(array: NDArray[Any]) -> object:
+    data = array.tobytes()
+    return array.shape, array.dtype.str, data if len(data) <= _LARGEST_COPIED else zlib.crc32(data)

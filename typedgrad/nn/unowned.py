@@ -1,0 +1,92 @@
+"""Warns of weights that a module holds where it does not look, as in a deque or a dataclass."""
+
+import functools
+import itertools
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from typedgrad.nn.parameter import Buffer, Parameter
+
+# `parameters()` may be called at every step, so a large holder, such as a tokenizer, is sampled.
+_MOST_OBJECTS = 64
+_NO_HOLDERS = (type, FunctionType, MethodType, ModuleType, str, bytes, int, float, type(None))
+
+
+def may_hold_weights(value: object) -> bool:
+    kind: type = type(value)
+    return _is_holder(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_holder(kind: type) -> bool:
+    """Of typedgrad's own objects only a jitted module does. An optimizer just refers to them."""
+    packages = [
+        base.__module__ for base in kind.__mro__ if base.__module__.startswith("typedgrad.")
+    ]
+    return packages in ([], ["typedgrad.jit"]) and not issubclass(kind, _NO_HOLDERS)
+
+
+def warn_of_unowned(
+    root: object,
+    holders: Sequence[tuple[str, object]],
+    owned: Collection[int],
+    members_of: Callable[[Any], list[object] | None],
+) -> None:
+    """`owned` has the ids of what `root` owns. `members_of` gives a module's, and else None."""
+    for path, holder in {id(holder): (path, holder) for path, holder in holders}.values():
+        inside = _members_in(holder, members_of)
+        if any(member is root for member in inside):
+            continue  # It is a reference back to an owner, such as a trainer.
+        if any(isinstance(x, Parameter | Buffer) and id(x) not in owned for x in inside):
+            warnings.warn(
+                f"{type(root).__name__}.{path} is a {type(holder).__name__}, which modules do not "
+                "search, so the layers or weights in it are neither trained nor saved; keep them "
+                "in a list, a dict or an nn.Module, or behind a lambda if that is what you want",
+                RuntimeWarning,
+                stacklevel=_levels_to_user(),
+            )
+
+
+def _members_in(holder: object, members_of: Callable[[Any], list[object] | None]) -> list[object]:
+    found: list[object] = []
+    seen, waiting = {id(holder)}, deque([holder])
+    while waiting:
+        value = waiting.popleft()
+        if isinstance(value, Parameter | Buffer):
+            found.append(value)
+        elif (members := members_of(value)) is not None:
+            found += [value, *members]
+        elif len(seen) < _MOST_OBJECTS and may_hold_weights(value):
+            for part in itertools.islice(_parts(value), _MOST_OBJECTS):
+                if not isinstance(part, _NO_HOLDERS) and id(part) not in seen:
+                    seen.add(id(part))
+                    waiting.append(part)
+    return found
+
+
+def _parts(value: object) -> Iterable[object]:
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        return value.flat if value.dtype == object else ()
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return value
+    if isinstance(value, Mapping) and kind.__module__ in ("builtins", "collections"):
+        return value.values()
+    if isinstance(value, dict):
+        return dict.values(value)
+    slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
+    stored = [getattr(value, name, None) for name in slots if not name.startswith("__")]
+    return [*stored, *getattr(value, "__dict__", {}).values()]
+
+
+def _levels_to_user() -> int:
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("typedgrad."):
+        frame, level = frame.f_back, level + 1
+    return level
