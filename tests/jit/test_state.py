@@ -12,7 +12,6 @@ import pickle
 import random
 import sys
 import types
-import warnings
 import weakref
 
 import numpy as np
@@ -416,8 +415,7 @@ def test_large_arrays_are_watched_with_a_warning_unless_only_their_size_is_read(
     with pytest.warns(RuntimeWarning, match="large lists or NumPy arrays"):
         fast(x)
     data[-1] = 2
-    with warnings.catch_warnings(action="ignore"):
-        assert fast(x).item() == 2
+    assert fast(x).item() == 2
 
 
 def test_a_debugger_still_sees_the_recorded_call():

@@ -41,7 +41,7 @@ class Records:
         self._credit = _FULL_CREDIT
         self._unsettled = 0  # How many recordings in a row changed what they read.
         self._cause = ""
-        self._warned = False
+        self._warned = self._warned_of_size = False
         _all_records.add(self)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,7 +122,8 @@ class Records:
         self._unsettled = 0
         self._records.append((key, record))
         self._outlines = {digest: trees.outline(one) for (digest, one, _), _ in self._records}
-        if record.items_watched > _MANY_ITEMS:
+        if record.items_watched > _MANY_ITEMS and not self._warned_of_size:
+            self._warned_of_size = True
             warnings.warn(
                 f"{self._name} reads large lists or NumPy arrays, which tg.jit must compare on "
                 "each call; make them Variables, or pass in the part that it needs",

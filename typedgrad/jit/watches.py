@@ -70,5 +70,10 @@ def _same_items(now: Collection[object], then: list[object]) -> bool:
 
 
 def _digest(array: NDArray[Any]) -> object:
-    data = array.tobytes()
-    return array.shape, array.dtype.str, data if len(data) <= _LARGEST_COPIED else zlib.crc32(data)
+    if array.nbytes <= _LARGEST_COPIED:
+        return array.shape, array.dtype.str, array.tobytes()
+    checksum = 0
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, _LARGEST_COPIED):  # In pieces, as it may be a mapped file.
+        checksum = zlib.crc32(flat[start : start + _LARGEST_COPIED].tobytes(), checksum)
+    return array.shape, array.dtype.str, checksum
