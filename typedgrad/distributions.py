@@ -24,13 +24,13 @@ from typedgrad.ops.random import drawn_classes, flips, randn
 from typedgrad.ops.softmax import log_softmax, softmax
 from typedgrad.ops.value_checks import need_between
 from typedgrad.rules import distributions as rules
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import FLOAT
 
 __all__ = ["Bernoulli", "Categorical", "Normal", "kl_divergence"]
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
-_EPSILON = {"f16": 2.0**-10, "f32": 2.0**-23, "f64": 2.0**-52}
 # What cannot happen adds nothing to an expectation, even where its logarithm is infinite.
 _weigh = Pointwise(
     "log_prob",
@@ -42,7 +42,7 @@ _weigh = Pointwise(
 
 def _clipped(probs: Variable) -> Variable:
     """Probabilities with a finite logarithm, as PyTorch takes them."""
-    epsilon = _EPSILON[probs._array.dtype]
+    epsilon = DTYPES[probs._array.dtype].epsilon
     return probs.clip(epsilon, 1 - epsilon)
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from typedgrad.backends.dtypes import ITEM_SIZES
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.spec import Spec
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Layout:
         self.shape = shape
         self.strides = strides
         self.size = math.prod(shape)
-        self.nbytes = self.size * ITEM_SIZES[dtype]
+        self.nbytes = self.size * DTYPES[dtype].itemsize
         self.spec = Spec(dtype, shape, device.label)
         self.contiguous = self.has_order(range(len(shape)))
         self.dense = self.has_order(self.axis_order())  # Contiguous once its axes are permuted.

@@ -14,6 +14,7 @@ from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.program import Plan
 from typedgrad.backends.windows import Window
+from typedgrad.rules.spec import INTEGER
 
 _Shape = tuple[int, ...]
 
@@ -94,7 +95,7 @@ class DryBackend(Backend):
 
     def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
         # Scripts take their number of classes from `labels.max()`, so that is worth knowing.
-        known = _known_values(x) if kind != "sum" and x.dtype in ("i32", "i64", "u8") else None
+        known = _known_values(x) if kind != "sum" and x.dtype in INTEGER.dtypes else None
         if known is not None:
             return self.upload(np.asarray(getattr(known, kind)(axes, keepdims=True)))
         return self.empty(_reduced(x.shape, axes), x.dtype)

@@ -1,22 +1,15 @@
-"""The seven dtypes. Below the public API a dtype goes by its name, such as "f32"."""
+"""Between NumPy's dtypes and the keys of `rules/dtypes.py`, such as "f32"."""
 
 from typing import Any
 
 import numpy as np
 
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DTypeError
 
 NUMPY_TYPES: dict[str, type[np.generic]] = {
-    "f16": np.float16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "i32": np.int32,
-    "i64": np.int64,
-    "u8": np.uint8,
-    "bool_": np.bool_,
+    name: getattr(np, dtype.numpy_name) for name, dtype in DTYPES.items()
 }
-ITEM_SIZES = {name: np.dtype(scalar).itemsize for name, scalar in NUMPY_TYPES.items()}
-
 _NAMES = {np.dtype(scalar).str[1:]: name for name, scalar in NUMPY_TYPES.items()}
 
 

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import Device, _routing, own_backend, routed_to
-from typedgrad.backends.dtypes import ITEM_SIZES
 from typedgrad.backends.fused import Fused, FusedKernels
 from typedgrad.backends.program import lower
+from typedgrad.rules.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from typedgrad.backends.contract import Backend
@@ -167,7 +167,7 @@ def _timed(
 def _bytes_in(value: object) -> int:
     if isinstance(value, Array):
         sizes = (size for size, step in zip(value.shape, value.strides, strict=True) if step)
-        return math.prod(sizes) * ITEM_SIZES[value.dtype]
+        return math.prod(sizes) * DTYPES[value.dtype].itemsize
     if isinstance(value, Fused):
         return _bytes_in(value.outputs)
     return sum(map(_bytes_in, value)) if isinstance(value, list | tuple) else 0

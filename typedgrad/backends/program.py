@@ -14,6 +14,7 @@ from typedgrad.backends.array import (
     packed_strides,
 )
 from typedgrad.backends.formula import Formula, Term
+from typedgrad.rules.dtypes import computed_as
 
 if TYPE_CHECKING:
     from typedgrad.backends.devices import Device
@@ -48,10 +49,6 @@ class Plan(NamedTuple):
     results: tuple[Layout, ...]
     sizes: tuple[int, ...]
     strides: tuple[tuple[int, ...], ...]  # Of the operands that are arrays, then of the results.
-
-
-def computed_as(dtype: str) -> str:
-    return "f32" if dtype == "f16" else dtype
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,6 +8,7 @@ import math
 from importlib import resources
 
 from typedgrad.backends.program import Program, Step
+from typedgrad.rules.dtypes import DTYPES
 
 _INFIX = {
     "add": "+",
@@ -59,7 +60,7 @@ def _expression(step: Step, program: Program) -> str:
 
 
 def _literal(value: float, dtype: str) -> str:
-    if not dtype.startswith("f"):
+    if not DTYPES[dtype].is_float:
         return str(int(value))
     if math.isnan(value):
         return "TG_NAN"
@@ -71,6 +72,6 @@ def _literal(value: float, dtype: str) -> str:
 def _conversion(value: str, source: str, target: str) -> str:
     if target == "bool_":
         return f"{value} != 0"
-    if source.startswith("f") and not target.startswith("f"):
+    if DTYPES[source].is_float and not DTYPES[target].is_float:
         return f"({target})tg_truncate_{source}({value})"
     return f"({target}){value}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typedgrad.backends.formula import Formula, Term
 from typedgrad.jit.steps import Elementwise, Slot, Step, View, views_in
 from typedgrad.ops.derivatives import replace
+from typedgrad.rules.dtypes import HALVES
 
 # Longer kernels take long to build, and run out of registers or of arguments.
 _MOST_STEPS = 12
@@ -19,7 +20,7 @@ class _Chain:
 
     def accepts(self, step: Elementwise) -> bool:
         first = self.steps[0]
-        if len(self.steps) == _MOST_STEPS or step.dtype != first.dtype or step.dtype == "f16":
+        if len(self.steps) == _MOST_STEPS or step.dtype != first.dtype or step.dtype in HALVES:
             return False  # f16 is rounded after each step.
         if (step.layout.device, step.results[0].place[3]) != (
             first.layout.device,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.backends.array import Array, Layout, Storage
 from typedgrad.backends.devices import Device
-from typedgrad.backends.dtypes import ITEM_SIZES
 from typedgrad.backends.formula import Formula
 from typedgrad.backends.tape import Prepare
+from typedgrad.rules.dtypes import DTYPES
 
 
 class Slot:
@@ -31,7 +31,7 @@ class View:
         self.offset = array.offset
         spans = zip(layout.shape, layout.strides, strict=True)
         end = array.offset + 1 + sum((size - 1) * max(step, 0) for size, step in spans)
-        slot.nbytes = max(slot.nbytes, end * ITEM_SIZES[layout.dtype] if layout.size else 0)
+        slot.nbytes = max(slot.nbytes, end * DTYPES[layout.dtype].itemsize if layout.size else 0)
 
     @property
     def place(self) -> tuple[Slot, int, str, tuple[tuple[int, int], ...]]:

@@ -14,7 +14,6 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.formula import Formula
-from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.ranks import D1, D2
 from typedgrad.core.typevars import (
@@ -34,6 +33,7 @@ from typedgrad.ops import signatures
 from typedgrad.ops.conversion import need_device, uploaded
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import creation as rules
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT, INTEGER, Spec
 

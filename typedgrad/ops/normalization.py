@@ -19,6 +19,7 @@ from typedgrad.ops.fused import fuse
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
 from typedgrad.rules import normalization as rules
+from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.spec import FLOAT
 
 _SQUARED_GAP = Pointwise("norm", FLOAT, lambda x, mean: (x - mean) * (x - mean))
@@ -55,7 +56,7 @@ def batch_norm(
     assert running_mean is not None and running_var is not None
     layout, scale = x._array.layout, 1.0 if weight is None else weight
     shape = (layout.shape[1], *[1] * (len(layout.shape) - 2))
-    if mode.recording or weight is None or bias is None or layout.dtype == "f16":
+    if mode.recording or weight is None or bias is None or layout.dtype in HALVES:
         gain = with_shape(_GAIN.apply(widened(running_var), float(eps), scale), shape)
         return _AFFINE.apply(x, with_shape(running_mean, shape), gain, _by_channel(bias, x))
     # Inference on one image spends much of its time between kernels, so this calls them itself.

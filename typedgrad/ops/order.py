@@ -17,6 +17,7 @@ from typedgrad.ops.joining import Concat
 from typedgrad.ops.shape import Flip
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import reductions as rules
+from typedgrad.rules.dtypes import computed_as
 
 
 def positions_in(array: Array, size: int) -> Variable:
@@ -80,7 +81,7 @@ def cumprod(x: Variable, axis: int | None = None) -> Variable:
     """The running product along an axis, or the flattened Variable. Integers and bools give i64."""
     dtype = check(rules.cumsum, x, axis, name="cumprod").dtype
     assert dtype is not None
-    y, axis = _along(converted(x, "f32" if dtype == "f16" else dtype), axis)
+    y, axis = _along(converted(x, computed_as(dtype)), axis)
     size = y.shape[axis]
     # Each round doubles the run that an element has taken in. Nothing is divided, so the gradient
     # is right at zeros too.

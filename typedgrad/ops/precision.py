@@ -2,10 +2,11 @@
 
 from typedgrad.core.variable import Variable
 from typedgrad.ops.conversion import converted
+from typedgrad.rules.dtypes import HALVES
 
 
 def widened(x: Variable) -> Variable:
-    return converted(x, "f32") if x._array.layout.dtype == "f16" else x
+    return converted(x, "f32") if x._array.layout.dtype in HALVES else x
 
 
 def narrowed(y: Variable, like: Variable) -> Variable:

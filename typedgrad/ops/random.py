@@ -7,7 +7,6 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term
-from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.random_stream import draw
 from typedgrad.core.ranks import D1
@@ -33,6 +32,7 @@ from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.signatures import typed_as
 from typedgrad.ops.value_checks import check_extremes, need_between
 from typedgrad.rules import creation as rules
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, FLOAT, INTEGER
 

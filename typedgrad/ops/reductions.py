@@ -20,6 +20,7 @@ from typedgrad.ops.joining import Concat, Split
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.signatures import AxisOrAxes, typed_as
 from typedgrad.rules import reductions as rules
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import FLOAT, Spec, find_axes
 
@@ -69,8 +70,8 @@ def _ascending(x: Spec, axis: Any) -> _Axes:
 
 def _widened(x: Variable) -> Variable:
     """`x` in the dtype that its totals need: f32 for f16, and i64 for integers and bools."""
-    dtype = x._array.layout.dtype
-    return x if dtype in ("f32", "f64") else converted(x, "f32" if dtype == "f16" else "i64")
+    dtype = DTYPES[x._array.layout.dtype]
+    return converted(x, dtype.computed_as if dtype.is_float else "i64")
 
 
 def _sum(x: Variable, axes: _Axes) -> Variable:

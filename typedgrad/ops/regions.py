@@ -15,6 +15,7 @@ from typedgrad.core.variable import Variable, backend_for
 from typedgrad.ops.broadcasting import stretch
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.pointwise import Pointwise
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.spec import FLOAT
 
 # For each axis: the first position, the count and the step.
@@ -231,7 +232,7 @@ class Update(Op):
 
     def _shared_among_ties(self, gy: Variable) -> tuple[Variable, Variable]:
         dtype = gy._array.dtype
-        wide = "f32" if dtype == "f16" else dtype  # f16 cannot count past 2048.
+        wide = computed_as(dtype)  # f16 cannot count past 2048.
         x, values, y, gy = (converted(v, wide) for v in (*map(Variable, self.saved), gy))
         x_wins, values_win = _ties.apply(x, y), _ties.apply(values, Read(self.part)(y))
         share = gy / Update(self.part, "add")(x_wins, values_win)

@@ -7,11 +7,11 @@ from typing import Any
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import CPU, backend_of
 from typedgrad.backends.formula import ADD, Formula, maximum, minimum
-from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.ranks import D0
 from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev
+from typedgrad.rules.dtypes import DTYPES, computed_as
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import common_device
 
@@ -37,7 +37,8 @@ def clip_grad_norm_(
     check(common_device, *listed, name="clip_grad_norm_")
     backend = backend_for(listed[0]) if listed else backend_of(CPU())
     gradients = [x._array for x in _gradients(listed) if x.size]
-    dtype = max((computed_as(x.dtype) for x in gradients), default="f32")
+    dtypes = {"f32", *(computed_as(x.dtype) for x in gradients)}
+    dtype = max(dtypes, key=lambda name: DTYPES[name].itemsize)
 
     def run(formula: Formula, *operands: Array | float) -> Array:
         return backend.elementwise(formula, operands, dtype)[0]

@@ -12,6 +12,7 @@ from typedgrad.backends.formula import Formula, Term, equal, where
 from typedgrad.core import rehearsal
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
+from typedgrad.rules.dtypes import HALVES, computed_as
 from typedgrad.rules.errors import OptionError
 
 Terms: TypeAlias = dict[str, Term]
@@ -20,7 +21,7 @@ _Write: TypeAlias = Callable[[Term, Term, Terms, Terms], Term]
 
 # Where a gradient stays 0, as for a dead ReLU, a running mean decays to a denormal number and
 # sticks there. Processors are much slower on those, so state this small becomes 0.
-_NEGLIGIBLE = {"f16": 1e-33, "f32": 1e-33, "f64": 1e-300}
+_NEGLIGIBLE = {"f32": 1e-33, "f64": 1e-300}
 _MASTER = "master"
 _KEEP_IF_CURRENT = Formula(
     "refresh", lambda master, rounded, value: where(equal(rounded, value), master, value)
@@ -78,7 +79,7 @@ class FusedOptimizer(Optimizer):
                 if not update.slots.keys() <= state.keys():
                     _start(parameter, state, update.slots)
                 backend = backend_of(layout.device)
-                wide = _master(parameter, state) if layout.dtype == "f16" else array
+                wide = _master(parameter, state) if layout.dtype in HALVES else array
                 written = [wide, *[state[name]._array for name in update.slots]]
                 operands = (gradient._array, *written, *update.scalars)
                 backend.elementwise(update.formula, operands, wide.layout.dtype, written)
@@ -92,7 +93,7 @@ class FusedOptimizer(Optimizer):
         slots, scalars = self._slots(group), self._scalars(group, step)
         if group["weight_decay"] and "shrink" not in scalars:
             scalars["weight_decay"] = group["weight_decay"]
-        flags = bool(group["maximize"]), _NEGLIGIBLE[dtype]
+        flags = bool(group["maximize"]), _NEGLIGIBLE[computed_as(dtype)]
         formula = _formula(self._write, tuple(slots), tuple(scalars), *flags)
         return _Update(formula, slots, tuple(map(float, scalars.values())))
 
@@ -142,5 +143,5 @@ def _master(parameter: Variable, state: Table) -> Array:
     """An f16 parameter in f32, where small updates add up. It follows `assign` and loading."""
     _start(parameter, state, {_MASTER: 0})
     backend, master = backend_for(parameter), state[_MASTER]._array
-    operands = (master, backend.copy(master, "f16"), parameter._array)
+    operands = (master, backend.copy(master, parameter._array.dtype), parameter._array)
     return backend.elementwise(_KEEP_IF_CURRENT, operands, "f32", (master,))[0]

@@ -11,13 +11,13 @@ import numpy as np
 
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array
-from typedgrad.backends.program import computed_as
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
 from typedgrad.core.state_dicts import flatten, host_values, leaves
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.ops.creation import zeros_like
 from typedgrad.optim.loading import BESIDE_THE_OPTIONS, OWN_ENTRIES, loaded_group
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
 

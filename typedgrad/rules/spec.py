@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeVar
 
+from typedgrad.rules.dtypes import names_of
 from typedgrad.rules.errors import DeviceError, DTypeError, OptionError, ShapeError, Undecided
 from typedgrad.rules.sizes import Shape, Size, Symbolic, less, show_shape
 
@@ -45,9 +46,9 @@ class Kind(NamedTuple):
     usual: str
 
 
-FLOAT = Kind(frozenset({"f16", "f32", "f64"}), "a float dtype", "f32")
-INTEGER = Kind(frozenset({"i32", "i64", "u8"}), "an integer dtype", "i64")
-BOOL = Kind(frozenset({"bool_"}), "bool_", "bool_")
+FLOAT = Kind(names_of("float"), "a float dtype", "f32")
+INTEGER = Kind(names_of("integer"), "an integer dtype", "i64")
+BOOL = Kind(names_of("bool"), "bool_", "bool_")
 NUMBER = Kind(FLOAT.dtypes | INTEGER.dtypes, "a float or integer dtype", "f32")
 BITS = Kind(BOOL.dtypes | INTEGER.dtypes, "bool_ or an integer dtype", "bool_")
 ANY = Kind(NUMBER.dtypes | BOOL.dtypes, "any dtype", "f32")

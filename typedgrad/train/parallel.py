@@ -9,10 +9,10 @@ import numpy as np
 
 from typedgrad.backends.devices import CPU
 from typedgrad.backends.formula import Formula
-from typedgrad.backends.program import computed_as
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.nn.module import Module
 from typedgrad.optim.optimizer import Optimizer
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.spec import FLOAT
 from typedgrad.train import processes

@@ -12,7 +12,7 @@ from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, takes
 from typedgrad.backends.cpu.library import Kernel
-from typedgrad.backends.dtypes import ITEM_SIZES
+from typedgrad.rules.dtypes import DTYPES, HALVES
 
 _SPAN = 4096  # As in index.c.
 _COLUMNS = 1024  # As in reduce.c.
@@ -28,7 +28,7 @@ class _Pass(NamedTuple):
 
 class ArrayKernels(Launcher):
     def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
-        if x.layout.dtype == "f16" or not x.layout.size:
+        if x.layout.dtype in HALVES or not x.layout.size:
             return super().reduce(kind, x, axes)
         if not x.layout.dense:
             x = self.copy(x)
@@ -39,7 +39,7 @@ class ArrayKernels(Launcher):
         return x
 
     def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
-        if x.dtype == "f16" or not x.size:
+        if x.dtype in HALVES or not x.size:
             return super().arg_reduce(kind, x, axis)
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         y = self.empty((*before, 1, *after), "i64")
@@ -80,16 +80,16 @@ class ArrayKernels(Launcher):
         return y
 
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        if target.dtype in ("f16", "bool_") or not (target.size and index.size):
+        if target.dtype in (*HALVES, "bool_") or not (target.size and index.size):
             return super().scatter_add(target, index, values, axis)
         return self._scatter("add", target.dtype, target, index, values, axis)
 
     def scatter(
         self, how: Replacement, target: Array, index: Array, values: Array, axis: int
     ) -> None:
-        if (target.dtype == "f16" and how != "set") or not (target.size and index.size):
+        if (target.dtype in HALVES and how != "set") or not (target.size and index.size):
             return super().scatter(how, target, index, values, axis)
-        dtype = _BY_WIDTH[ITEM_SIZES[target.dtype]] if how == "set" else target.dtype
+        dtype = _BY_WIDTH[DTYPES[target.dtype].itemsize] if how == "set" else target.dtype
         return self._scatter(how, dtype, target, index, values, axis)
 
     def _scatter(
@@ -102,7 +102,9 @@ class ArrayKernels(Launcher):
         )
 
     def _mover(self, dtype: str, name: str) -> Kernel:
-        return self.library.kernel("index", name, f"#define T {_BY_WIDTH[ITEM_SIZES[dtype]]}\n")
+        return self.library.kernel(
+            "index", name, f"#define T {_BY_WIDTH[DTYPES[dtype].itemsize]}\n"
+        )
 
     def masked_select(self, x: Array, mask: Array) -> Array:
         return self._select(self.contiguous(x), mask, x.dtype)

@@ -12,9 +12,10 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers
 from typedgrad.backends.cpu.library import Kernel
-from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES
+from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.program import Plan, Program
 from typedgrad.backends.render import primitives, render
+from typedgrad.rules.dtypes import DTYPES, HALVES
 
 _TILE = 2048  # Items. Eight bytes of each fill a buffer in elementwise.c.
 _MOST_ARRAYS = 400  # Their buffers must fit a thread's scratch memory.
@@ -26,7 +27,7 @@ class FormulaKernels(Launcher):
     def elementwise_kernel(self, plan: Plan) -> ElementwiseKernel:
         program = plan.program
         copies = _is_copy(program)
-        has_halves = "f16" in (*program.operand_dtypes, *program.result_dtypes)
+        has_halves = HALVES.intersection((*program.operand_dtypes, *program.result_dtypes))
         if (has_halves and not copies) or len(plan.strides) > _MOST_ARRAYS:
             return super().elementwise_kernel(plan)
         walk = self.library.kernel("elementwise", "walk")
@@ -58,7 +59,7 @@ def _is_copy(program: Program) -> bool:
 
 
 def _scalar_packer(dtype: str, count: int) -> Callable[..., bytes]:
-    if dtype.startswith("f"):
+    if DTYPES[dtype].is_float:
         return struct.Struct(f"{count}d").pack
     # NumPy converts them, so that a number out of range fails as it does in the reference.
     return lambda *values: np.array(values, NUMPY_TYPES[dtype]).astype(np.int64).tobytes()
@@ -66,7 +67,7 @@ def _scalar_packer(dtype: str, count: int) -> Callable[..., bytes]:
 
 @functools.cache
 def _source(program: Program) -> str:
-    field = "real" if program.scalar_dtype.startswith("f") else "integer"
+    field = "real" if DTYPES[program.scalar_dtype].is_float else "integer"
     setup, loads, stores = [], [], []
     arrays = scalars = 0
     for i, dtype in enumerate(program.operand_dtypes):
@@ -122,7 +123,7 @@ def _describe_walk(plan: Plan, loop: int) -> bytes:
     layouts: list[int] = []
     for layout, (*outer, row, column) in zip((*inputs, *plan.results), strides, strict=True):
         steps = (1, row, column, *outer, row * tile_rows, column * tile_columns)
-        layouts += [step * ITEM_SIZES[layout.dtype] for step in steps]
+        layouts += [step * DTYPES[layout.dtype].itemsize for step in steps]
     ops = [step.op for step in plan.program.steps]
     effort = len(strides) / 3 + sum((op in _SLOW_STEPS) + 20 * (op in _SCALAR_STEPS) for op in ops)
     cost = int(tile_rows * tile_columns * effort) + 32

@@ -11,7 +11,7 @@ from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
-from typedgrad.backends.dtypes import ITEM_SIZES
+from typedgrad.rules.dtypes import DTYPES
 
 _address = struct.Struct("q").pack
 _NULL = _address(0)
@@ -36,7 +36,7 @@ class Launcher(ReferenceBackend):
             if x is None:
                 numbers += _NULL
             elif x.offset:
-                numbers += _address(x.storage.buffer + x.offset * ITEM_SIZES[x.layout.dtype])
+                numbers += _address(x.storage.buffer + x.offset * DTYPES[x.layout.dtype].itemsize)
             else:
                 numbers += _address(x.storage.buffer)
         kernel(numbers)

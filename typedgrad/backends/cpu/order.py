@@ -9,18 +9,19 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.arrays import reduction_prelude
 from typedgrad.backends.cpu.launcher import Launcher, integers, takes
 from typedgrad.backends.cpu.storage import adopt, as_numpy
+from typedgrad.rules.dtypes import HALVES
 
 _NAN = 0x7F800001  # The least bits that are one.
 
 
 class OrderKernels(Launcher):
     def scan(self, x: Array, axis: int) -> Array:
-        if x.dtype == "f16" or not x.size:
+        if x.dtype in HALVES or not x.size:
             return super().scan(x, axis)
         return self._along("scan", x, axis, self.empty(x.shape, x.dtype))
 
     def top(self, x: Array, axis: int, descending: bool, count: int) -> Array:
-        if x.dtype == "f16" or not x.size or not 0 < count <= max(x.shape[axis] // 32, 16):
+        if x.dtype in HALVES or not x.size or not 0 < count <= max(x.shape[axis] // 32, 16):
             return super().top(x, axis, descending, count)
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
         y = self.empty(shape, "i64", sorted(range(len(shape)), key=axis.__eq__))

@@ -22,7 +22,8 @@ from typedgrad.backends.contract import (
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dtypes import NUMPY_TYPES
-from typedgrad.backends.program import Plan, Step, computed_as
+from typedgrad.backends.program import Plan, Step
+from typedgrad.rules.dtypes import computed_as
 
 
 class ReferenceBackend(Backend):

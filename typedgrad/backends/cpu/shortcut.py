@@ -8,8 +8,8 @@ from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
 from typedgrad.backends.cpu.library import address_of
-from typedgrad.backends.dtypes import ITEM_SIZES
 from typedgrad.backends.formula import Formula
+from typedgrad.rules.dtypes import DTYPES
 
 _PLANS_KEPT = 8192
 _ARRAY_SLOTS = ("layout", "storage", "offset")
@@ -32,7 +32,7 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
                 plans.clear()
             made = tuple(y.layout for y in results)
             widths = bytes(
-                ITEM_SIZES[x.dtype] if x else 0 for x in (*layouts[: len(operands)], *made)
+                DTYPES[x.dtype].itemsize if x else 0 for x in (*layouts[: len(operands)], *made)
             )
             nbytes = max(layout.nbytes for layout in made)
             small_bytes = nbytes if nbytes <= storage.SMALL else 0

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.devices import CPU
-from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
+from typedgrad.rules.dtypes import DTYPES
 
 SMALL = 4096  # Up to here Python's allocator is faster.
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -113,7 +114,7 @@ class _Window:
 
     def __init__(self, x: Array) -> None:
         self.storage, layout = x.storage, x.layout
-        width = ITEM_SIZES[layout.dtype]
+        width = DTYPES[layout.dtype].itemsize
         self.__array_interface__ = {
             "version": 3,
             "data": (x.storage.buffer + x.offset * width, False),

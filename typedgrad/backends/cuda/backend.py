@@ -9,8 +9,9 @@ from typedgrad.backends.array import Array, Storage, layout_of
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.cuda.driver import CudaDriver
 from typedgrad.backends.devices import Device
-from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.gpu.backend import GpuBackend
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DeviceError
 
 _BLAS_LIMIT = 1 << 31  # cuBLAS takes its sizes as i32, and CuPy does not check them.
@@ -25,7 +26,7 @@ class CudaBackend(GpuBackend):
     def matmul(self, a: Array, b: Array) -> Array:
         *batch, rows, depth = a.shape
         sizes = (math.prod(batch), rows, depth, b.shape[-1])
-        if not (a.dtype.startswith("f") and min(sizes) > 0 and max(sizes) < _BLAS_LIMIT):
+        if not (DTYPES[a.dtype].is_float and min(sizes) > 0 and max(sizes) < _BLAS_LIMIT):
             return super().matmul(a, b)
         if not batch and rows == b.shape[-1] == 1:
             # CuPy would take this past cuBLAS, and round each product of halves to a half.
@@ -63,11 +64,11 @@ class CudaBackend(GpuBackend):
             return self.empty(theirs.shape, dtype)
         if theirs.device.id != self.device.index:
             raise DeviceError(f"the array is on CUDA({theirs.device.id}), not on {self.device!r}")
-        strides = tuple(stride // ITEM_SIZES[dtype] for stride in theirs.strides)
+        strides = tuple(stride // DTYPES[dtype].itemsize for stride in theirs.strides)
         layout = layout_of(self.device, dtype, theirs.shape, strides)
         return self.dense(Array(Storage(theirs.data), layout))
 
     def _as_cupy(self, x: Array) -> cupy.ndarray:
-        width = ITEM_SIZES[x.dtype]
+        width = DTYPES[x.dtype].itemsize
         start, strides = x.storage.buffer + x.offset * width, [step * width for step in x.strides]
         return cupy.ndarray(x.shape, NUMPY_TYPES[x.dtype], start, tuple(strides))

@@ -18,7 +18,7 @@ from typedgrad.backends.contract import (
     Replacement,
 )
 from typedgrad.backends.devices import Device
-from typedgrad.backends.dtypes import ITEM_SIZES, NUMPY_TYPES, dtype_name
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.gpu import (
     convolutions,
@@ -33,6 +33,7 @@ from typedgrad.backends.gpu.driver import Driver, ceil_divide
 from typedgrad.backends.profile import note_transfer
 from typedgrad.backends.program import Plan
 from typedgrad.backends.windows import Window
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DeviceError
 
 _TABLES_KEPT, _LARGEST_TABLE = 512, 1 << 18
@@ -160,7 +161,7 @@ class GpuBackend(Backend):
         return indexing.compact(self, None, mask)
 
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
-        per_block = 16 // ITEM_SIZES[dtype]
+        per_block = 16 // DTYPES[dtype].itemsize
         blocks = ceil_divide(count, per_block)
         y = self.empty((blocks * per_block,), dtype)
         kernel = self.driver.kernel("random.random_blocks", {"X": dtype})

@@ -6,8 +6,9 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel, Operand
 from typedgrad.backends.gpu import interpreter
 from typedgrad.backends.gpu.driver import Driver, Launch
-from typedgrad.backends.program import Plan, computed_as
+from typedgrad.backends.program import Plan
 from typedgrad.backends.render import render
+from typedgrad.rules.dtypes import computed_as
 
 
 def prepare(driver: Driver, plan: Plan) -> ElementwiseKernel:

@@ -10,7 +10,7 @@ from typedgrad.backends.array import Array, Layout, layout_in_order
 from typedgrad.backends.formula import Formula, maximum, minimum, where
 from typedgrad.backends.gpu import reductions
 from typedgrad.backends.gpu.driver import Driver, Launch, merged
-from typedgrad.backends.program import computed_as
+from typedgrad.rules.dtypes import DTYPES, computed_as
 
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend
@@ -51,7 +51,7 @@ def scatter(
     if not (index.size and target.size):
         return
     length, traits = index.shape[axis], gpu.driver.traits
-    long_sums = how == "add" and length > _LONG_SUM and target.dtype.startswith("f")
+    long_sums = how == "add" and length > _LONG_SUM and DTYPES[target.dtype].is_float
     kept_as = "f64" if long_sums else computed_as(target.dtype) if how == "add" else target.dtype
     enough_lanes = gpu.driver.on_cpu or index.size // length >= 4 * traits.lanes * traits.units
     # Summing in a wider dtype copies the whole target, which a few indices do not repay.

@@ -11,7 +11,7 @@ from typedgrad.backends.formula import Formula, Term, sqrt
 from typedgrad.backends.fused import Fused
 from typedgrad.backends.gpu.driver import Driver, Launch, ceil_divide
 from typedgrad.backends.gpu.reductions import PART, reduce
-from typedgrad.backends.program import computed_as
+from typedgrad.rules.dtypes import computed_as
 
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend

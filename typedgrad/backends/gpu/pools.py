@@ -11,6 +11,7 @@ from typedgrad.backends.fused import Fused
 from typedgrad.backends.gpu.convolutions import CHANNELS_LAST
 from typedgrad.backends.gpu.driver import Driver, Launch
 from typedgrad.backends.windows import Window
+from typedgrad.rules.dtypes import DTYPES
 
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 def pool(gpu: GpuBackend, x: Array, window: Window, maximum: bool) -> Fused | None:
     too_large = window.input[0] * window.input[1] >= 1 << 31  # Sources are i32.
-    if not x.size or not x.dtype.startswith("f") or too_large:
+    if not x.size or not DTYPES[x.dtype].is_float or too_large:
         return None
     if not maximum and window.dilation != (1, 1):
         return None

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from typedgrad.backends.array import Array, Layout, broadcast_strides, layout_of
-from typedgrad.backends.dtypes import ITEM_SIZES
 from typedgrad.backends.gpu import reductions
 from typedgrad.backends.gpu.driver import Driver, Launch, Number, ceil_divide, merged, round_up
-from typedgrad.backends.program import computed_as
+from typedgrad.rules.dtypes import DTYPES, computed_as
 
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend
@@ -129,7 +128,7 @@ def _plan(
 
 def _register_tiles(driver: Driver, dtype: str, batch: int, rows: int, columns: int) -> _Tiling:
     vector_bytes = driver.traits.vector_bytes
-    size = min(16, vector_bytes // ITEM_SIZES[dtype])
+    size = min(16, vector_bytes // DTYPES[dtype].itemsize)
     # AVX-512 has 32 vector registers, and the others are given 16.
     shapes = {1: 8, 2: 8, 4: 6} if vector_bytes == 64 else {1: 8, 2: 6}
     vectors = min(shapes, key=lambda count: round_up(columns, count * size) * (1 + 1 / count))

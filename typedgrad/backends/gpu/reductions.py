@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
 from typedgrad.backends.contract import Reduction
 from typedgrad.backends.gpu.driver import Driver, Launch, ceil_divide
-from typedgrad.backends.program import computed_as
+from typedgrad.rules.dtypes import computed_as
 
 if TYPE_CHECKING:
     from typedgrad.backends.gpu.backend import GpuBackend

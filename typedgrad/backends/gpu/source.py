@@ -11,9 +11,8 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import NamedTuple
 
-from typedgrad.backends.dtypes import ITEM_SIZES
-from typedgrad.backends.program import computed_as
 from typedgrad.backends.render import primitives
+from typedgrad.rules.dtypes import DTYPES, computed_as
 
 _KERNEL = re.compile(r"^KERNEL (\w+)\((.*?)\) \{\n(.*?)^\}\n", re.MULTILINE | re.DOTALL)
 _PARAMETER = re.compile(r"(?:(IN|OUT|SCALAR)\((\w+)\)|i64) (\w+)(?:\[(.+)\])?")
@@ -49,7 +48,7 @@ def assemble(
     text = string.Template(read(__package__, f"kernels/{file}.cl")).substitute(fill)
     parameters, body = next(found[1:] for found in _KERNEL.findall(text) if found[0] == name)
     if isinstance(dtype := defines.get("X"), str):
-        derived = {"X_BYTES": ITEM_SIZES[dtype], "X_IS_FLOAT": int(dtype.startswith("f"))}
+        derived = {"X_BYTES": DTYPES[dtype].itemsize, "X_IS_FLOAT": int(DTYPES[dtype].is_float)}
         defines = {"T": computed_as(dtype), **derived, **defines}
     entry = _Entry(defines)
     for parameter in parameters.replace("WALK", _WALK).split(","):
