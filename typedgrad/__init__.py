@@ -16,19 +16,19 @@ else:
     globals().pop("__getattr__", None)
     import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
     from typedgrad import data, distributions, io, nn, optim, train
+    from typedgrad.annotations.checked import checked
+    from typedgrad.annotations.ranks import D0, D1, D2, D3, D4, D5, D6, DN
+    from typedgrad.annotations.typevars import bool_, f16, f32, f64, i32, i64, u8
     from typedgrad.backends.cpu.settings import set_winograd
     from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
     from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
     from typedgrad.backends.profile import profile
-    from typedgrad.core import absent as _absent
+    from typedgrad.core import pytorch_hints as _advice
     from typedgrad.core.autograd import grad
-    from typedgrad.core.checked import checked
     from typedgrad.core.dry_run import dry_run
     from typedgrad.core.function import Function
     from typedgrad.core.modes import no_grad
     from typedgrad.core.random_stream import seed
-    from typedgrad.core.ranks import D0, D1, D2, D3, D4, D5, D6, DN
-    from typedgrad.core.typevars import bool_, f16, f32, f64, i32, i64, u8
     from typedgrad.core.variable import Variable
     from typedgrad.io.checkpoints import load, save
     from typedgrad.jit import jit
@@ -191,9 +191,9 @@ else:
     from typedgrad.train.pictures import show
 
     if not TYPE_CHECKING:
-        __getattr__ = _absent.advising(__name__, _hints.OF_THE_PACKAGE)
-        _absent.advise_on_keywords(globals(), Variable)
-        _absent.advise_on_constructors(vars(nn))
+        __getattr__ = _advice.advising(__name__, _hints.OF_THE_PACKAGE)
+        _advice.advise_on_keywords(globals(), Variable)
+        _advice.advise_on_constructors(vars(nn))
 
 __all__ = [
     "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",

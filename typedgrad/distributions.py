@@ -8,10 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, Generic, overload
 
+from typedgrad.annotations.typevars import i64
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import no_grad
-from typedgrad.core.typevars import i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops.activations import sigmoid, softplus

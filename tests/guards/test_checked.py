@@ -17,7 +17,7 @@ from jaxtyping import BFloat16, Float, Int
 
 import typedgrad as tg
 from typedgrad import CPU, CUDA, D1, D2, DN, OpenCL, Variable, f32, f64, i64, nn
-from typedgrad.core import guards
+from typedgrad.annotations import guards
 from typedgrad.dims import B, C, Dev, F, H, In, K, Lead, N, Out, S
 
 

@@ -17,6 +17,7 @@ FLOORS = [
     {"nn", "optim", "distributions"},
     {"ops", "jit"},
     {"core", "dims"},
+    {"annotations"},
     {"backends"},
     {"rules"},
 ]

@@ -1,1 +1,1 @@
-"""Variable, Function, the backward pass, annotations and guards."""
+"""Variable, Function and the backward pass."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, overload
 
+from typedgrad.annotations.ranks import D0
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.formula import ADD, COPY
 from typedgrad.core import rehearsal
@@ -10,7 +11,6 @@ from typedgrad.core.check import check
 from typedgrad.core.function import Op, zeros_for
 from typedgrad.core.graph import Edge, edge_to, propagate
 from typedgrad.core.modes import mode, remember
-from typedgrad.core.ranks import D0
 from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev, F, S
 from typedgrad.rules import values as rules

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from typedgrad.annotations.guards import guard_methods
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import backend_of
 from typedgrad.core.graph import Edges, Gradients, Node, edge_to, saved_in
-from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import mode, recording
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules import values as rules

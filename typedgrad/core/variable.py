@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
+from typedgrad.annotations.hints import VariableBase, variable_hint
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES
-from typedgrad.core.absent import is_calling
 from typedgrad.core.modes import mode, remember
+from typedgrad.core.pytorch_hints import is_calling
 from typedgrad.dims import I
 from typedgrad.rules import values as rules
 from typedgrad.rules.errors import MismatchError
@@ -35,7 +36,7 @@ _Shape = TypeVar("_Shape", default=Any)
 _Dev = TypeVar("_Dev", bound=Device, default=Any)
 
 
-class Variable(Methods, Generic[_DT, _Shape, _Dev]):
+class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     """An array on a device, typed `Variable[dtype, ndim, Device]`, that can have a gradient.
 
     Make one with `tg.variable(data)`, `tg.zeros(shape)` and the like.
@@ -54,11 +55,7 @@ class Variable(Methods, Generic[_DT, _Shape, _Dev]):
         self._grad: Variable | None = None
 
     if not TYPE_CHECKING:
-
-        def __class_getitem__(cls, slots):
-            from typedgrad.core.hints import variable_hint
-
-            return variable_hint(cls, slots)
+        __class_getitem__ = classmethod(variable_hint)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,6 +8,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from typedgrad.annotations.ranks import D1, D2, D4
+from typedgrad.annotations.typevars import DT
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import backend_of
@@ -15,8 +17,6 @@ from typedgrad.backends.formula import Formula, Term
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import mode
 from typedgrad.core.random_stream import draw
-from typedgrad.core.ranks import D1, D2, D4
-from typedgrad.core.typevars import DT
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.data.batching import DT2, S2
 from typedgrad.dims import Dev, F, I, S

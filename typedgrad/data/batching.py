@@ -7,9 +7,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from typedgrad.annotations.typevars import DT, NewDev
 from typedgrad.backends.devices import Device
 from typedgrad.core.check import check
-from typedgrad.core.typevars import DT, NewDev
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches, Order
 from typedgrad.dims import Dev, S

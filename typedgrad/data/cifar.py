@@ -26,9 +26,9 @@ from typedgrad.io.files import (
 )
 
 if TYPE_CHECKING:
+    from typedgrad.annotations.ranks import D4
+    from typedgrad.annotations.typevars import u8
     from typedgrad.backends.devices import CPU
-    from typedgrad.core.ranks import D4
-    from typedgrad.core.typevars import u8
     from typedgrad.core.variable import Variable
 
     Colour32: TypeAlias = Variable[u8, D4[Any, Literal[3], Literal[32], Literal[32]], CPU]

@@ -15,9 +15,9 @@ from typedgrad.data.idx import read_values
 from typedgrad.io.files import FileFormatError, PathLike
 
 if TYPE_CHECKING:
+    from typedgrad.annotations.ranks import D1, D4
+    from typedgrad.annotations.typevars import i64, u8
     from typedgrad.backends.devices import CPU
-    from typedgrad.core.ranks import D1, D4
-    from typedgrad.core.typevars import i64, u8
     from typedgrad.core.variable import Variable
 
     Labels: TypeAlias = Variable[i64, D1[Any], CPU]

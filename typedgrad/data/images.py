@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from typedgrad.annotations.ranks import D3
+from typedgrad.annotations.typevars import u8
 from typedgrad.backends.devices import CPU
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D3
 from typedgrad.core.state_dicts import from_host
-from typedgrad.core.typevars import u8
 from typedgrad.core.variable import Variable
 from typedgrad.data import deep_tiff
 from typedgrad.data.folders import entries

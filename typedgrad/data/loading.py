@@ -11,14 +11,14 @@ from typing import Any, Protocol, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 
+from typedgrad.annotations.ranks import D1
+from typedgrad.annotations.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
 from typedgrad.backends.devices import CPU, Device
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry, no_grad
 from typedgrad.core.overflow import narrowed
-from typedgrad.core.ranks import D1
 from typedgrad.core.state_dicts import host_values
-from typedgrad.core.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches, Order
 from typedgrad.dims import Dev

@@ -13,10 +13,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from typedgrad.annotations.ranks import D1
+from typedgrad.annotations.typevars import i64
 from typedgrad.backends.devices import CPU
-from typedgrad.core.ranks import D1
 from typedgrad.core.state_dicts import from_host, host_values
-from typedgrad.core.typevars import i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import I
 from typedgrad.io import limits

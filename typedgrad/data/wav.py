@@ -10,11 +10,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.annotations.ranks import D2
+from typedgrad.annotations.typevars import f32
 from typedgrad.backends.devices import CPU
 from typedgrad.core.overflow import narrowed
-from typedgrad.core.ranks import D2
 from typedgrad.core.state_dicts import from_host
-from typedgrad.core.typevars import f32
 from typedgrad.core.variable import Variable
 from typedgrad.io import limits
 from typedgrad.io.files import (

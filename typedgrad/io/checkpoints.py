@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import IO, Any, NoReturn
 
+from typedgrad.annotations.typevars import DEFAULT_CPU, OrCPU
 from typedgrad.backends.devices import Device
 from typedgrad.core import rehearsal
 from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import flatten
-from typedgrad.core.typevars import DEFAULT_CPU, OrCPU
 from typedgrad.core.variable import Variable
 from typedgrad.io import limits
 from typedgrad.io.files import Malformed, PathLike, peek, reading, replacing

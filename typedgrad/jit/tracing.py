@@ -35,7 +35,8 @@ def _to_follow(module: str | None) -> _Follow:
     if package.startswith("namedtuple_"):  # The code that Python writes for their constructors.
         return _Follow.CALLEES
     if package == "typedgrad":
-        return _Follow.CALLEES if part in ("core", "jit", "ops", "rules") else _Follow.ARGUMENTS
+        is_engine = part in ("annotations", "core", "jit", "ops", "rules")
+        return _Follow.CALLEES if is_engine else _Follow.ARGUMENTS
     is_standard = package in sys.stdlib_module_names and package != "os"  # It has `environ`.
     if is_standard or package in _WRAPPERS:
         return _Follow.OLD_ARGUMENTS if package in _HOLDERS else _Follow.CALLEES

@@ -31,8 +31,8 @@ from typedgrad.mypy.writing import Translator
 from typedgrad.rules.patterns import JAXTYPING_DTYPES, Pattern, parse_axes
 from typedgrad.rules.sizes import UNKNOWN, Size, named, names_in, parse_size, substitute
 
-RANKS = {f"typedgrad.core.ranks.D{rank}": rank for rank in range(7)}
-ANY_RANK = "typedgrad.core.ranks.DN"
+RANKS = {f"typedgrad.annotations.ranks.D{rank}": rank for rank in range(7)}
+ANY_RANK = "typedgrad.annotations.ranks.DN"
 _ORDER = "write Variable[dtype, shape, device], as in Variable[f32, D2[B, 784], CPU]"
 _SIZES = 'write a whole number, a name such as B, Any, or arithmetic in quotes, as in "H // 2"'
 

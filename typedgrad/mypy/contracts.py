@@ -33,7 +33,7 @@ from typedgrad.rules.patterns import Pattern, Run, dtype_variable
 from typedgrad.rules.sizes import UNKNOWN, Label, Shape, names_in, show_shape
 from typedgrad.rules.spec import Kind, Spec
 
-_OWN_MODULES = ("typedgrad.core.typevars.", "typedgrad.nn.layer.")
+_OWN_MODULES = ("typedgrad.annotations.typevars.", "typedgrad.nn.layer.")
 
 
 def own_variables(signature: CallableType) -> list[TypeVarLikeType]:

@@ -58,6 +58,8 @@ _importers: Memory[bool] = Memory()
 def imports_library(tree: MypyFile) -> bool:
     if (known := _importers.get(tree)) is not None:
         return known
+    if tree.fullname.startswith("typedgrad.backends."):
+        return False  # They know no Variables, and may be checked before the dtypes are read.
     names: list[str] = []
     for s in tree.imports:
         names += [n for n, _ in s.ids] if isinstance(s, nodes.Import) else [getattr(s, "id", "")]

@@ -95,7 +95,7 @@ class Reader:
         return _classes.keep(fullname, node) if self.scope else node
 
     def dtype_type(self, name: str) -> Instance:
-        alias = self.modules["typedgrad.core.typevars"].names[name].node
+        alias = self.modules["typedgrad.annotations.typevars"].names[name].node
         assert isinstance(alias, TypeAlias)
         target = get_proper_type(alias.target)
         assert isinstance(target, Instance)

@@ -34,8 +34,8 @@ VARIABLE_CLASSES = (VARIABLE, PARAMETER, BUFFER)
 MODULE = "typedgrad.nn.module.Module"
 FUNCTION = "typedgrad.core.function.Function"
 DEVICE = "typedgrad.backends.devices.Device"
-KNOWN = "typedgrad.core.ranks.Known"
-SIZE = "typedgrad.core.ranks.Size"
+KNOWN = "typedgrad.annotations.ranks.Known"
+SIZE = "typedgrad.annotations.ranks.Size"
 
 ANY_TYPE = AnyType(TypeOfAny.special_form)
 _LEAVES = frozenset({AnyType, LiteralType, NoneType, TypeVarType})

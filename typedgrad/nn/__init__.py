@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from typedgrad.core import absent as _absent
+from typedgrad.core import pytorch_hints as _advice
 from typedgrad.nn import init, utils
 from typedgrad.nn.activations import (
     ELU,
@@ -67,7 +67,7 @@ from typedgrad.nn.transformer import (
 from typedgrad.rules import pytorch_hints as _hints
 
 if not TYPE_CHECKING:
-    __getattr__ = _absent.advising(__name__, _hints.OF_LAYERS)
+    __getattr__ = _advice.advising(__name__, _hints.OF_LAYERS)
 
 __all__ = [
     "ELU",

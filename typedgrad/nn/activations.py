@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Generic, Literal
 
+from typedgrad.annotations.ranks import D4
+from typedgrad.annotations.typevars import Num
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D4
-from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, C, Dev, F, H, S, W
 from typedgrad.nn.layer import Config, Layer

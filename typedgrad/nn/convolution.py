@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, Generic
 
+from typedgrad.annotations.ranks import D1, D3, D4
+from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.backends.devices import Device
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.ranks import D1, D3, D4
-from typedgrad.core.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B
 from typedgrad.nn.layer import Config, Dev, F, In, Layer, OrNone, Out, blank, fill_uniformly

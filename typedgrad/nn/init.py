@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from typedgrad.annotations.typevars import f32, f64
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry
-from typedgrad.core.typevars import f32, f64
 from typedgrad.core.variable import Variable
 from typedgrad.ops.creation import eye, variable
 from typedgrad.ops.float_ranges import held_range, largest

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Generic
 
+from typedgrad.annotations.ranks import D1, D2, DN
+from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D1, D2, DN
-from typedgrad.core.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.core.variable import Variable
 from typedgrad.dims import I, Lead
 from typedgrad.nn import init

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Generic
 
+from typedgrad.annotations.ranks import D1, D3
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D1, D3
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.nn.layer import Config, Layer

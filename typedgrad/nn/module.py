@@ -7,11 +7,11 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from typedgrad.annotations.guards import guard_methods
 from typedgrad.backends import tape
-from typedgrad.core import absent
 from typedgrad.core.function import Forward_co, HasForward
-from typedgrad.core.guards import guard_methods
 from typedgrad.core.modes import remember
+from typedgrad.core.pytorch_hints import advise_on_class
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.nn.calls import call_module
 from typedgrad.nn.loading import Unmatched, load_values
@@ -175,7 +175,7 @@ class Module:
         return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
 
 
-absent.advise_on_class(Module, pytorch_hints.OF_MODULES)
+advise_on_class(Module, pytorch_hints.OF_MODULES)
 
 
 def _as_member(module: Module, name: str, value: Variable) -> Variable:

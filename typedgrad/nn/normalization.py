@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Generic
 
+from typedgrad.annotations.ranks import D0, D1, D4, DN
+from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
 from typedgrad.backends.devices import Device
 from typedgrad.backends.formula import ADD
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.ranks import D0, D1, D4, DN
-from typedgrad.core.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import B, H, Lead, S, W
 from typedgrad.nn import init

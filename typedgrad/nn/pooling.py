@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic
 
+from typedgrad.annotations.ranks import D3, D4
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D3, D4
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, C, Dev, F
 from typedgrad.nn.layer import Config, Layer

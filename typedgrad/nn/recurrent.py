@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Generic
 
+from typedgrad.annotations.ranks import D1, D2, D3
+from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
 from typedgrad.backends.devices import Device
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D1, D2, D3
-from typedgrad.core.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, T
 from typedgrad.nn.layer import Config, Dev, F, Hidden, In, Layer, OrNone, blank, fill_uniformly

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
+from typedgrad.annotations.typevars import DT
 from typedgrad.backends import tape
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import remember
-from typedgrad.core.typevars import DT
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.nn.layer import Config, Layer

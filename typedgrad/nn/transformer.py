@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from typedgrad.annotations.ranks import D2, D3
+from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D2, D3
-from typedgrad.core.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, L, T
 from typedgrad.nn import init

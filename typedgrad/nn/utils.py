@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from typedgrad.core import absent as _absent
+from typedgrad.core import pytorch_hints as _advice
 from typedgrad.optim.clipping import clip_grad_norm_, clip_grad_value_
 from typedgrad.rules import pytorch_hints as _hints
 
 if not TYPE_CHECKING:
-    __getattr__ = _absent.advising(__name__, _hints.OF_LAYER_UTILITIES)
+    __getattr__ = _advice.advising(__name__, _hints.OF_LAYER_UTILITIES)
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]

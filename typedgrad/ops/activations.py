@@ -3,10 +3,10 @@
 import math
 from typing import Literal
 
+from typedgrad.annotations.typevars import Num
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
-from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.pointwise import Pointwise

@@ -2,9 +2,9 @@
 
 from typing import Any, TypeAlias, overload
 
+from typedgrad.annotations.typevars import DT, Num, bool_, f32, i64
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
-from typedgrad.core.typevars import DT, Num, bool_, f32, i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops import signatures

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
+from typedgrad.annotations.typevars import bool_
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import edge_to
 from typedgrad.core.modes import mode
-from typedgrad.core.typevars import bool_
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, with_shape

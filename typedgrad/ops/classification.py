@@ -2,12 +2,12 @@
 
 from typing import Any, overload
 
+from typedgrad.annotations.ranks import D0, D1
+from typedgrad.annotations.typevars import Axes
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
 from typedgrad.core.function import Op
 from typedgrad.core.modes import mode
-from typedgrad.core.ranks import D0, D1
-from typedgrad.core.typevars import Axes
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops.broadcasting import stretch, with_shape

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from typedgrad.annotations.typevars import DT, NewDev, NewDT
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.dtypes import dtype_name
 from typedgrad.core.check import check
 from typedgrad.core.function import Op
-from typedgrad.core.typevars import DT, NewDev, NewDT
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops.pointwise import CONVERT

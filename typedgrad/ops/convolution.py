@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from typedgrad.annotations.ranks import D1, D3, D4
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check
 from typedgrad.core.function import Op
-from typedgrad.core.ranks import D1, D3, D4
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F
 from typedgrad.ops.broadcasting import Sum, with_shape

@@ -9,14 +9,8 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import formula as f
-from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device, backend_of
-from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
-from typedgrad.backends.formula import Formula
-from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.ranks import D1, D2
-from typedgrad.core.typevars import (
+from typedgrad.annotations.ranks import D1, D2
+from typedgrad.annotations.typevars import (
     DEFAULT_CPU,
     DEFAULT_F32,
     DT,
@@ -28,6 +22,12 @@ from typedgrad.core.typevars import (
     f32,
     i64,
 )
+from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
+from typedgrad.backends.formula import Formula
+from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.ops import signatures
 from typedgrad.ops.conversion import need_device, uploaded

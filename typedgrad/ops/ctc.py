@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from typedgrad.annotations.ranks import D1, D3
+from typedgrad.annotations.typevars import i64
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D1, D3
-from typedgrad.core.typevars import i64
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, I
 from typedgrad.ops.arithmetic import where

@@ -2,10 +2,10 @@
 
 import math
 
+from typedgrad.annotations.ranks import D4
 from typedgrad.backends import formula as f
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D4
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.pointwise import Pointwise

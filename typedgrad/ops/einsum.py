@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from typedgrad.annotations.typevars import Num
 from typedgrad.core.check import check
-from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev
 from typedgrad.ops.broadcasting import Sum, stretch, with_shape

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from typedgrad.annotations.typevars import Bits, Num, bool_
 from typedgrad.backends import formula as f
-from typedgrad.core.typevars import Bits, Num, bool_
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import derivatives

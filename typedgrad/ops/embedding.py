@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from typedgrad.annotations.ranks import D2
+from typedgrad.annotations.typevars import Axes, i64
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
 from typedgrad.core.modes import mode
-from typedgrad.core.ranks import D2
-from typedgrad.core.typevars import Axes, i64
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I
 from typedgrad.ops.broadcasting import with_shape

@@ -9,6 +9,8 @@ from typing import Any, SupportsIndex, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.annotations.ranks import D1
+from typedgrad.annotations.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bool_
 from typedgrad.backends import formula as f
 from typedgrad.backends import tape
 from typedgrad.backends.array import Array
@@ -18,8 +20,6 @@ from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
 from typedgrad.core.graph import Patch
 from typedgrad.core.modes import is_dry, mode
-from typedgrad.core.ranks import D1
-from typedgrad.core.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bool_
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, I, S
 from typedgrad.ops.arithmetic import add

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
+from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.function import Op, zeros_for
-from typedgrad.core.typevars import DT, Axes
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.broadcasting import with_shape

@@ -11,9 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from typedgrad.core import absent, autograd
+from typedgrad.annotations.typevars import DT, bool_
+from typedgrad.core import autograd
 from typedgrad.core.check import check
-from typedgrad.core.typevars import DT, bool_
+from typedgrad.core.pytorch_hints import advise_on_class
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.dims import Dev, S
 from typedgrad.ops import (
@@ -230,4 +231,4 @@ class Methods:
 for _name, _member in vars(Methods).items():
     if _name not in vars(Variable):
         setattr(Variable, _name, _member)
-absent.advise_on_class(Variable, pytorch_hints.OF_VARIABLES)
+advise_on_class(Variable, pytorch_hints.OF_VARIABLES)

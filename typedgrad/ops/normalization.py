@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from typedgrad.annotations.ranks import D1
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check
 from typedgrad.core.modes import mode
-from typedgrad.core.ranks import D1
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import with_shape

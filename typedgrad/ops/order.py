@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, overload
 
+from typedgrad.annotations.typevars import DT, i64
 from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
-from typedgrad.core.typevars import DT, i64
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import signatures

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.annotations.ranks import D3, D4
 from typedgrad.backends import formula as f
 from typedgrad.backends.fused import Blend
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.ranks import D3, D4
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F
 from typedgrad.ops.broadcasting import with_shape

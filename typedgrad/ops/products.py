@@ -3,12 +3,12 @@
 import math
 from typing import Any, overload
 
+from typedgrad.annotations.ranks import D1, D2
+from typedgrad.annotations.typevars import Num
 from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.function import Op
 from typedgrad.core.modes import mode
-from typedgrad.core.ranks import D1, D2
-from typedgrad.core.typevars import Num
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, sum_to, with_shape

@@ -3,14 +3,8 @@
 import math
 from typing import Any
 
-from typedgrad.backends import formula as f
-from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device, backend_of
-from typedgrad.backends.formula import Formula, Term
-from typedgrad.core.check import check
-from typedgrad.core.random_stream import draw
-from typedgrad.core.ranks import D1
-from typedgrad.core.typevars import (
+from typedgrad.annotations.ranks import D1
+from typedgrad.annotations.typevars import (
     DEFAULT_CPU,
     DEFAULT_F32,
     DEFAULT_I64,
@@ -20,6 +14,12 @@ from typedgrad.core.typevars import (
     f32,
     i64,
 )
+from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.formula import Formula, Term
+from typedgrad.core.check import check
+from typedgrad.core.random_stream import draw
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import reductions, signatures

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
+from typedgrad.annotations.ranks import D1, D2, D3, D4
+from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.function import Op
-from typedgrad.core.ranks import D1, D2, D3, D4
-from typedgrad.core.typevars import DT, Axes
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.broadcasting import stretch, with_shape

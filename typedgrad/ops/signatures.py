@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from typedgrad.core.ranks import D0
-from typedgrad.core.typevars import (
+from typedgrad.annotations.ranks import D0
+from typedgrad.annotations.typevars import (
     DT,
     Axes,
     Bits,

@@ -4,11 +4,11 @@ import warnings
 import weakref
 from typing import Any, Generic, Self, overload
 
+from typedgrad.annotations.typevars import DT, Num
 from typedgrad.backends.array import Storage
 from typedgrad.backends.contract import Operand
 from typedgrad.core.check import check
 from typedgrad.core.modes import mode, recording
-from typedgrad.core.typevars import DT, Num
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops import arithmetic, exchange

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from typedgrad.annotations.ranks import D0
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import CPU, backend_of
 from typedgrad.backends.formula import ADD, Formula, maximum, minimum
 from typedgrad.core.check import check
-from typedgrad.core.ranks import D0
 from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev
 from typedgrad.rules.dtypes import DTYPES, computed_as

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from typedgrad.annotations.ranks import D0
 from typedgrad.backends import tape
 from typedgrad.core.modes import is_dry, remember
-from typedgrad.core.ranks import D0
 from typedgrad.core.state_dicts import number
 from typedgrad.core.variable import Variable
 from typedgrad.optim.optimizer import Optimizer

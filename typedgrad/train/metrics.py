@@ -6,10 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from typedgrad.annotations.ranks import D0
 from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry, remember
-from typedgrad.core.ranks import D0
 from typedgrad.core.state_dicts import flatten, number, section
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules.errors import ShapeError

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple
 
+from typedgrad.annotations.ranks import D0
 from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import Inconclusive
 from typedgrad.core.modes import is_dry, no_grad, remember
-from typedgrad.core.ranks import D0
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches

@@ -11,11 +11,16 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from typedgrad.core import annotated, instances
-from typedgrad.core.expectations import Each, Expectation, expectation, fingerprint, variables_in
-from typedgrad.core.hints import VERDICTS_KEPT, guards_are_on
-from typedgrad.core.instances import NO_NAMES, Names
-from typedgrad.core.variable import Variable
+from typedgrad.annotations import evaluation, type_arguments
+from typedgrad.annotations.expectations import (
+    Each,
+    Expectation,
+    expectation,
+    fingerprint,
+    variables_in,
+)
+from typedgrad.annotations.hints import VERDICTS_KEPT, VariableBase, guards_are_on
+from typedgrad.annotations.type_arguments import NO_NAMES, Names
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, RESULT, Bindings, Place, argument
 
@@ -45,15 +50,15 @@ class Guard:
         self.function = function
         self.target = function  # What a call runs.
         self.owner = owner  # The class that it is a method of.
-        self.local_names = annotated.enclosing_names(function)
+        self.local_names = evaluation.enclosing_names(function)
         self.slots: list[Slot] | None = None
         self.verdicts: dict[tuple[object, ...], _Verdict] = {}
 
     def prepare(self) -> list[Slot]:
-        self.hints = hints = annotated.evaluated(self.function, self.local_names, self.owner)
+        self.hints = hints = evaluation.evaluated(self.function, self.local_names, self.owner)
         self.signature = inspect.signature(self.function)
-        own = instances.parameters_of(self.owner) if self.owner else ()
-        self.attribute = instances.attribute_for(self.owner) if self.owner and own else ""
+        own = type_arguments.parameters_of(self.owner) if self.owner else ()
+        self.attribute = type_arguments.attribute_for(self.owner) if self.owner and own else ""
         found = {name: [*variables_in(hint)] for name, hint in hints.items()}
         names = {name for some in found.values() for x in some for name in x.pattern.names()}
         names |= {parameter.__name__ for parameter in own if getattr(parameter, "__bound__", None)}
@@ -88,8 +93,8 @@ class Guard:
             count = len(args)
             for position, name, numbers in slots:
                 value = args[position] if position < count else kwargs.get(name, _ABSENT)
-                if type(value) is Variable:
-                    key.append(value._array.layout)
+                if isinstance(value, VariableBase):
+                    key += type(value), value._array.layout
                 else:
                     key.append(value if value is _ABSENT else fingerprint(value, numbers))
             if self.variadic:
@@ -97,10 +102,7 @@ class Guard:
             verdict = verdicts.get(tuple(key)) or self.judge(tuple(key), args, kwargs)
             result = self.target(*args, **kwargs)
             if self.result is not None:
-                is_plain = type(result) is Variable
-                seen = (
-                    result._array.layout if is_plain else fingerprint(result, self.result_numbers)
-                )
+                seen = fingerprint(result, self.result_numbers)
                 if seen not in verdict.results:
                     self.hold(verdict.bindings.copy(), [(self.result, RESULT, result)], args)
                     if len(verdict.results) >= VERDICTS_KEPT:
@@ -116,7 +118,7 @@ class Guard:
             known: Names = instance.__dict__[self.attribute]
         except (AttributeError, KeyError):
             assert self.owner is not None
-            known = instances.names_of(instance, self.owner)
+            known = type_arguments.names_of(instance, self.owner)
             getattr(instance, "__dict__", {})[self.attribute] = known
         return known
 
@@ -139,7 +141,7 @@ class Guard:
                 if not (values[name] is None is self.signature.parameters[name].default):
                     yield expected, place, values[name]
 
-        verdict = _Verdict(instances.thawed(key[0]), set())
+        verdict = _Verdict(type_arguments.thawed(key[0]), set())
         self.hold(verdict.bindings, list(claims()), args)
         if len(self.verdicts) >= VERDICTS_KEPT:
             self.verdicts.clear()
@@ -186,7 +188,7 @@ def guard_methods(cls: type, *names: str) -> None:
         method = vars(cls).get(name)
         if guard := guard_of(method):
             guard.owner = guard.owner or cls
-        elif isinstance(method, types.FunctionType) and annotated.written_on(method):
+        elif isinstance(method, types.FunctionType) and evaluation.written_on(method):
             setattr(cls, name, Guard(method, cls).wrap())
     watch_constructor(cls)
 
@@ -194,20 +196,20 @@ def guard_methods(cls: type, *names: str) -> None:
 def watch_constructor(cls: type) -> None:
     """Let the arguments of a generic class's constructor bind its names in the instance."""
     constructor = vars(cls).get("__init__")
-    if not isinstance(constructor, types.FunctionType) or not instances.parameters_of(cls):
+    if not isinstance(constructor, types.FunctionType) or not type_arguments.parameters_of(cls):
         return
     if hasattr(constructor, "_binds_names"):
         return
-    guard, attribute = Guard(constructor, cls), instances.attribute_for(cls)
+    guard, attribute = Guard(constructor, cls), type_arguments.attribute_for(cls)
 
     @functools.wraps(constructor)
     def binding(self: object, /, *args: Any, **kwargs: Any) -> None:
         if guard.slots is None:
             guard.slots = guard.prepare()
-        bindings = instances.thawed(instances.written_names(self, cls))
+        bindings = type_arguments.thawed(type_arguments.written_names(self, cls))
         for name, value in guard.arguments((self, *args), kwargs).items():
-            instances.bind_leniently(bindings, cls, guard.hints.get(name), value)
-        getattr(self, "__dict__", {})[attribute] = instances.frozen(bindings, cls)
+            type_arguments.bind_leniently(bindings, cls, guard.hints.get(name), value)
+        getattr(self, "__dict__", {})[attribute] = type_arguments.frozen(bindings, cls)
         constructor(self, *args, **kwargs)
 
     vars(binding)["_binds_names"] = True

@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
 
+from typedgrad.annotations import hints
+from typedgrad.annotations.hints import VariableBase
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES
-from typedgrad.core import hints
-from typedgrad.core.variable import Variable
 from typedgrad.rules.errors import DTypeError, MismatchError, ShapeError
 from typedgrad.rules.matching import RESULT, Bindings, Place
 from typedgrad.rules.patterns import (
@@ -43,11 +43,11 @@ class Expectation(Protocol):
 
 @dataclasses.dataclass
 class AVariable:
-    base: type[Variable]
+    base: type[VariableBase]
     pattern: Pattern
 
     def applies_to(self, value: object) -> bool:
-        return isinstance(value, Variable)
+        return isinstance(value, VariableBase)
 
     def check(self, value: object, bindings: Bindings, place: Place) -> None:
         if not isinstance(value, self.base):
@@ -153,7 +153,7 @@ def as_variable(hint: Any) -> AVariable | None:
         return AVariable(origin.base, origin.pattern)
     if not isinstance(hint, type):
         return None
-    if issubclass(hint, Variable):
+    if issubclass(hint, VariableBase):
         return AVariable(hint, Pattern())
     jaxtyping = sys.modules.get("jaxtyping")  # Never imported here: a user's annotation did that.
     if jaxtyping is None or not issubclass(hint, jaxtyping.AbstractArray):
@@ -218,11 +218,11 @@ def fingerprint(value: Any, numbers: bool = False) -> object:
     kind = type(value)
     if value is None:
         return None
+    if isinstance(value, VariableBase):
+        return kind, value._array.layout
     if kind is tuple or isinstance(value, _CONTAINERS):
         parts: list[object] = [kind]
         for x in value.values() if isinstance(value, dict) else value:
-            parts.append(x._array.layout if type(x) is Variable else fingerprint(x, numbers))
+            parts.append(fingerprint(x, numbers))
         return tuple(parts)
-    if isinstance(value, Variable):
-        return kind, value._array.layout
     return (kind, value) if numbers and isinstance(value, _BINDERS) else kind

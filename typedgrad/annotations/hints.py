@@ -13,7 +13,7 @@ from typing import Any, ForwardRef, Literal, TypeVar, TypeVarTuple, get_args, ge
 
 import numpy as np
 
-from typedgrad.backends.array import Layout
+from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.rules import patterns
@@ -29,6 +29,13 @@ _EXAMPLE = "Variable[f32, D2[B, 784], CPU]"
 
 class AnnotationError(TypeError):
     """An annotation is malformed."""
+
+
+class VariableBase:
+    """All that annotations need to know of `Variable`, which is defined above them."""
+
+    __slots__ = ()
+    _array: Array
 
 
 def guards_are_on() -> bool:

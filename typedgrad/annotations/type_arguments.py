@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, get_args, get_origin
 
-from typedgrad.core import annotated, hints
-from typedgrad.core.expectations import expectation
+from typedgrad.annotations import evaluation, hints
+from typedgrad.annotations.expectations import expectation
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.spec import ANY
@@ -78,7 +78,7 @@ def names_of(instance: object, cls: type) -> Names:
 
 @functools.lru_cache(maxsize=256)
 def _fields(cls: type) -> Mapping[str, Any]:
-    return annotated.evaluated(cls, {}) if hasattr(cls, "__dataclass_fields__") else {}
+    return evaluation.evaluated(cls, {}) if hasattr(cls, "__dataclass_fields__") else {}
 
 
 def written_names(instance: object, cls: type) -> Names:

@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast, get_args, get_origin
 
-from typedgrad.core import hints
-from typedgrad.core.expectations import as_variable, variables_in
-from typedgrad.core.guards import Guard, Slot, guard_of, watch_constructor
+from typedgrad.annotations import hints
+from typedgrad.annotations.expectations import as_variable, variables_in
+from typedgrad.annotations.guards import Guard, Slot, guard_of, watch_constructor
 
 _Checked = TypeVar("_Checked", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from typedgrad.core.hints import AnnotationError
+from typedgrad.annotations.hints import AnnotationError
 
 
 def written_on(owner: Any) -> dict[str, Any]:

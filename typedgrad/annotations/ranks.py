@@ -47,6 +47,6 @@ if TYPE_CHECKING:
         """Arithmetic on names: its text, then what each name stands for, in alphabetical order."""
 
 else:
-    from typedgrad.core.hints import D0, D1, D2, D3, D4, D5, D6, DN
+    from typedgrad.annotations.hints import D0, D1, D2, D3, D4, D5, D6, DN
 
 __all__ = ["D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN"]

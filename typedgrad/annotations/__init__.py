@@ -1,0 +1,1 @@
+"""`Variable[...]` at run time, and the guards that hold functions to their annotations."""
