@@ -138,7 +138,10 @@ def swapaxes(x: Spec, a: int, b: int) -> Spec:
 @rule
 def T(x: Spec) -> Spec:
     if x.rank != 2:
-        raise ShapeError(f"needs rank 2, but {x} has rank {x.rank}; use mT or permute")
+        fix = "; use mT or permute" if x.rank > 2 else ""
+        if x.rank == 1:
+            fix = "; for a column, in place of T, use [:, None]"
+        raise ShapeError(f"needs rank 2, but {x} has rank {x.rank}{fix}")
     return swapaxes(x, 0, 1)
 
 
