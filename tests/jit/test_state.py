@@ -1,5 +1,6 @@
 """A jitted function gives the plain one's result, whatever Python state changes between calls."""
 
+import array
 import collections
 import contextvars
 import copy
@@ -11,6 +12,7 @@ import os
 import pickle
 import random
 import sys
+import threading
 import types
 import weakref
 
@@ -309,6 +311,110 @@ def test_a_step_that_changes_what_it_reads_runs_as_python_and_says_so_once(metho
     assert [one.filename for one in said] == [__file__]
 
 
+CALLS = 0
+
+
+def test_a_step_that_only_counts_is_replayed_and_goes_on_counting():
+    model, slotted, seen, cell, calls = nn.Linear(2, 2), Config(0), {"rows": 0}, [0], 0
+    model.steps, start = 0, CALLS
+
+    def step(x):
+        global CALLS
+        nonlocal calls
+        CALLS += 1
+        calls += 1
+        for _ in range(2):
+            model.steps += 1
+        slotted.scale -= 1
+        seen["rows"] += len(x) if x.ndim else 1
+        cell[0] += 1
+        return model(x)
+
+    fast, runs = counted(step)
+    for n in range(10):
+        if n == 5:
+            seen["rows"] = 0
+        fast(tg.ones((3, 2)))
+    assert (CALLS - start, calls, model.steps, slotted.scale) == (10, 10, 20, -10)
+    assert (seen, cell, len(runs)) == ({"rows": 15}, [10], 1)
+
+
+@pytest.mark.filterwarnings("ignore:tg.jit would record")
+@pytest.mark.parametrize(
+    "then",
+    ["x = x * s.n", "x = x * read(s)", "x = x * sum(vars(s).values())", "s.n = 7", "s.n %= 3",
+     "s.n += 0.5", "s.n += s.n", "x = x * (s.n % 2 == 0)", "table['n'] += 1", "s.n -= 1; x += s.n"],
+)  # fmt: skip
+def test_a_count_that_is_more_than_a_count_gives_the_eager_results(then):
+    def results(wrap):
+        state = types.SimpleNamespace(n=0)
+        scope = {"s": state, "read": lambda s: s.n, "table": vars(state)}
+        exec(f"def step(x):\n s.n += 1\n {then}\n return x", scope)
+        step, found = wrap(scope["step"]), []
+        for n in range(8):
+            state.n += n == 4
+            found.append((step(tg.ones(())).item(), state.n))
+        return found
+
+    assert results(tg.jit) == results(lambda step: step)
+
+
+def test_a_schedule_sees_a_count_as_it_is_at_that_point_of_the_step():
+    def rates(wrap):
+        state, optimizer = types.SimpleNamespace(n=0), optim.SGD([nn.Parameter(tg.ones(()))], 1.0)
+        schedule = optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1 + state.n)
+
+        @wrap
+        def step():
+            state.n += 1
+            optimizer.step()
+            schedule.step()
+            state.n += 10
+
+        return [step() or schedule.get_last_lr() for _ in range(4)]
+
+    assert rates(tg.jit) == rates(lambda step: step) == [[2], [13], [24], [35]]
+
+
+def total(pairs):
+    return sum(config.scale for _, config in pairs)
+
+
+@pytest.mark.parametrize(
+    "read",
+    ["total(enumerate(held))", "total(named.items())", "total(zip('a', reversed(held)))",
+     "array[0].scale", "getter(held[0])", "scaled(1)", "numbers[0]", "1 + 2 * event.is_set()"],
+)  # fmt: skip
+def test_state_behind_iterators_views_and_getters_is_watched(read):
+    config, numbers, event = Config(), array.array("f", [1]), threading.Event()
+    scaled = functools.partial(lambda x, by: x * by, by=1)
+    scope = {"held": [config], "named": {"a": config}, "array": np.array([config]), "total": total}
+    scope |= {"getter": operator.attrgetter("scale"), "scaled": scaled}
+    scope |= {"numbers": numbers, "event": event}
+    (fast, runs), x = counted(eval(f"lambda x: x * ({read})", scope)), tg.ones(())
+    assert fast(x).item() == fast(x).item() == 1
+    config.scale = scaled.keywords["by"] = numbers[0] = 3
+    event.set()
+    assert (fast(x).item(), fast(x).item(), len(runs)) == (3, 3, 2)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["m.stack[1]", "m.stack[-1:][0]", "m.last", "m.dotted.k", "m.delegating.k", "m.user_dict['k']",
+     "m.chained['k']", "m.proxy['k']", "m.deep.k[0]"],
+)  # fmt: skip
+def test_a_path_is_followed_past_a_step_that_code_computes(path):
+    model = make_model()
+    layer, type(model).last = model.stack[1], property(lambda self: self.stack[1])
+    model.dotted["k"] = model.delegating.values["k"] = model.user_dict["k"] = layer
+    model.chained = collections.ChainMap({}, {"k": layer})
+    model.proxy, model.deep = types.MappingProxyType({"k": layer}), Dotted(k=[layer])
+    fast, runs = counted(eval(f"lambda x: x * {path}.negative_slope", {"m": model}))
+    for layer.negative_slope in (2, 2, 3, 3):
+        assert fast(tg.ones(())).item() == layer.negative_slope
+    assert len(runs) == 2
+
+
 @pytest.mark.parametrize("draw", [lambda: random.random(), lambda: np.random.rand()])
 def test_global_random_numbers_are_not_frozen(draw):
     fast = tg.jit(lambda x: x * draw())
@@ -336,6 +442,26 @@ def test_many_shapes_are_not_all_recorded(monkeypatch):
         for size in (chance.randrange(36) for _ in range(64)):
             assert fast(tg.ones((size,))).item() == size
     assert len(said) == 1 and len(taken) == 3
+
+
+def test_the_work_of_following_reads_is_linear_in_the_layers(monkeypatch):
+    from typedgrad.jit import reads
+
+    looks, is_leaf = itertools.count(), reads.is_leaf
+    monkeypatch.setattr(reads, "is_leaf", lambda value: (next(looks), is_leaf(value))[1])
+
+    def work(layers):
+        model, start = nn.Sequential(*[nn.Linear(1, 1) for _ in range(layers)]), next(looks)
+
+        def step(x):
+            model(x).sum().backward()
+            optim.clip_grad_norm_(model.parameters(), 1.0)
+            return sum(layer.bias for layer in reversed(list(model)))
+
+        tg.jit(step)(tg.ones((1, 1)))
+        return next(looks) - start
+
+    assert work(100) < 11 * work(10)
 
 
 def test_a_few_shapes_that_take_turns_are_all_replayed():

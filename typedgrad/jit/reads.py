@@ -7,46 +7,53 @@ function is given are old. Only old objects are watched, since each call makes t
 
 from __future__ import annotations
 
-import functools
-import gc
 import io
+import operator
 import random
 import sys
-import weakref
-from collections import deque, namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict, deque, namedtuple
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from types import (
-    BuiltinMethodType,
-    CellType,
     CodeType,
     FrameType,
     FunctionType,
-    MappingProxyType,
     MemberDescriptorType,
-    MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from typedgrad.backends.devices import Device
-from typedgrad.core.variable import Variable
+from typedgrad.jit.counters import Counter, Counters
+from typedgrad.jit.objects import (
+    ADDING,
+    CONTAINERS,
+    MUTABLE,
+    NO_ATTRIBUTES,
+    attribute_setter,
+    attributes_of,
+    contents_of,
+    is_dict,
+    is_leaf,
+    is_library,
+    is_typedgrads,
+    item_of,
+    item_setter,
+    parts_of,
+)
 from typedgrad.jit.uses import WHOLE, Use, Uses, uses_in
 from typedgrad.jit.watches import ABSENT, Watches
 
-_PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), object, Variable})
-_VALUES = (Variable, Device, np.generic, np.dtype)
-_MUTABLE = (list, dict, set, deque, bytearray, MappingProxyType)
-_CONTAINERS = (*_MUTABLE, tuple, frozenset)
-_ADDING = {"append", "appendleft", "extend", "add"}
+_Read: TypeAlias = Callable[[], object]
+_Write: TypeAlias = Callable[[int], object] | None
+
+_GETTERS = (operator.attrgetter, operator.methodcaller)  # They take attributes by name, in C.
 _ARRAY_FORMAT = {"shape", "dtype", "ndim", "size"}
 # Descriptors that only fetch a stored value: of slots, and of named tuples.
 _FIELDS = (MemberDescriptorType, type(vars(namedtuple("_", "x"))["x"]))
 _MODE = "_training"  # The recorder has it, since a replay also sets it.
-_NOT_STATE = ("typedgrad", "builtins", "typing", "abc")
 _GENERATORS: dict[type, Callable[[Any], object]] = {
     random.Random: lambda source: hash(source.getstate()),
     np.random.RandomState: lambda source: hash(_flat(source.get_state(legacy=False))),
@@ -57,6 +64,7 @@ _GENERATORS: dict[type, Callable[[Any], object]] = {
 class Reads:
     def __init__(self) -> None:
         self.watches = Watches()
+        self.counters = Counters()
         self.items_watched = 0  # In containers and arrays, which each replay must go through.
         self._spent = Watches()  # What the call must not use up, but others may.
         self._old: dict[int, tuple[object, str]] = {}  # By id, each with a name for messages.
@@ -64,10 +72,18 @@ class Reads:
         self._classes: dict[type, dict[str, Any]] = {}
         self._lengths: dict[int, int] = {}  # Of the containers that were only added to so far.
         self._waiting: list[tuple[Any, Use, Uses]] = []
+        # For each function, the old objects that it used whole.
+        self._at_hand: defaultdict[Uses, list[object]] = defaultdict(list)
+        self._with_getter: set[Uses] = set()
+        # And the rest of each path that went through code, as `.scale` does in `layers[1].scale`
+        # or after a property. It is applied to every value that the function gets whole.
+        self._rests: defaultdict[Uses, dict[Use, None]] = defaultdict(dict)
 
     def changed(self) -> str | None:
         """After the call: something that it changed, and would find changed the next time."""
-        return self.watches.changed() or self._spent.changed()
+        return (
+            self.watches.changed() or self._spent.changed() or self.counters.misused(self.watches)
+        )
 
     def given(self, value: object, label: str) -> None:
         """The function itself, or one of its arguments."""
@@ -82,17 +98,17 @@ class Reads:
     def entered(self, frame: FrameType, with_globals: bool) -> None:
         code, values = frame.f_code, frame.f_locals
         uses = uses_in(code)
-        found = [
-            (x, use) for name, use in uses.names.items() if not _is_leaf(x := values.get(name))
-        ]
-        if code.co_argcount and not _is_leaf(owner := values.get(code.co_varnames[0])):
+        found = [(x, use) for name, use in uses.names.items() if not is_leaf(x := values.get(name))]
+        if code.co_argcount and not is_leaf(owner := values.get(code.co_varnames[0])):
             self._method(owner, code.co_name)
         self._waiting += [(value, use, uses) for value, use in found]
         if with_globals and self._is_first((uses, id(scope := frame.f_globals))):
             for name, use in uses.globals.items():
                 if name in scope or name not in frame.f_builtins:
                     read = partial(scope.get, name, ABSENT)
-                    self._waiting.append((self._place((id(scope), name), name, read), use, uses))
+                    write = partial(operator.setitem, scope, name) if use.only_counts() else None
+                    value = self._place((id(scope), name), name, read, write)
+                    self._waiting.append((value, use, uses))
             for name in uses.imported_from(scope.get("__package__") or ""):
                 read = partial(sys.modules.get, name, ABSENT)
                 module = self._place((id(sys.modules), name), f"the import of {name}", read)
@@ -100,7 +116,7 @@ class Reads:
         self._follow()
 
     def returned(self, value: object, caller: CodeType) -> None:
-        if not _is_leaf(value):
+        if not is_leaf(value):
             self._waiting.append((value, WHOLE, uses_in(caller)))
             self._follow()
 
@@ -118,41 +134,49 @@ class Reads:
 
     def _follow(self) -> None:
         waiting = self._waiting
-        seen: dict[tuple[int, Use], object] = {}  # It holds them, so that no id is used twice.
+        seen: dict[object, object] = {}  # It holds them, so that no id is used twice.
         while waiting:
             value, use, uses = waiting.pop()
-            if not _is_leaf(value) and (id(value), use) not in seen:
-                seen[id(value), use] = value
+            task = id(value), use, uses, len(self._rests[uses])
+            if not is_leaf(value) and task not in seen:
+                seen[task] = value
                 if use is WHOLE:
                     self._open(value, uses)
                 else:
                     self._apply(value, use, uses)
 
     def _apply(self, value: Any, use: Use, uses: Uses) -> None:
-        is_loose, whole = use is uses.loose, use.whole
-        if use.attributes and not _is_library(value):
-            own, inherited = _attributes_of(value), self._inherited(value)
+        is_loose = use is uses.loose
+        whole = use.whole or use.added_to
+        if use.attributes and not is_library(value):
+            own, inherited = attributes_of(value), self._inherited(value)
             for name, inner in use.attributes.items():
                 is_there = name in own or name in inherited
                 # Most loose names are meant for other values.
                 if is_there or not is_loose or inner.may_be_absent or uses.catches:
                     whole |= self._attribute(value, name, inner, uses)
-        if not isinstance(value, (*_CONTAINERS, np.ndarray)):
+        if not isinstance(value, (*CONTAINERS, np.ndarray)):
             whole |= bool(use.items)  # What its `__getitem__` returns is followed then.
         elif use.length:
             self._place_in(value, ("length",), partial(len, value))
             self._check_additions(value)
         for key, inner in use.items.items():
-            if (type(value) in (list, tuple, deque) and type(key) is int) or _is_dict(value):
+            if (type(value) in (list, tuple, deque) and type(key) is int) or is_dict(value):
                 self._check_additions(value)
-                item = self._place_in(value, ("item", key), partial(_item, value, key))
+                write = item_setter(value, key) if inner.only_counts() else None
+                item = self._place_in(value, ("item", key), partial(item_of, value, key), write)
                 self._waiting.append((item, inner, uses))
             else:
+                self._keep_rest(inner, uses)
                 whole = True
         if use.any_attribute:
             self._all_attributes(value, uses)
         if whole and not is_loose:
             self._open(value, uses)
+
+    def _keep_rest(self, use: Use, uses: Uses) -> None:
+        if use.attributes or use.items or use.any_attribute:
+            self._rests[uses][use] = None
 
     def _inherited(self, owner: object) -> dict[str, Any]:
         """The attributes of its class and that one's bases, or its own if it is a class."""
@@ -168,7 +192,7 @@ class Reads:
         if name in (_MODE, "__dict__"):
             return False
         kind = owner if isinstance(owner, type) else type(owner)
-        own, on_class = _attributes_of(owner), self._inherited(owner).get(name, ABSENT)
+        own, on_class = attributes_of(owner), self._inherited(owner).get(name, ABSENT)
         if name == "__class__":
             self._age(kind, kind.__name__)
             self._waiting.append((kind, use, uses))
@@ -177,7 +201,7 @@ class Reads:
             if name in _ARRAY_FORMAT:
                 self._place_in(owner, name, partial(getattr, owner, name))
             return name not in _ARRAY_FORMAT and on_class is not ABSENT
-        if isinstance(owner, _CONTAINERS) and name in _ADDING:
+        if isinstance(owner, CONTAINERS) and name in ADDING:
             if self.is_old(owner):
                 self._lengths.setdefault(id(owner), len(owner))
             return False
@@ -186,13 +210,16 @@ class Reads:
         if is_own or (on_class is not ABSENT and not is_descriptor):
             if not (is_own or self.is_old(owner) or isinstance(on_class, _FIELDS)):
                 self._age(owner := kind, kind.__name__)  # A new object may be of an old class.
-            found = self._place_in(owner, name, partial(getattr, owner, name, ABSENT))
+            read = partial(getattr, owner, name, ABSENT)
+            write = attribute_setter(owner, name, on_class) if use.only_counts() else None
+            found = self._place_in(owner, name, read, write)
         else:
             # Nothing that the class would compute is called: its code is followed when it runs.
-            if own is not _NO_ATTRIBUTES:
+            if own is not NO_ATTRIBUTES:
                 self._place_in(owner, name, partial(own.get, name, ABSENT))
+            self._keep_rest(use, uses)
             found = getattr(on_class, "fget", getattr(on_class, "__func__", on_class))
-            if not _is_library(kind):
+            if not is_library(kind):
                 self._age(kind, kind.__name__)
                 self._place_in(kind, name, partial(getattr, kind, name, ABSENT))
                 self._age(found, name)
@@ -202,41 +229,47 @@ class Reads:
         return False
 
     def _all_attributes(self, owner: Any, uses: Uses) -> None:
-        if _is_library(owner):
+        if is_library(owner):
             return
-        own = _attributes_of(owner)
+        own = attributes_of(owner)
         self._place_in(owner, "number of attributes", lambda: len(own) - (_MODE in own))
         kind = owner if isinstance(owner, type) else type(owner)
-        classes = [vars(base) for base in kind.__mro__ if not _is_library(base)]
+        classes = [vars(base) for base in kind.__mro__ if not is_library(base)]
         for name in [name for names in (own, *classes) for name in names]:
             if isinstance(name, str) and not name.startswith(("__", "_abc_")):
                 self._attribute(owner, name, WHOLE, uses)
 
     def _method(self, owner: Any, name: str) -> None:
         """Python calls special methods, and `super()` those of bases, with no path to them."""
-        if _is_library(kind := type(owner)) or not self._is_first(("method", kind, name)):
+        if is_library(kind := type(owner)) or not self._is_first(("method", kind, name)):
             return
         for base in kind.__mro__:
-            if name in self._inherited(base) and not _is_library(base):
+            if name in self._inherited(base) and not is_library(base):
                 self._attribute(base, name, WHOLE, _NO_CODE)
 
     def _open(self, value: Any, uses: Uses) -> None:
         """Follow a value that is used whole."""
-        old = self._old.get(id(value))
-        if old and not self._is_first((id(value), uses)):
+        old, rests = self._old.get(id(value)), self._rests[uses]
+        if old and not self._is_first((id(value), uses, len(rests))):
             return
         if old or type(value) not in (tuple, list, dict):
-            self._waiting.append((value, uses.loose, uses))
+            self._waiting += [(value, use, uses) for use in (uses.loose, *rests)]
+        if old:
+            self._at_hand[uses].append(value)
+            if isinstance(value, _GETTERS):
+                self._with_getter.add(uses)
+            while uses in self._with_getter and self._at_hand[uses]:
+                self._all_attributes(self._at_hand[uses].pop(), uses)
         label = old[1] if old and self._is_first((id(value),)) else None
         if label is not None:
             self._watch_contents(value, label)
-        for part in _parts(value):
-            if _is_leaf(part):
+        for part in parts_of(value):
+            if is_leaf(part):
                 continue
             if label is not None:
                 self._age(part, label)
             # An optimizer's groups hold the rate, which stays live, so they are watched by key.
-            by_key = isinstance(part, dict) and _is_typedgrads(part) and not uses.takes_any_key
+            by_key = isinstance(part, dict) and is_typedgrads(part) and not uses.takes_any_key
             self._waiting.append((part, uses.loose if by_key else WHOLE, uses))
 
     def _is_first(self, task: tuple[object, ...]) -> bool:
@@ -246,21 +279,23 @@ class Reads:
         return True
 
     def _watch_contents(self, value: Any, label: str) -> None:
-        if isinstance(value, _MUTABLE):
+        if isinstance(value, MUTABLE):
             self.watches.add_contents(label, value)
             self.items_watched += len(value)
             self._check_additions(value)
         elif isinstance(value, np.ndarray):
             self.watches.add_array(label, value)
             self.items_watched += value.nbytes // 32
-        elif isinstance(value, FunctionType) and not _is_library(value):
+        elif isinstance(value, FunctionType) and not is_library(value):
             if value.__globals__.get("__name__") in sys.stdlib_module_names:
                 return  # Such a wrapper encloses only its own bookkeeping, and what it wraps.
             code = value.__code__
             uses = uses_in(code)
             for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
-                found = self._place((id(cell),), name, partial(_contents, cell))
-                self._waiting.append((found, uses.names.get(name, _UNUSED), uses))
+                use = uses.names.get(name, _UNUSED)
+                write = partial(setattr, cell, "cell_contents") if use.only_counts() else None
+                found = self._place((id(cell),), name, partial(contents_of, cell), write)
+                self._waiting.append((found, use, uses))
             for default in (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()):
                 self._age(default, f"a default of {label}")
         elif isinstance(value, ContextVar):
@@ -279,104 +314,34 @@ class Reads:
         if (length := self._lengths.pop(id(container), None)) is not None:
             self._spent.add(self._old[id(container)][1], partial(len, container), length)
 
-    def _place_in(self, owner: object, key: object, read: Callable[[], object]) -> object:
-        if id(owner) not in self._old or ("place", id(owner), key) in self._done:
+    def _place_in(self, owner: object, key: object, read: _Read, write: _Write = None) -> object:
+        if id(owner) not in self._old or (not write and ("place", id(owner), key) in self._done):
             return read()
         if not isinstance(key, str):
-            return self._place((id(owner), key), self._old[id(owner)][1], read)
+            return self._place((id(owner), key), self._old[id(owner)][1], read, write)
         title = owner.__name__ if isinstance(owner, type | ModuleType) else type(owner).__name__
-        return self._place((id(owner), key), f"{title}.{key}", read)
+        return self._place((id(owner), key), f"{title}.{key}", read, write)
 
-    def _place(self, key: tuple[object, ...], label: str, read: Callable[[], object]) -> object:
+    def _place(
+        self, key: tuple[object, ...], label: str, read: _Read, write: _Write = None
+    ) -> object:
+        """Watch one name, attribute or item. With `write`, the code at hand only adds to it."""
         value = read()
-        if self._is_first(("place", *key)):
+        if write is not None and type(value) is int:
+            if self._is_first(("counter", *key)):
+                self.counters.add(Counter(label, read, write))
+        elif self._is_first(("place", *key)):
             self.watches.add(label, read, value)
             self._age(value, label)
         return value
 
     def _age(self, value: object, label: str) -> None:
-        if not _is_leaf(value):
+        if not is_leaf(value):
             self._old.setdefault(id(value), (value, label))
 
 
 _UNUSED = Use()
 _NO_CODE = uses_in((lambda: None).__code__)
-_NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
-
-
-def _is_leaf(value: object) -> bool:
-    kind = type(value)
-    if kind is FunctionType:
-        return _is_library(value) and not vars(value)  # A wrapper has `__wrapped__` there.
-    return kind in _PLAIN or isinstance(value, _VALUES)
-
-
-def _is_library(value: object) -> bool:
-    """Whether it is a Python module, a class or a function that is no part of the program."""
-    if isinstance(value, FunctionType):
-        name = value.__globals__.get("__name__")  # Its `__module__` may be of what it wraps.
-    elif isinstance(value, type):
-        name = value.__module__
-    else:
-        name = value.__name__ if isinstance(value, ModuleType) else None
-    return isinstance(name, str) and name.partition(".")[0] in _NOT_STATE
-
-
-def _is_typedgrads(value: object) -> bool:
-    return type(value).__module__.startswith("typedgrad.")
-
-
-def _is_dict(value: object) -> bool:
-    return isinstance(value, dict) and type(value).__getitem__ is dict.__getitem__
-
-
-def _attributes_of(owner: object) -> Mapping[str, Any]:
-    if isinstance(owner, type):
-        return _NO_ATTRIBUTES
-    try:
-        own: Mapping[str, Any] = type(owner).__getattribute__(owner, "__dict__")
-    except AttributeError:
-        return _NO_ATTRIBUTES
-    return own
-
-
-def _parts(value: Any) -> list[object]:
-    """What C code gets from a value, with no Python code to show it."""
-    if isinstance(value, dict | MappingProxyType):
-        return [*value, *value.values()]
-    if isinstance(value, _CONTAINERS):
-        return list(value)
-    if isinstance(value, partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if isinstance(value, ContextVar):
-        return [value.get(None)]
-    if isinstance(value, weakref.ref):
-        return [value()]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
-    if not callable(value) or isinstance(value, type):
-        return []
-    if isinstance(value, MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, BuiltinMethodType):
-        return [] if value.__name__ in _ADDING else [value.__self__]
-    if isinstance(value, functools._lru_cache_wrapper):  # Its results, as of `get_model()`.
-        held = gc.get_referents(value)
-        return [x for one in held for x in (one.values() if type(one) is dict else [one])]
-    return [_attributes_of(value).get("__wrapped__")]
-
-
-def _item(container: Any, key: object) -> object:
-    if isinstance(container, dict):
-        return dict.get(container, key, ABSENT)
-    return container[key] if key in range(-len(container), len(container)) else ABSENT
-
-
-def _contents(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The name is not bound yet.
-        return ABSENT
 
 
 def _gives(function: Callable[[], list[tuple[str, object]]], flat: list[object]) -> bool:

@@ -83,6 +83,7 @@ class Record:
             finally:
                 saw_all = recorder.tracer.stop()
                 self.changed_argument = arguments.write_back()
+        recorder.note_counts()
         # What the call changed that it, or its caller, would miss in a replay.
         self.changed_state = recorder.python.changed() if saw_all else "Python's trace function"
         outputs: list[Variable] = []
@@ -156,7 +157,8 @@ class Record:
         for owner, name, found in self._conditions:
             now = getattr(owner, name)
             if (now is None) != (found is None) or (name != "_grad" and now != found):
-                return "a gradient" if name == "_grad" else f"{type(owner).__name__}.training"
+                labels = {"_grad": "a gradient", "_training": f"{type(owner).__name__}.training"}
+                return labels.get(name, f"the setting of {name}")
         if self._toggles != tape.toggled.changes:
             if self._toggled != self._outside.intersection(tape.toggled):
                 return "which parameters are frozen"

@@ -85,14 +85,19 @@ class Recorder(tape.Tape):
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         views = mapped(arguments, Array, self.view)
+        self.note_counts()  # A live step may read one, as the function of a schedule does.
         with taping(None):
             result = self.tracer.untraced(function, *arguments)
+        self.python.counters.additions()  # What the live step added, it will add again.
         view = None
         if isinstance(result, Array):
             result.storage.bounds = None  # They hold for this call alone.
             view = self.view(result, made_inside=True)
         self.steps.append(Call(function, views, view))
         return result
+
+    def note_counts(self) -> None:
+        self.steps += self.python.counters.additions()
 
     def reads(self, owner: Any, attribute: str) -> None:
         key = (id(owner), attribute)

@@ -22,7 +22,10 @@ class _Follow(enum.Enum):
 
 
 # The parts of Python's library that hold a program's values for it.
-_HOLDERS = ("collections", "configparser", "copy", "dataclasses", "functools", "queue", "weakref")
+_HOLDERS = (
+    "argparse", "collections", "configparser", "copy", "dataclasses", "functools", "queue",
+    "threading", "weakref",
+)  # fmt: skip
 _WRAPPERS = ("beartype", "jaxtyping", "numpy", "typeguard", "typing_extensions")
 _SERVICES = ("importlib", "_frozen_importlib", "logging", "warnings", "_py_warnings", "pdb", "bdb")
 
@@ -108,7 +111,9 @@ class Tracer:
                 return local
             else:
                 caller = caller.f_back
-        self._reads.entered(frame, with_globals=follow is _Follow.EVERYTHING)
+        # A generator starts again for each item, but its arguments need following only once.
+        if not (isinstance(frame.f_trace, _Returning) and frame.f_trace.reads is self._reads):
+            self._reads.entered(frame, with_globals=follow is _Follow.EVERYTHING)
         frame.f_trace_lines = local is not None
         return _Returning(self._reads, None if caller is None else caller.f_code, local)
 
@@ -117,11 +122,11 @@ class _Returning:
     """The trace function of one frame. It hands the result on to the code that called."""
 
     def __init__(self, reads: Reads, caller: CodeType | None, outer: Any) -> None:
-        self._reads, self._caller, self._outer = reads, caller, outer
+        self.reads, self._caller, self._outer = reads, caller, outer
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
         if self._outer is not None:
             self._outer = self._outer(frame, event, argument)
         if event == "return" and self._caller is not None:
-            self._reads.returned(argument, self._caller)
+            self.reads.returned(argument, self._caller)
         return self

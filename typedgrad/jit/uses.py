@@ -18,6 +18,8 @@ _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_STRINGS = {"attrgetter", "methodcaller", "__getattribute__", "__reduce_ex__"}
 _OF_DICTS = {"get", "items", "values", "keys", "copy"}
 _SILENT = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP"}
+_LOADS = {"LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR", "BINARY_SUBSCR", "BINARY_OP"}
+_STORES = {"STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR"}
 _KINDS = {
     "LOAD_DEREF": "local", "LOAD_CLASSDEREF": "local",
     "STORE_DEREF": "store", "DELETE_DEREF": "store",
@@ -41,6 +43,11 @@ class Use:
         self.length = False
         self.any_attribute = False  # As in `getattr(x, name)`.
         self.may_be_absent = False  # The code asks whether there is such an attribute.
+        self.stored = False
+        self.added_to = False  # With `+=` or `-=`.
+
+    def only_counts(self) -> bool:
+        return self.added_to and not (self.whole or self.stored or self.attributes or self.items)
 
 
 WHOLE = Use()
@@ -50,7 +57,8 @@ WHOLE.whole = True
 class _Token(NamedTuple):
     kind: str
     value: Any = None
-    ends_path: bool = False  # It stores, and so leaves nothing to go on from.
+    stores: bool = False
+    adds: bool = False  # It loads the target of `+=` or `-=`, and stands for the store too.
 
 
 class Uses:
@@ -77,17 +85,23 @@ class Uses:
     def _scan(self, code: CodeType, given: set[str]) -> None:
         """`given` are the names that have their values when the outermost function starts."""
         tokens = [*_tokens(code), *[_Token("other")] * 3]
-        rebound = {token.value for token in tokens if token.kind.startswith("store")}
+        rebound = {
+            token.value
+            for token in tokens
+            if token.kind.startswith("store") or (token.adds and token.kind in ("local", "global"))
+        }
         exact: set[int] = set()  # The tokens of paths that start from a value that is known.
-        for at, (kind, name, _) in enumerate(tokens):
+        for at, (kind, name, *_) in enumerate(tokens):
             if kind == "import":
                 self._imports.add((name, tokens[at - 2].value))
             elif kind.endswith("global") or (kind in ("local", "store") and name in given):
                 root = (self.globals if kind.endswith("global") else self.names)[name]
-                if not kind.startswith("store"):
+                if kind.startswith("store"):
+                    root.stored = True
+                else:
                     end = _add_path(root, tokens, at)
                     exact.update(() if name in rebound else range(at, end))
-        for at, (kind, name, _) in enumerate(tokens):
+        for at, (kind, name, *_) in enumerate(tokens):
             if at not in exact and _starts_step(tokens, at):
                 _add_path(self.loose, tokens, at - 1)
             if kind == "global" and name in (*_BY_NAME, "vars"):
@@ -128,13 +142,18 @@ def _has_path_as_argument(tokens: list[_Token], call: int) -> bool:
 def _add_path(use: Use, tokens: list[_Token], root: int) -> int:
     """Add the attributes and items taken from the value at `root`, and give where they end."""
     at = root + 1
+    if tokens[root].adds:
+        use.added_to = True
+        return at
     while _starts_step(tokens, at):
-        kind, key, _ = tokens[at]
+        kind, key, *_ = tokens[at]
         if key == "__dict__":
             use.any_attribute = True
         use = use.attributes[key] if kind == "attribute" else use.items[key]
         at += 1 if kind == "attribute" else 2
-        if tokens[at - 1].ends_path:
+        if (last := tokens[at - 1]).stores or last.adds:
+            use.stored |= last.stores
+            use.added_to |= last.adds
             return at
     caller = tokens[root - 1].value if tokens[root - 1].kind == "global" else None
     if caller == "len" and tokens[at] == _Token("call", 1):
@@ -150,11 +169,18 @@ def _add_path(use: Use, tokens: list[_Token], root: int) -> int:
 
 def _tokens(code: CodeType) -> Iterator[_Token]:
     """The instructions, alike for every version of Python."""
-    for instruction in dis.get_instructions(code):
+    instructions = [*dis.get_instructions(code)]
+    targets, helpers = _additions(instructions)
+    for at, instruction in enumerate(instructions):
         name, value = instruction.opname, instruction.argval
         if instruction.is_jump_target:
             yield _Token("other")  # What is on the stack may come from either branch.
-        if "_FAST" in name:  # From Python 3.13, one instruction may load or store two names.
+        if at in helpers:
+            continue
+        if at in targets:
+            yield _Token(_KINDS.get(name, "item"), value, adds=True)
+            yield _Token("other")
+        elif "_FAST" in name:  # From Python 3.13, one instruction may load or store two names.
             verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
             for verb, one in zip(verbs, value if len(verbs) > 1 else [value], strict=True):
                 yield _Token("local" if verb == "LOAD" else "store", one)
@@ -162,3 +188,27 @@ def _tokens(code: CodeType) -> Iterator[_Token]:
             yield _Token("item")
         elif name not in _SILENT:
             yield _Token(_KINDS.get(name, "other"), value, name.startswith(("STORE", "DELETE")))
+
+
+def _additions(instructions: list[dis.Instruction]) -> tuple[set[int], set[int]]:
+    """Where each `+=` or `-=` loads its target, and where it copies the owner or stores the sum."""
+    targets: set[int] = set()
+    helpers: set[int] = set()
+    for at, instruction in enumerate(instructions):
+        if instruction.opname != "BINARY_OP" or instruction.argrepr not in ("+=", "-="):
+            continue
+        end = at + 1
+        while instructions[end].opname in ("SWAP", "EXTENDED_ARG"):
+            end += 1
+        span = instructions[end].positions
+        if instructions[end].opname not in _STORES or span is None or span.col_offset is None:
+            continue
+        # The load and the store come from the same piece of source.
+        load = next((n for n in reversed(range(at)) if instructions[n].positions == span), None)
+        if load is not None and instructions[load].opname in _LOADS:
+            start = load
+            while instructions[start - 1].opname in ("COPY", "EXTENDED_ARG"):
+                start -= 1
+            targets.add(load)
+            helpers.update([*range(start, load), end])
+    return targets, helpers
