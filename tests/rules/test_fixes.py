@@ -64,6 +64,7 @@ def takes_matrix(x: Variable[f32, D2[5, 4]]):
 SOURCE, CUBE = floats(5, 4), floats(2, 3, 5)
 GREY, COLOUR, NORM = nn.Conv2d(1, 2, 3), nn.Conv2d(3, 2, 3), nn.BatchNorm2d(3).eval()
 LINEAR, LSTM, ATTENTION = nn.Linear(15, 2), nn.LSTM(4, 2), nn.MultiheadAttention(4, 2)
+SERIES = nn.LSTM(1, 2)
 
 
 def attend(mask):
@@ -106,6 +107,7 @@ SLIPS = {
     "channels last": (COLOUR, floats(2, 4, 5, 3), lambda x: x.permute(0, 3, 1, 2)),
     "one image to a pool": (lambda x: tg.max_pool2d(x, 2), floats(3, 4, 4), lambda x: x[None]),
     "one sequence": (lambda x: LSTM(x)[0], SOURCE, lambda x: x[None]),
+    "series of single numbers": (lambda x: SERIES(x)[0], SOURCE, lambda x: x[..., None]),
     "an annotated rank": (takes_sequences, SOURCE, lambda x: x[None]),
     "an annotated dtype": (takes_matrix, SOURCE.astype(tg.f64), lambda x: x.astype(f32)),
     "a column of labels": (lambda y: tg.cross_entropy(SOURCE, y), ints(4, 5, 1), lambda y: y[:, 0]),

@@ -49,7 +49,9 @@ class _Cell:
 
     def read(self, x: Spec, rank: int, axes: str) -> Spec:
         x = match_weights(x, self.weight)
-        need_rank(x, rank, axes=axes)
+        # A series of single numbers lacks the axis of features, and not that of the batch.
+        index = f"[{':, ' * (rank - 1)}None]" if self.weight.shape[1] == 1 else "[None]"
+        need_rank(x, rank, axes=axes, index=index)
         need_features(x, self.weight.shape[1])
         return x
 

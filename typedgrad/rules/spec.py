@@ -72,12 +72,16 @@ def need_dtype(x: Spec, kind: Kind, role: str = "its input") -> None:
         raise DTypeError(f"takes {role} as {kind.words}, but it is {x.dtype}; {fix}")
 
 
-def need_rank(x: Spec, *ranks: int, role: str = "its input", axes: str = "") -> None:
-    """`axes` names the expected axes, as in "(batch, channels, height, width)"."""
+def need_rank(
+    x: Spec, *ranks: int, role: str = "its input", axes: str = "", index: str = "[None]"
+) -> None:
+    """`axes` names the expected axes, as in "(batch, time)". `index` adds a missing one."""
     if x.rank not in ranks:
         wanted = " or ".join(map(str, ranks)) + (f", {axes}" if axes else "")
         # Where higher ranks are taken too, one more axis may be read as another kind of input.
-        fix = "; add the missing axis with [None] or unsqueeze" if x.rank + 1 == max(ranks) else ""
+        fix = (
+            f"; add the missing axis with {index} or unsqueeze" if x.rank + 1 == max(ranks) else ""
+        )
         raise ShapeError(f"takes {role} with rank {wanted}, but {x} has rank {x.rank}{fix}")
 
 
