@@ -20,7 +20,7 @@ import typedgrad as tg
 
 x = tg.zeros((2, 3))
 x.sum(1)  # type: ignore[misc, unused-ignore]
-x.reshape(6) @ x
+x.reshape(3, 2) @ x
 x @ x
 """
 

@@ -19,6 +19,7 @@ FLOORS = [
     {"core", "dims"},
     {"annotations"},
     {"backends"},
+    {"infer"},
     {"rules"},
 ]
 FLOOR_OF = {name: height for height, names in enumerate(reversed(FLOORS)) for name in names}
@@ -44,8 +45,8 @@ def test_imports_point_down(name):
         assert root not in ("torch", "jax", "tinygrad")
         if root != "typedgrad" or part == own or (name, module) == SEAM:
             continue
-        if own == "mypy":
-            assert part == "rules", module
+        if own in ("mypy", "infer"):
+            assert part in ("rules", "infer"), module
         else:
             assert FLOOR_OF[part] <= FLOOR_OF[own], module
 

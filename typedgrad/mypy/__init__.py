@@ -5,22 +5,13 @@ plugins = ["typedgrad.mypy"]
 allow_redefinition = true
 """
 
-import hashlib
-from pathlib import Path
-
 from mypy.plugin import Plugin
 
 from typedgrad.mypy.hooks import TypedgradPlugin
-
-
-def _digest() -> str:
-    package = Path(__file__).parent.parent
-    sources = sorted([*package.glob("mypy/*.py"), *package.glob("rules/**/*.py")])
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
+from typedgrad.mypy.memo import source_digest
 
 # mypy drops its cache when this changes. By itself it would notice a change in this file only.
-__version__ = _digest()
+__version__ = source_digest()
 
 
 def plugin(version: str) -> type[Plugin]:

@@ -10,7 +10,7 @@ from mypy.patterns import ValuePattern
 
 from typedgrad.mypy import names
 from typedgrad.mypy.internals import Checker, statements, subexpressions
-from typedgrad.mypy.values import is_sequence, is_size
+from typedgrad.rules.joins import is_sequence, is_size
 from typedgrad.rules.patterns import Pattern
 from typedgrad.rules.sizes import UNKNOWN, Label, Polynomial, Size, named, names_in, substitute
 

@@ -25,9 +25,9 @@ from mypy.types import (
 
 from typedgrad.mypy import walk
 from typedgrad.mypy.reading import Reader
-from typedgrad.mypy.values import dtypes_of, is_size
 from typedgrad.mypy.writing import Translator
 from typedgrad.rules.errors import MismatchError, ShapeError
+from typedgrad.rules.joins import dtypes_of, is_size
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import Pattern, Run, dtype_variable
 from typedgrad.rules.sizes import UNKNOWN, Label, Shape, names_in, show_shape

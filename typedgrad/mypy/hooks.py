@@ -15,6 +15,7 @@ from mypy.plugin import (
     FunctionContext,
     MethodContext,
     Plugin,
+    ReportConfigContext,
 )
 from mypy.types import CallableType, Instance, Type, UnboundType
 
@@ -31,6 +32,7 @@ from typedgrad.mypy import (
 )
 from typedgrad.mypy.annotations import Annotation
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
+from typedgrad.mypy.following import Follower
 from typedgrad.mypy.internals import Analysis
 from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.messages import Editor, note_internal_error
@@ -72,7 +74,8 @@ class TypedgradPlugin(Plugin):
         super().__init__(options)
         self._passing = False  # Whether the next name in an annotation is left to mypy.
         self._calls = Calls()
-        self._editor = Editor(options)
+        self._follower = Follower(options)
+        self._editor = Editor(options, self._follower.give_way)
         Memory.clear_all()
 
     def set_modules(self, modules: dict[str, nodes.MypyFile]) -> None:
@@ -82,7 +85,11 @@ class TypedgradPlugin(Plugin):
     def get_additional_deps(self, file: nodes.MypyFile) -> list[tuple[int, str, int]]:
         Memory.clear_all()  # This is the one hook that tells of a file that was read anew.
         self._editor.watch(self._modules or {})
+        self._follower.update()
         return []
+
+    def report_config_data(self, ctx: ReportConfigContext) -> list[str] | None:
+        return self._follower.digest(ctx.path)
 
     def _guarded(
         self, hook: Callable[[_Context], _Result], otherwise: Callable[[_Context], _Result]

@@ -5,6 +5,7 @@ Like `internals`, this goes beyond mypy's plugin interface.
 
 import gc
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,14 @@ from typedgrad.mypy import porting, printing, walk
 from typedgrad.mypy.internals import imports_library
 
 
+def internal_error_note(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"typedgrad failed to check this, and maybe more of this file ({type(error).__name__} at "
+        f"{Path(frame.filename).name}:{frame.lineno}); please report what --show-traceback prints"
+    )
+
+
 def note_internal_error(api: Any, error: Exception, line: int) -> None:
     """Say that a check was lost, once for each file and cause. `--show-traceback` raises instead.
 
@@ -24,11 +33,7 @@ def note_internal_error(api: Any, error: Exception, line: int) -> None:
     errors: Errors = getattr(api, "api", api).errors
     if errors.options.show_traceback or errors.options.raise_exceptions:
         raise error
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    message = (
-        f"typedgrad failed to check this, and maybe more of this file ({type(error).__name__} at "
-        f"{Path(frame.filename).name}:{frame.lineno}); please report what --show-traceback prints"
-    )
+    message = internal_error_note(error)
     if all(info.message != message for info in errors.error_info_map.get(errors.file, ())):
         # A watcher would drop the note, or take it for the failure of an overload. Nor should a
         # `type: ignore` hide it.
@@ -41,7 +46,8 @@ def note_internal_error(api: Any, error: Exception, line: int) -> None:
 class Editor:
     """Sees each message on its way out, to respell its types and to add advice."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, also: Callable[[str, ErrorInfo], None]) -> None:
+        self._also = also
         # No hook is sure to run in a file, and only hooks are handed mypy's list of errors.
         found = (one for one in gc.get_referrers(options) if isinstance(one, Errors))
         self._watchers = [ErrorWatcher(errors, filter_errors=self._edit) for errors in found]
@@ -55,6 +61,7 @@ class Editor:
                 watcher.errors._watchers.insert(0, watcher)
 
     def _edit(self, file: str, info: ErrorInfo) -> bool:
+        self._also(file, info)
         tree = self._modules.get(info.module or "")
         if tree is not None and "typedgrad" in self._modules:
             try:

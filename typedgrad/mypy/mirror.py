@@ -14,10 +14,10 @@ from mypy.types import (
 from typedgrad.mypy import walk
 from typedgrad.mypy.contracts import Contract, is_any_shape, own_variables
 from typedgrad.mypy.sites import Site
-from typedgrad.mypy.trials import run_rule
 from typedgrad.rules.errors import MismatchError, ShapeError, Undecided
 from typedgrad.rules.matching import argument
 from typedgrad.rules.patterns import Pattern
+from typedgrad.rules.rank_search import run_rule
 from typedgrad.rules.sizes import named
 from typedgrad.rules.values import need_mirror
 

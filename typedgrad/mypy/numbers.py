@@ -16,10 +16,10 @@ from mypy.types import AnyType, CallableType, Instance, Type, TypeType, get_prop
 from typedgrad.mypy import ops, porting, walk
 from typedgrad.mypy.internals import Checker, default_power
 from typedgrad.mypy.sites import Site
-from typedgrad.mypy.trials import run_rule
-from typedgrad.mypy.values import BARE, OPAQUE, is_size
 from typedgrad.rules.errors import MismatchError, Undecided
+from typedgrad.rules.joins import BARE, OPAQUE, is_size
 from typedgrad.rules.patterns import Run, find_run
+from typedgrad.rules.rank_search import run_rule
 from typedgrad.rules.registry import find_rule
 from typedgrad.rules.sizes import UNKNOWN, Size, product
 

@@ -12,11 +12,11 @@ from typedgrad.mypy import calls, walk
 from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.reading import Reader, as_option, parameters
 from typedgrad.mypy.sites import Argument, Site
-from typedgrad.mypy.trials import run_rule
-from typedgrad.mypy.values import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.mypy.writing import unwrapped
 from typedgrad.rules import elementwise, spec
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
+from typedgrad.rules.joins import OPAQUE, Many, dtypes_of, is_sequence, join_all
+from typedgrad.rules.rank_search import run_rule
 from typedgrad.rules.registry import find_rule
 
 _BINARY = {

@@ -30,11 +30,11 @@ from mypy.types import (
 
 from typedgrad.mypy import walk
 from typedgrad.mypy.memory import Memory
-from typedgrad.mypy.trials import settled
-from typedgrad.mypy.values import BARE, OPAQUE, Many, dtypes_of, is_size, join_all
 from typedgrad.rules import patterns, spec
 from typedgrad.rules.errors import MismatchError, Undecided
+from typedgrad.rules.joins import BARE, OPAQUE, Many, dtypes_of, is_size, join_all
 from typedgrad.rules.patterns import DTypePattern, OrOne, Pattern, Run
+from typedgrad.rules.rank_search import settled
 from typedgrad.rules.registry import find_layer
 from typedgrad.rules.sizes import (
     UNKNOWN,

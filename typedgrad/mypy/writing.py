@@ -18,8 +18,8 @@ from mypy.types import (
 
 from typedgrad.mypy import walk
 from typedgrad.mypy.reading import FAMILIES, OR_ONE, Reader
-from typedgrad.mypy.values import Many, dtypes_of, is_sequence, join_all
 from typedgrad.mypy.walk import ANY_TYPE
+from typedgrad.rules.joins import Many, dtypes_of, is_sequence, join_all
 from typedgrad.rules.patterns import DEVICE_KINDS, DTypePattern, OrOne, Pattern, Run
 from typedgrad.rules.sizes import Label, Polynomial, Shape, Size, named, names_in
 from typedgrad.rules.spec import ANY, Kind

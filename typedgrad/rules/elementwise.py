@@ -1,10 +1,11 @@
 """Rules of ops that work element by element."""
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 from typedgrad.rules.errors import DTypeError, OptionError, ShapeError
 from typedgrad.rules.fixes import placements, spread, spread_any
-from typedgrad.rules.registry import rule
+from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import (
     UNKNOWN,
     UNKNOWN_FLOAT,
@@ -17,6 +18,7 @@ from typedgrad.rules.sizes import (
 )
 from typedgrad.rules.spec import (
     ANY,
+    BITS,
     BOOL,
     FLOAT,
     NUMBER,
@@ -80,7 +82,7 @@ def need_scalar_fits(scalar: object, dtype: str | None) -> None:
     is_float = isinstance(scalar, float) or scalar is UNKNOWN_FLOAT
     if is_float and not possible_dtypes(dtype) & FLOAT.dtypes:
         raise DTypeError(f"cannot combine {dtype} with a Python float; use .astype(f32)")
-    if isinstance(scalar, int) and dtype in _RANGES and scalar not in _RANGES[dtype]:
+    if isinstance(scalar, int) and dtype in _RANGES and int(scalar) not in _RANGES[dtype]:
         wider = "i64" if scalar in _RANGES["i64"] else "f64"
         raise DTypeError(f"cannot hold {scalar} in {dtype}; use .astype({wider})")
 
@@ -113,6 +115,39 @@ def elementwise(kind: Kind, *operands: Operand) -> Spec:
 def predicate(kind: Kind, *operands: Operand) -> Spec:
     """As `elementwise`, for an op that answers with bool_."""
     return elementwise(kind, *operands).with_dtype("bool_")
+
+
+def _register(answer: Callable[..., Spec], kind: Kind, unary: str, binary: str = "") -> None:
+    @rule_for(*unary.split())
+    def of_one(x: Spec) -> Spec:
+        return answer(kind, x)
+
+    @rule_for(*binary.split())
+    def of_two(a: Operand, b: Operand) -> Spec:
+        return answer(kind, a, b)
+
+
+_register(
+    elementwise,
+    FLOAT,
+    "ceil cos elu erf exp expm1 floor leaky_relu log log1p reciprocal round rsqrt sigmoid silu sin "
+    "softplus sqrt tan tanh",
+    "divide",
+)
+_register(
+    elementwise,
+    NUMBER,
+    "abs neg negative relu relu6 sign square",
+    "add floor_divide multiply pow power remainder subtract",
+)
+_register(elementwise, BITS, "invert", "bitwise_and bitwise_or bitwise_xor")
+_register(elementwise, ANY, "", "maximum minimum")
+_register(
+    predicate,
+    ANY,
+    "isfinite isinf isnan logical_not",
+    "equal greater greater_equal less less_equal logical_and logical_or logical_xor not_equal",
+)
 
 
 @rule

@@ -61,6 +61,12 @@ def find_rule(name: str) -> Callable[..., Any] | None:
     return _RULES.get(name)
 
 
+def all_names() -> tuple[list[str], list[str]]:
+    """Those of the functions and of the layers that have rules."""
+    _import_all()
+    return list(_RULES), list(_LAYERS)
+
+
 def find_layer(name: str) -> type | None:
     _import_all()
     return _LAYERS.get(name)

@@ -76,6 +76,12 @@ class Label(str):
     __slots__ = ()
 
 
+class Free(str):
+    """The name of a size that a checker made up. It may equal any number or any other name."""
+
+    __slots__ = ()
+
+
 class Quotient(NamedTuple):
     """A floor division that does not simplify."""
 
@@ -154,6 +160,8 @@ def differ(a: Size, b: Size) -> bool:
         return gap != 0
     mine, theirs = names_in(a), names_in(b)
     names = mine | theirs
+    if any(isinstance(name, Free) for name in names):
+        return _keeps_its_sign(gap, may_be_zero=mine ^ theirs)
     if mine != theirs and any(isinstance(name, Label) for name in names):
         return all(isinstance(name, Label) for name in names) and {str(a), str(b)} == names
     return all(substitute(gap, probe) not in (0, UNKNOWN) for probe in _probes(gap))
@@ -327,6 +335,22 @@ def _probes(size: Size) -> Iterator[dict[str, int]]:
         for offset in range(min(period, 64)):
             shifted = [value + offset * (i >= len(order)) for i, value in enumerate(values)]
             yield dict(zip([*order, *divided], shifted, strict=True))
+
+
+def _keeps_its_sign(gap: Size, may_be_zero: set[str]) -> bool:
+    """Whether `gap` stays on one side of 0, with each of its names small or large."""
+    names = sorted(names_in(gap))
+    if len(names) > 4:
+        return False
+    ranges = [(0,) * (name in may_be_zero) + (1, 2, 720_720_000) for name in names]
+    signs = set()
+    for values in itertools.product(*ranges):
+        value = substitute(gap, dict(zip(names, values, strict=True)))
+        if isinstance(value, int):  # Otherwise it divides by 0.
+            signs.add((value > 0) - (value < 0))
+            if 0 in signs or len(signs) > 1:
+                return False
+    return True
 
 
 def _spell(terms: _Terms) -> str:

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
-from typedgrad.mypy.values import BARE, Many, is_sequence, is_size, join
 from typedgrad.rules.errors import MismatchError, ShapeError, Undecided
+from typedgrad.rules.joins import BARE, Many, is_sequence, is_size, join
 from typedgrad.rules.patterns import Pattern, Run
 from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Unknown, named, names_in
 from typedgrad.rules.spec import Kind, Spec

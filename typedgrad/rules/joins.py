@@ -1,4 +1,4 @@
-"""What mypy knows of an argument, as plain data, and what two such values have in common.
+"""What a checker knows of an argument, as plain data, and what two such values have in common.
 
 A Variable is a `Pattern`: a Spec whose rank, and dtype within a family, may be open. All else is
 as rules take it, or `Many` or `OPAQUE`.
@@ -45,7 +45,7 @@ def join(a: Any, b: Any) -> Any:
     """What is true of both."""
     if isinstance(a, Pattern) and isinstance(b, Pattern):
         device = a.device if a.device == b.device else None
-        return Pattern(_join_dtypes(a.dtype, b.dtype), _join_shapes(a.shape, b.shape), device)
+        return Pattern(_join_dtypes(a.dtype, b.dtype), join_shapes(a.shape, b.shape), device)
     if isinstance(a, Many) and isinstance(b, Many):
         return Many(join(a.item, b.item))
     if is_sequence(a) and is_sequence(b):
@@ -71,7 +71,7 @@ def _join_sizes(a: Size, b: Size) -> Size:
     return a if a == b else Run() if isinstance(a, Run) else UNKNOWN
 
 
-def _join_shapes(a: Shape, b: Shape) -> Shape:
+def join_shapes(a: Shape, b: Shape) -> Shape:
     """Axis by axis. Of two ranks, the sizes that agree at either end are kept."""
     runs = find_run(a), find_run(b)
     if len(a) == len(b) and runs[0] == runs[1]:

@@ -1,0 +1,1 @@
+"""Models of typedgrad itself. Whatever has a rule is answered by that rule."""

@@ -1,0 +1,1 @@
+"""Models of Python's builtins, of parts of its standard library, and of NumPy."""
