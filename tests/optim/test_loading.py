@@ -116,3 +116,53 @@ def test_one_cycle_follows_the_rates_in_the_optimizers_state():
         assert settings(ours) == pytest.approx(settings(theirs))
     optim.lr_scheduler.OneCycleLR(ours, 0.25, 10)
     assert ours.param_groups[0]["lr"] == pytest.approx(0.01)
+
+
+def as_version_0_1_saved_it(optimizer):
+    state = optimizer.state_dict()
+    return {k: x for k, x in state.items() if "_own_entries" not in k and "decoupled" not in k}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad"])
+def test_an_old_state_with_an_entry_of_the_users_loads(kind):
+    first, second = (getattr(optim, kind)([one_weight()], lr=lr) for lr in (0.5, 0.25))
+    first.param_groups[0]["params"][0].grad = tg.ones((1,))
+    first.step()
+    first.param_groups[0]["rho"] = 0.05
+    second.load_state_dict(as_version_0_1_saved_it(first))
+    assert (second.param_groups[0]["lr"], second.param_groups[0]["rho"]) == (0.5, 0.05)
+
+
+def test_a_flat_state_may_not_bring_options_in_silence(tmp_path):
+    optimizer = optim.SGD([one_weight()])
+    torch.save(twin("Adam").state_dict(), tmp_path / "adam")
+    for state in (
+        as_version_0_1_saved_it(optim.Adam([one_weight()])),
+        tg.load(tmp_path / "adam"),
+        {**optimizer.state_dict(), "param_groups.0.trust": 0.1},
+    ):
+        with pytest.raises(ValueError, match="unknown option"):
+            optimizer.load_state_dict(state)
+    theirs = twin("SGD")
+    theirs.param_groups[0]["trust"] = 0.1
+    torch.save(theirs.state_dict(), tmp_path / "lars")
+    with pytest.warns(RuntimeWarning, match="trust, which this optimizer does not use"):
+        optimizer.load_state_dict(tg.load(tmp_path / "lars"))
+
+
+def test_a_schedules_state_may_hold_entries_of_the_users():
+    schedule = optim.lr_scheduler.StepLR(optim.SGD([one_weight()]), 2)
+    schedule.load_state_dict({**schedule.state_dict(), "last_epoch": 3, "best": 0.5})
+    assert schedule.last_epoch == 3
+    with pytest.raises(OptionError, match="gamma"):
+        schedule.load_state_dict({**schedule.state_dict(), "gamma": 0.5})
+
+
+def test_state_that_overflows_gets_a_warning(device):
+    wide = nn.Parameter(tg.ones((1,), dtype=tg.f64))
+    wide.grad = tg.ones((1,), dtype=tg.f64) * 1e30
+    (source := optim.Adam([wide])).step()
+    optimizer = optim.Adam([nn.Parameter(tg.ones((1,), device=device))])
+    with pytest.warns(RuntimeWarning, match="state.0.exp_avg_sq overflows f32"):
+        optimizer.load_state_dict(source.state_dict())

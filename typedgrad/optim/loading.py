@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from typedgrad.core.overflow import warn
 from typedgrad.core.state_dicts import host_values, leaves, number
 from typedgrad.core.variable import Variable
 
-# Marks, in a state, the entries that the user's own code has put in a group.
+# Lists, in a saved group, what is no option: the parameters, and the entries of the user's code.
 OWN_ENTRIES = "_own_entries"
 # Entries of a group that do not change an update: PyTorch's choice of kernels, labels, and what
 # schedules keep there.
@@ -23,15 +24,36 @@ _BOOKKEEPING = frozenset({
     "_get_lr_called_within_step", "default_min_lr", "T_cur", "T_i", "anneal_func", "start_lr",
     "end_lr", "start_momentum", "end_momentum",
 })  # fmt: skip
+_ONLY_PYTORCH_SAVES = ("base_lrs.", "_schedulers.", "min_lrs.")  # Each schedule has one of them.
+
+
+def may_be_typedgrads(state: Mapping[str, Any]) -> bool:
+    """PyTorch nests its optimizers' states, and counts their steps in floats."""
+    steps = (x for key, x in state.items() if key.startswith("state.") and key.endswith(".step"))
+    return "param_groups" not in state and all(host_values(x).dtype.kind != "f" for x in steps)
 
 
 def loaded_group(
-    group: Mapping[str, Any], saved: Mapping[str, Any], prefix: str
+    group: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    saved: Mapping[str, Any],
+    prefix: str,
+    may_be_ours: bool,
 ) -> tuple[dict[str, Any], list[str]]:
     """`group` with the options saved under `prefix`, and a line for each that it cannot follow."""
     entries = _nested({k.removeprefix(prefix): x for k, x in saved.items() if k.startswith(prefix)})
-    known = {*group, *BESIDE_THE_OPTIONS, *entries.pop(OWN_ENTRIES, ())}
+    own = entries.pop(OWN_ENTRIES, ())
+    known = {*group, *BESIDE_THE_OPTIONS, *own}
     entries.pop("params", None)
+    # Version 0.1 listed no entries. Beside all of this optimizer's options, the rest is the user's.
+    options = {key.partition(".")[0] for key, x in leaves(defaults) if isinstance(x, int | float)}
+    if may_be_ours and not own and options - {"decoupled_weight_decay"} <= entries.keys():
+        if "differentiable" in entries and (others := sorted(entries.keys() - known)):
+            names = ", ".join(
+                others
+            )  # It has come from PyTorch, so these may be options after all.
+            warn(f"{prefix[:-1]} is loaded with {names}, which this optimizer does not use")
+        known.update(entries)
     faults = [
         f"unknown option: {prefix}{name} is {value!r}; remove it from the state, or if your own "
         "code uses it, put it in the group before loading"
@@ -45,6 +67,8 @@ def differing_options(own: Mapping[str, Any], saved: Mapping[str, Any]) -> list[
     """A line for each option in a schedule's state that is not as in `own`."""
     theirs = {k: _plain(x) for k, x in saved.items() if _BOOKKEEPING.isdisjoint(k.split("."))}
     ours = dict(leaves(own)) if theirs else {}
+    if not any(key.startswith(_ONLY_PYTORCH_SAVES) for key in saved):
+        theirs = {key: x for key, x in theirs.items() if key in ours}  # The rest is the user's.
     # A list that is saved at all is saved whole, but for its strings, which a file drops.
     lists = {key.rpartition(".")[0] for key in theirs if key.rpartition(".")[2].isdecimal()}
     lacking = [key for key in ours if key not in theirs and key.rpartition(".")[0] in lists]

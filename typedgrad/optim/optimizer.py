@@ -13,10 +13,11 @@ from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
+from typedgrad.core.overflow import narrowed
 from typedgrad.core.state_dicts import flatten, host_values, leaves
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.ops.creation import zeros_like
-from typedgrad.optim.loading import BESIDE_THE_OPTIONS, OWN_ENTRIES, loaded_group
+from typedgrad.optim.loading import OWN_ENTRIES, loaded_group, may_be_typedgrads
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.values import need_differentiable
@@ -119,9 +120,7 @@ class Optimizer:
             {
                 **group,
                 "params": [positions[id(x)] for x in group["params"]],
-                OWN_ENTRIES: {
-                    x: True for x in group if x not in {*self.defaults, *BESIDE_THE_OPTIONS}
-                },
+                OWN_ENTRIES: {name: True for name in group if name not in self.defaults},
             }
             for group in self.param_groups
         ]
@@ -147,9 +146,10 @@ class Optimizer:
                 f"it has {len(owners)} parameters in {len(set(owners))} groups, which are not "
                 f"these {len(wanted)} in {len(set(wanted))}"
             )
-        groups = []
+        groups, may_be_ours = [], may_be_typedgrads(state)
         for index, group in enumerate(self.param_groups):
-            options, unknown = loaded_group(group, saved, f"param_groups.{index}.")
+            prefix = f"param_groups.{index}."
+            options, unknown = loaded_group(group, self.defaults, saved, prefix, may_be_ours)
             groups.append(options)
             faults += unknown
         states = _States(Table)
@@ -168,7 +168,8 @@ class Optimizer:
                 states[parameter][name] = int(values)
             elif values.shape == parameter.shape:
                 backend = backend_for(parameter)
-                array = backend.write(state_for(parameter), backend.upload(values))
+                array = state_for(parameter)
+                array = backend.write(array, backend.upload(narrowed(values, array.dtype, key)))
                 states[parameter][name] = Variable(array)
             elif not values.shape:
                 states[parameter][name] = values.item()
