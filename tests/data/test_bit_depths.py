@@ -162,3 +162,11 @@ def test_fuzz(tmp_path, rounds, monkeypatch):
     samples = quantised(SHADES[..., :3], "u2", 12)[0]
     for layout in LAYOUTS:
         fuzz(tmp_path / "a", tiff(samples, 12, **layout), tg.data.read_image, rounds)
+
+
+def test_24_bits_are_read_only_where_their_order_is_certain(read):
+    samples, shades = quantised(SHADES[..., :1], "u4", 24)
+    assert_shows(read(tiff(samples, 24, order=">")), shades)
+    assert_shows(read(tiff((samples >> 16) * 0x010101, 24)), shades)
+    with pytest.raises(FileFormatError, match="24 bits, whose bytes programs store in different"):
+        read(tiff(samples, 24))

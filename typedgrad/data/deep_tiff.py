@@ -125,8 +125,14 @@ def _words(raw: NDArray[np.uint8], count: int, bits: int, order: str) -> NDArray
     if bits == 8 * dtype.itemsize:
         stored = np.ascontiguousarray(raw).view(f"{order}u{dtype.itemsize}")
         return stored.astype(dtype, copy=False)
-    if bits % 8 == 0 and order == "<":  # As libtiff reads 24 bits.
-        raw = raw.reshape(len(raw), count, -1)[..., ::-1].reshape(raw.shape)
+    if bits % 8 == 0 and order == "<":
+        # libtiff then stores the lowest byte first and GDAL the highest, and no tag says which.
+        stored = raw.reshape(len(raw), count, -1)
+        if (stored != stored[..., ::-1]).any():
+            raise Malformed(
+                f"has little-endian samples of {bits} bits, whose bytes programs store in "
+                "different orders; save it with 16 or 32 bits, or as big-endian"
+            )
     words = np.zeros((len(raw), count), dtype)
     starts = np.arange(count) * bits
     for place in (starts + bit for bit in range(bits)):  # The highest bit comes first.

@@ -1,6 +1,5 @@
 """Turns pictures of any bit depth into 8-bit RGB, with their brightness and transparency."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -55,10 +54,21 @@ def _png_samples(image: Any, content: bytes) -> NDArray[Any]:
         return np.asarray(samples >> (8 - depth))
     if depth == 16 and image.mode == "RGB":
         # Pillow keeps the upper bytes. Told that the order is the other, it keeps the lower ones.
-        with pillow("Image").open(io.BytesIO(content), formats=["PNG"]) as lower:
-            lower.tile = [pillow("ImageFile")._Tile(*tile[:3], "RGB;16L") for tile in lower.tile]
-            return np.asarray(samples.astype(np.uint16) << 8 | np.asarray(lower))
+        decoder = "zip", "RGB;16L", image.info.get("interlace", 0)
+        lower = pillow("Image").frombytes("RGB", image.size, _png_pixel_data(content), *decoder)
+        return np.asarray(samples.astype(np.uint16) << 8 | np.asarray(lower))
     return samples
+
+
+def _png_pixel_data(content: bytes) -> bytes:
+    """After the signature, each chunk has a length, a name, its data and a checksum."""
+    data, start = bytearray(), 8
+    while start < len(content):
+        end = start + 8 + int.from_bytes(content[start : start + 4])
+        if content[start + 4 : start + 8] == b"IDAT":
+            data += content[start + 8 : end]
+        start = end + 4
+    return bytes(data)
 
 
 def over_white(image: Any) -> Any:
