@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import pickle
+import pickletools
 import struct
 import tarfile
 import tracemalloc
@@ -14,7 +16,7 @@ from PIL import Image
 
 import typedgrad as tg
 from tests.data.files import tar
-from typedgrad.io import FileFormatError, files, limits
+from typedgrad.io import FileFormatError, files, limits, plain_pickle
 
 ZEROS = gzip.compress(bytes(1 << 20))
 READERS = [
@@ -131,3 +133,23 @@ def test_a_file_that_is_too_large_for_the_memory_is_named(tmp_path):
     (path := tmp_path / "large.bin").write_bytes(b"any")
     with pytest.raises(MemoryError, match=r"large.bin needs more memory"), files.reading(path):
         np.empty(2**60, np.uint8)
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_opcodes_are_counted_as_python_counts_them(protocol, monkeypatch):
+    monkeypatch.setattr(plain_pickle, "CHUNK", 1000)
+    values = [(n, 0.5, "." * (n % 300), 2**70, dict) for n in range(500)]
+    content = pickle.dumps([values, "long" * (9000 if protocol else 9), None], protocol)
+    file = io.BytesIO(content + b"]" * 99)
+    assert plain_pickle._opcodes_ahead(file) == len([*pickletools.genops(content)]) - 1
+    assert file.tell() == 0
+
+
+def test_a_long_pickle_is_refused_before_it_is_run(refuses, monkeypatch, tmp_path):
+    monkeypatch.setattr(plain_pickle, "_COUNT_AFTER", 10)
+    for zips in (True, False):
+        torch.save({"w": torch.ones(2)}, tmp_path / "a", _use_new_zipfile_serialization=zips)
+        assert tg.load(tmp_path / "a")["w"].tolist() == [1, 1]
+    monkeypatch.setattr(limits, "HEADER_VALUES", 1000)
+    never_run = b"h\7"  # It gets what was never put.
+    refuses(tg.load, b"\x80\2" + b"]" * 20 + never_run * 1000, "1,000 opcodes")

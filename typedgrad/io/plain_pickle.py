@@ -4,6 +4,7 @@ The standard unpickler can be told which names to allow, but a damaged file stil
 allocate without bound or change the objects that it was given.
 """
 
+import math
 import pickletools
 import sys
 import warnings
@@ -11,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any, NamedTuple, cast
 
 from typedgrad.io import limits
-from typedgrad.io.files import Malformed, limit_header
+from typedgrad.io.files import CHUNK, Malformed, limit_header
 
 _OPCODES = {one.code.encode("latin-1"): (one.name, one.arg) for one in pickletools.opcodes}
 _LITERALS = {
@@ -32,6 +33,18 @@ _DATA_MAKERS = (
     "builtins.getattr", "__builtin__.getattr", "copyreg._reconstructor", "copy_reg._reconstructor",
     "functools.partial", "numpy.random.",
 )  # fmt: skip
+# Each opcode's size with its argument. As in `pickletools`, it is negative where that varies.
+_SIZES = {
+    code[0]: 1 if arg is None else arg.n + (arg.n >= 0)
+    for code, (name, arg) in _OPCODES.items()
+    if name != "STOP"
+}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1, pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4, pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}  # fmt: skip
+_LONGEST_LINE = 4096
+_COUNT_AFTER = 50_000  # Opcodes. Few pickles have more, and only those are read twice.
 _LONGEST_KEY = 8
 _LONGEST_NAME = 200
 
@@ -94,7 +107,7 @@ class _Bounded:
 
     def __init__(self, file: IO[bytes], held: int) -> None:
         self.read = lambda count: file.read(min(count, held))
-        self.readline = lambda: file.readline(4096)
+        self.readline = lambda: file.readline(_LONGEST_LINE)
 
 
 class _Machine:
@@ -107,11 +120,16 @@ class _Machine:
 
     def load(self, file: IO[bytes], held: int) -> Any:
         bounded, op = cast("IO[bytes]", _Bounded(file, held)), ""
+        count_at: float = _COUNT_AFTER
         while op != "STOP":
             self.opcodes += 1
             if self.opcodes > limits.HEADER_VALUES or len(self.stack) > limits.PICKLE_STACK:
                 limit_header(self.opcodes, limits.HEADER_VALUES, "opcodes in its pickle")
                 limit_header(len(self.stack), limits.PICKLE_STACK, "values on its pickle's stack")
+            if self.opcodes >= count_at:
+                count_at = math.inf
+                ahead = _opcodes_ahead(file)
+                limit_header(self.opcodes + ahead, limits.HEADER_VALUES, "opcodes in its pickle")
             op, argument = _OPCODES[file.read(1)]
             self.run(op, argument and argument.reader(bounded))
         return self.stack.pop()
@@ -180,6 +198,33 @@ class _Machine:
             f"holds a call of {name.path}, which is neither a tensor nor a plain value, and "
             "loading it could run code; save the model's state_dict() alone"
         )
+
+
+def _opcodes_ahead(file: IO[bytes]) -> int:
+    """How many come before STOP, up to the limit. Counting is far quicker than running them."""
+    start, piece, at, count, size = file.tell(), b"", 0, 0, 1
+    while size and count <= limits.HEADER_VALUES:
+        more = file.read(CHUNK)
+        piece, at = piece[at:] + more, max(at - len(piece), 0)
+        # An opcode that starts near the end of a piece is left for the next one.
+        end = len(piece) - (2 * _LONGEST_LINE + 1 if more else 0)
+        while at < end and (size := _SIZES.get(piece[at], 0)):
+            at += size if size > 0 else _varying_size(piece, at, size)
+            count += 1
+        if not more:
+            break
+    file.seek(start)
+    return count
+
+
+def _varying_size(piece: bytes, at: int, kind: int) -> int:
+    if width := _LENGTH_BYTES.get(kind):
+        return 1 + width + int.from_bytes(piece[at + 1 : at + 1 + width], "little")
+    end = at
+    for _ in range(2 if piece[at] in b"ci" else 1):  # GLOBAL and INST take two lines.
+        end = piece.find(b"\n", end + 1)
+        end = len(piece) if end < 0 else end
+    return end + 1 - at
 
 
 def _looks_like_data(path: str) -> bool:
