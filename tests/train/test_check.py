@@ -5,6 +5,7 @@ import itertools
 import os
 import queue
 import random
+import sqlite3
 import sys
 import threading
 
@@ -241,3 +242,53 @@ def test_without_fork_what_cannot_be_put_back_is_not_touched(no_fork, tmp_path):
     with pytest.warns(UserWarning, match="outside the process"):
         trainer_of(lambda model, x: (tmp_path / "log").write_text("") + squares(model, x)).check()
     assert not list(tmp_path.iterdir())
+
+
+def test_summary_gives_its_table_whatever_the_model_does(tmp_path):
+    def train(summarise):
+        seed_all()
+        model = stateful_model(tg.CPU(), iterators=False)
+        outer = nn.Sequential(model)
+        names = (tmp_path / f"{summarise}{n}" for n in itertools.count())
+        outer.forward = lambda x: (next(names).mkdir(), model(x))[1]
+        if summarise:
+            with pytest.warns(UserWarning, match="in place, because .*os.mkdir") as caught:
+                assert tg.summary(outer, tg.zeros((3, 4))).parameters == 25
+            assert caught[0].filename == __file__
+        return bits(trainer_of(squares, model, check=False))
+
+    assert train(True) == train(False)
+
+
+def test_an_error_that_only_the_copy_has_does_not_stop_training(tmp_path):
+    asked, answers = queue.Queue(), queue.Queue()
+    worker = threading.Thread(target=lambda: [*map(answers.put, iter(asked.get, None))])
+    database = sqlite3.connect(tmp_path / "log.db", isolation_level=None)
+    database.executescript("pragma synchronous = 0; create table losses (x)")
+    (tmp_path / "note").write_text("old")
+
+    def ask_the_worker():
+        asked.put(1)
+        try:
+            answers.get(timeout=60 if worker.is_alive() else 0)
+        except queue.Empty:
+            raise RuntimeError("the worker has died") from None
+
+    def read_back():
+        (tmp_path / "note").write_text("1")
+        int((tmp_path / "note").read_text())
+
+    worker.start()
+    try:
+        for act in (
+            ask_the_worker,
+            read_back,
+            lambda: database.execute("insert into losses values (1)"),
+        ):
+            run = trainer_of(lambda model, x, act=act: (act(), squares(model, x))[1])
+            with pytest.warns(UserWarning, match="could not check"):
+                run.run(1)
+    finally:
+        asked.put(None)
+    assert database.execute("select count(*) from losses").fetchone() == (6,)  # With validation.
+    database.close()

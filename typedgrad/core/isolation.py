@@ -29,6 +29,7 @@ _LIMIT_SECONDS = 300
 _IDLE_SECONDS = 3  # A copy that computes nothing for so long waits for a thread that it lacks.
 _IDLE_SHARE = 0.01
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_SHARING = frozenset({"asyncio", "dbm", "multiprocessing", "queue", "sqlite3", "threading"})
 # Python's audit events for what reaches beyond the process.
 _OUTWARD = frozenset({
     "os.chmod", "os.chown", "os.exec", "os.fork", "os.forkpty", "os.kill", "os.killpg", "os.link",
@@ -133,10 +134,22 @@ def _serve(function: Callable[[], object], sender: int) -> NoReturn:
     except (Inconclusive, OSError) as error:  # The copy's pipes and sockets are dead ends.
         answer(Inconclusive(str(error)))
     except BaseException as error:
-        # Libraries that refuse to work after a fork, as CUDA's do, say so.
-        answer(Inconclusive(str(error)) if "forked" in str(error) else _described(error))
+        answer(_blamed_on_the_fork(error) or _described(error))
     finally:
         os._exit(1)
+
+
+def _blamed_on_the_fork(error: BaseException | None) -> Inconclusive | None:
+    """If the error, or one that led to it, may come of the threads and files that a copy lacks."""
+    while error is not None:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        homes = [type(error).__module__, *(x.f_globals.get("__name__", "") for x in frames[-1:])]
+        is_shared = any(home.lstrip("_").partition(".")[0] in _SHARING for home in homes)
+        # Libraries that refuse to work after a fork, as CUDA's do, say so.
+        if is_shared or "forked" in str(error):
+            return Inconclusive(f"it needs another thread, process or database ({error!r})")
+        error = error.__context__
+    return None
 
 
 def _detach_open_files(keep: int) -> None:
@@ -178,17 +191,22 @@ def _forbid_outward_effects(answer: Callable[[object], NoReturn]) -> None:
 
     for limit in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE):  # This binds C libraries too.
         resource.setrlimit(limit, (0, 0))
-    real_open = builtins.open
+    real_open, discarded = builtins.open, set[str]()
 
     def open_or_discard(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
         """So that a step which writes a log can still be checked."""
         if set(mode) & set("wax") and "+" not in mode and not isinstance(file, int):
+            discarded.add(os.path.abspath(os.fsdecode(file)))
             file, mode = os.devnull, mode.replace("x", "w")
         return real_open(file, mode, *args, **options)
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if reason := outward_effect(event, args):
             answer(Inconclusive(reason))
+        if event == "open" and discarded and not isinstance(args[0], int):
+            path = os.path.abspath(os.fsdecode(args[0]))
+            if path in discarded and path != os.devnull:
+                answer(Inconclusive(f"it reads what it has written to {path}"))
 
     builtins.open = io.open = open_or_discard
     sys.addaudithook(audit)

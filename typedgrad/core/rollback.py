@@ -90,8 +90,8 @@ class _Hidden:
 class _Reach:
     """Saves what can be reached from an object, and hides what cannot be saved."""
 
-    def __init__(self, undo: contextlib.ExitStack) -> None:
-        self._undo = undo
+    def __init__(self, undo: contextlib.ExitStack, hides: bool) -> None:
+        self._undo, self._hides = undo, hides
         self._seen: dict[int, tuple[object, object]] = {}  # Each object, and what stands for it.
         self._waiting: list[Any] = []
         # Of a Python module, only the names that some reachable code mentions are followed.
@@ -112,6 +112,7 @@ class _Reach:
         if id(x) not in self._seen:
             self._seen[id(x)] = x, x
             made = self._choose(x)
+            made = x if type(made) is _Hidden and not self._hides else made
             self._seen[id(x)], self._seen[id(made)] = (x, made), (made, made)
         return self._seen[id(x)][1]
 
@@ -210,26 +211,22 @@ class _Reach:
     def _save_array(self, x: Any) -> None:
         if not x.flags.writeable:
             return
-        if x.nbytes > _LARGE_BYTES:
+        if x.nbytes <= _LARGE_BYTES:
+            self._undo.callback(np.copyto, x, x.copy())
+        elif self._hides:
             x.setflags(write=False)
             self._undo.callback(x.setflags, write=True)
-        else:
-            self._undo.callback(np.copyto, x, x.copy())
 
 
 def rolled_back(function: Callable[[], _Result], echo: bool = False) -> _Result:
     """As `in_a_copy`, but in this process."""
-    for thread, frame in sys._current_frames().items():
-        files = [one.f_code.co_filename for one, _ in traceback.walk_stack(frame)]
-        if thread != threading.get_ident() and not all(map(_is_installed, files)):
-            raise Inconclusive("another thread is running, and may share its objects")
+    if _has_other_user_threads():
+        raise Inconclusive("another thread is running, and may share its objects")
     _install_audit_hook()
     printed = io.StringIO()
     try:
         with contextlib.ExitStack() as undo:
-            undo.callback(random.setstate, random.getstate())
-            undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-            _Reach(undo).cover(function)
+            _save_reach(function, undo, hides=True)
             undo.enter_context(contextlib.redirect_stdout(printed))
             _guarded.add(threading.get_ident())
             undo.callback(_guarded.discard, threading.get_ident())
@@ -243,6 +240,26 @@ def rolled_back(function: Callable[[], _Result], echo: bool = False) -> _Result:
         raise
     print(printed.getvalue() * echo, end="")
     return result
+
+
+def rolled_back_where_possible(function: Callable[[], _Result]) -> _Result:
+    """For a function that must run to its end: what cannot be put back is left in its reach."""
+    with contextlib.ExitStack() as undo:
+        if not _has_other_user_threads():  # Their work would be undone too.
+            _save_reach(function, undo, hides=False)
+        return function()
+
+
+def _save_reach(function: object, undo: contextlib.ExitStack, hides: bool) -> None:
+    undo.callback(random.setstate, random.getstate())
+    undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+    _Reach(undo, hides).cover(function)
+
+
+def _has_other_user_threads() -> bool:
+    others = (x for thread, x in sys._current_frames().items() if thread != threading.get_ident())
+    frames = (frame for top in others for frame, _ in traceback.walk_stack(top))
+    return not all(_is_installed(frame.f_code.co_filename) for frame in frames)
 
 
 _guarded: set[int] = set()  # The threads that may not act outside the process.

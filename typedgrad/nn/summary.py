@@ -1,9 +1,10 @@
 """`tg.summary`: a table of a model's layers, from a dry run."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
-from typedgrad.core.dry_run import flops_so_far, traceless_dry_run
+from typedgrad.core.dry_run import dry_run, flops_so_far, traceless_dry_run
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import Inconclusive
 from typedgrad.nn.calls import watching
@@ -53,13 +54,21 @@ def summary(model: Module, /, *inputs: Any, **options: Any) -> Summary:
     """
     if not isinstance(model, Module):
         raise TypeError(f"summary takes an nn.Module, not {type(model).__name__}")
+
+    def measure() -> tuple[Row, list[Row], int]:
+        return _measure(model, inputs, options)
+
     try:
-        return Summary(*traceless_dry_run(lambda: _measure(model, inputs, options), echo=True))
+        return Summary(*traceless_dry_run(measure, echo=True))
     except Inconclusive as reason:
-        raise RuntimeError(
-            f"summary cannot call this model without leaving a trace: {reason}. If the model may "
-            "keep what it sets during the call, use summary inside `with tg.dry_run():`"
-        ) from None
+        warnings.warn(
+            f"summary calls this model in place, because {reason}. What the call does to files, "
+            "iterators and other threads is not taken back",
+            stacklevel=2,
+        )
+    from typedgrad.core.rollback import rolled_back_where_possible  # Most models never need it.
+
+    return Summary(*rolled_back_where_possible(dry_run()(measure)))
 
 
 def _measure(
