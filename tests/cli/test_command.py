@@ -253,6 +253,8 @@ for turn in range(90):
         "seen['lats']",
         "[1, 2][config['rate'] > 0 and 5]",
         "int('ten')",
+        "losses[-1] / (config['rate'] - 0.1)",
+        "np.savetxt('out', model(xs).to(tg.CPU()).numpy()[None])",
         "open('confg.json')",
         "tg.load('bset.st')",
         "assert config['rate'] > 1",
@@ -278,6 +280,9 @@ def test_what_a_real_run_would_meet_fails(check, line):
     "line",
     [
         "seen[40]",
+        "np.random.choice(3, p=tg.softmax(model(xs), 1).to(tg.CPU()).numpy()[0])",
+        "guesses = model(xs).argmax(1).tolist()\n1 / guesses.count(0)",
+        "hits = 0\nif model(xs).argmax().item() == 0: hits += 1\n1 / hits",
         "seen['middle']",
         "np.arange(90) * np.array(losses)",
         "best.eval()",
@@ -391,3 +396,25 @@ def test_devices(capsys, monkeypatch):
         missing, present = devices.describe_devices().splitlines()
     assert missing == "opencl    none: install a driver"
     assert re.fullmatch(r"cuda:1 .* capability \d+\.\d", present)
+
+
+def test_another_library_reads_what_the_script_has_saved(check):
+    status, output = check(
+        """
+        from safetensors.numpy import load_file
+        tg.save({"model": model.state_dict(), "wide": tg.zeros((999, 99)), "epoch": 7}, "a.st")
+        state = load_file("a.st")
+        print(state["model.0.weight"].shape, state["wide"].shape, state["epoch"], step().shape)
+        tg.save({"huge": tg.zeros((10**6, 10**6))}, "b.st")
+        print(tg.load("b.st")["huge"].shape)
+        load_file("b.st")  # here
+        """
+    )
+    assert status == 0, output
+    assert "(8, 4) (999, 99) 7 ()\n(1000000, 1000000)\n" in output
+    assert "too large for a check to write" in output
+
+
+def test_a_program_that_fails_counts_under_strict(check):
+    status, output = check("import os\nstep(); os.system('exit 1')  # here", options=["--strict"])
+    assert status == 2, output

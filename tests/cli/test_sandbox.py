@@ -138,6 +138,10 @@ SYSTEMS = {
 }
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def fill(folder):
     import sqlite3
 
@@ -194,7 +198,7 @@ def landlock():
         pytest.skip("this system has no Landlock")
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
+@pytest.mark.parametrize("system", ["this one", slow("no Landlock"), slow("no links")])
 def test_the_script_sees_what_a_real_run_sees(check, system):
     about_links = ("latest", "far", "dangling", "symlink", "tarfile", "shutil.move")
     ways = [x for x in DIVERTED if system != "no links" or not any(y in x for y in about_links)]
@@ -210,7 +214,7 @@ def test_the_script_sees_what_a_real_run_sees(check, system):
     assert output.splitlines() == [*real.stdout.splitlines(), verdict], real.stderr
 
 
-@pytest.mark.parametrize("system", ["this one", "no Landlock"])
+@pytest.mark.parametrize("system", ["this one", slow("no Landlock")])
 def test_late_writes_and_other_processes(check, system):
     Path("helper.py").write_text("def write(name): open(name, 'w').write('late'); print(name)\n")
     status, output = check(

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="stop so long after the first layer has run (default: %(default)s)",
     )
     check.add_argument(
-        "--strict", action="store_true", help="exit with 2 if the check stops before the end"
+        "--strict", action="store_true", help="exit with 2 if it stops early or a program fails"
     )
     check.add_argument("--traceback", action="store_true", help="show typedgrad's own frames too")
     check.add_argument(

@@ -50,6 +50,9 @@ def check_script(
         verdict, status = f"no op ran in {script}, so nothing was checked", 2
     elif report.ending == Ending.STOPPED:
         verdict, status = f"stopped before the end of {script} ({count})", 2 if strict else 0
+    elif report.ending == Ending.PROGRAM_FAILED:
+        verdict = f"no mismatch in {script} ({count}), but a program that it ran failed"
+        status = 2 if strict else 0
     else:
         verdict, status = f"no mismatch in {script} ({count})", 0
     return _say([*report.lines, f"typedgrad check: {verdict}"], status)

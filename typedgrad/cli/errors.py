@@ -20,6 +20,12 @@ from typedgrad.rules.errors import MismatchError
 
 # As from `losses[epoch]`, or from plotting four losses against a hundred epochs.
 _OF_MISSING_TURNS = (LookupError, ValueError, ArithmeticError, StopIteration)
+# What libraries say of values that are all the same, and not of shapes or arguments.
+_OF_VALUES = re.compile(
+    r"probabilit|pvals|domain error|expected a (positive|nonnegative)|empty|zero-size|NaN|infinity"
+    r"|[Ss]ingular|converge|positive definite|one class|[Nn]umber of (classes|labels)|identical"
+    r"|constant|non-zero|than zero|is not in list"
+)
 _REFUSED = re.compile(r"Permission denied|readonly database|\(os error 13\)")
 _VAGUE = re.compile(r"System error|cannot be opened|[Uu]nable to (open|create)")
 _NOT_FOUND = re.compile(r"No such file|not exist|not found|System error|[Uu]nable to open")
@@ -92,15 +98,42 @@ def dry_run_excuse(
     if not stack:
         return ""
     statement, skipped = stack[-1].around[-1], _Skipped(sources, skips)
+    values = _computed_names(sources) if is_blind else set()
+    node, used = stack[-1].node, {name for part in stack for name in mentions(part.node)}
+    if isinstance(error, ZeroDivisionError) and isinstance(node, ast.BinOp | ast.AugAssign):
+        node = node.right if isinstance(node, ast.BinOp) else node.value
+        used = mentions(node)
     if isinstance(statement, ast.Assert | ast.Raise) or isinstance(error, SystemExit):
         conditions = [x.test for x in stack[-1].around if isinstance(x, ast.Assert | ast.If)][-1:]
-        values = sources.derived(sources.from_typedgrad(), LAYOUT) if is_blind else set()
         for test in conditions:
             if mentions(test, LAYOUT) & values or mentions(test, LAYOUT - {"len"}) & skipped.short:
                 return "at a test of values, which a dry run does not compute"
-    elif skipped.explains(error, {name for part in stack for name in mentions(part.node)}):
+    elif skipped.explains(error, used):
         return f"at {error!r}, which may come from the turns of a loop that were skipped"
+    elif _is_about_values(error) and mentions(node, LAYOUT) & values:
+        return f"at {error!r}, which may come from the placeholders of a dry run"
     return ""
+
+
+def _computed_names(sources: Sources) -> set[str]:
+    """The names that hold computed values, or that a branch on such values would have set."""
+    values = sources.derived(sources.from_typedgrad(), LAYOUT)
+    unset = {
+        name
+        for part in sources.parts
+        if not part.has_run and assigned(part.node)
+        if any(isinstance(x, ast.If) and mentions(x.test, LAYOUT) & values for x in part.around)
+        for name in assigned(part.node)
+    }
+    return sources.derived(values | unset, LAYOUT)
+
+
+def _is_about_values(error: BaseException) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if frame.f_code.co_filename.startswith(places.PACKAGE):
+        return False
+    is_refused = isinstance(error, ValueError) and bool(_OF_VALUES.search(str(error)))
+    return is_refused or isinstance(error, ArithmeticError)
 
 
 class _Skipped:

@@ -17,6 +17,7 @@ class Settings(NamedTuple):
 
 class Ending(enum.StrEnum):
     FINISHED = "finished"
+    PROGRAM_FAILED = "program failed"  # The script went on to its end without that program's work.
     STOPPED = "stopped"  # Where a real run may well go on.
     FAILED = "failed"
 

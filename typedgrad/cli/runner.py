@@ -27,6 +27,7 @@ from typedgrad.cli.sandbox.overlay import direct
 from typedgrad.cli.sources import Sources
 from typedgrad.core import rehearsal
 from typedgrad.core.dry_run import dry_run, placeholders_so_far
+from typedgrad.io import dry_checkpoints
 from typedgrad.rules.errors import MismatchError
 
 _TICK = 0.1  # Seconds.
@@ -168,6 +169,11 @@ class _Check:
 
     def _dry_run_excuse(self, error: BaseException) -> str:
         skips, is_blind = [*self.probes.skips], placeholders_so_far() > 0
+        saved = [*self.rehearsal.saved.values()]
+        if type(error).__name__ == "SafetensorError" and not all(
+            map(dry_checkpoints.is_whole, saved)
+        ):
+            return "where a library read a checkpoint that is too large for a check to write"
         return errors.dry_run_excuse(error, Sources(self.probes), skips, is_blind)
 
     def _fail_on_mismatch(self, error: BaseException | None) -> None:
@@ -195,6 +201,8 @@ class _Check:
                 failure = self._swallowed(sources)
                 ending = Ending.FAILED if failure else ending
                 lines = failure or [*self._notes(sources), *lines]
+            if ending == Ending.FINISHED and self._failed_programs():
+                ending = Ending.PROGRAM_FAILED
             report = Report(ending, lines, self.rehearsal.steps, self.probes.has_run_ops)
             with direct:
                 report.write(self.settings.scratch)

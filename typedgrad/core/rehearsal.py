@@ -5,22 +5,18 @@ Outside that command, nothing here has any effect.
 
 import collections
 import itertools
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from typedgrad.core.modes import mode
 
 _Item = TypeVar("_Item")
-_Path: TypeAlias = str | os.PathLike[str]
 
 _PASSES = 64  # Backward passes that count as one step, for scripts with no optimizer.
 _BLIND_TURNS = 100  # Turns of a `while` loop that read placeholders, and so may never end.
 _FEW = 8  # So few items may each be a model of their own, and are all tried.
-_TICKET_BYTES = 16
 _SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have none.
 
 
@@ -62,23 +58,9 @@ def has_run_backward() -> bool:
     return _current.passes > 0
 
 
-def keep(path: _Path, state: Any) -> None:
-    """Hold what a dry run would have written to `path`, for `kept` to give back."""
-    rehearsal = _current.rehearsal
-    if rehearsal is not None:
-        # The file holds a ticket, so that the script can move, copy and remove it.
-        ticket, target = os.urandom(_TICKET_BYTES), Path(path).expanduser().resolve()
-        rehearsal.saved[ticket] = state
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(ticket)
-
-
-def kept(path: _Path) -> Any:
-    """What `keep` got for this path, or None."""
-    if _current.rehearsal is None or not os.path.isfile(os.path.expanduser(path)):
-        return None
-    with open(os.path.expanduser(path), "rb") as file:
-        return _current.rehearsal.saved.get(file.read(_TICKET_BYTES))
+def saved_states() -> dict[bytes, Any] | None:
+    """What `tg.save` has been given during the check, by the ticket that each file holds."""
+    return None if _current.rehearsal is None else _current.rehearsal.saved
 
 
 class Loop:

@@ -8,7 +8,6 @@ from typing import IO, Any, NoReturn
 
 from typedgrad.annotations.typevars import DEFAULT_CPU, OrCPU
 from typedgrad.backends.devices import Device
-from typedgrad.core import rehearsal
 from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable
@@ -31,7 +30,7 @@ def save(state: Mapping[str, object], path: PathLike) -> None:
 
     The keys of nested dicts and lists are joined by dots. A dry run writes nothing.
     """
-    from typedgrad.io import safetensors_format
+    from typedgrad.io import dry_checkpoints, safetensors_format
 
     if not isinstance(state, Mapping):
         raise TypeError(
@@ -42,7 +41,7 @@ def save(state: Mapping[str, object], path: PathLike) -> None:
     if safetensors_format.METADATA in flat:
         raise ValueError(f"the key {safetensors_format.METADATA} is reserved by safetensors")
     if is_dry():
-        rehearsal.keep(path, flat)
+        dry_checkpoints.keep(path, flat)
         return
     with replacing(path) as file:
         safetensors_format.write(file, flat)
@@ -55,7 +54,9 @@ def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any,
     and text is left out. bfloat16 widens to f32, and narrow integers to i32. A tensor that was
     saved by itself has the key "tensor".
     """
-    kept = rehearsal.kept(path)
+    from typedgrad.io import dry_checkpoints
+
+    kept = dry_checkpoints.kept(path)
     if kept is not None:
         return _Flat({key: x.to(device) for key, x in kept.items()})
     with reading(path, limits.UNPACKED_CHECKPOINT) as file:

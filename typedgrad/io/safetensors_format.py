@@ -32,7 +32,16 @@ _NAMES = {code: name for name, code in _CODES.items()}
 
 
 def write(file: IO[bytes], state: Mapping[str, Variable]) -> None:
-    header: dict[str, Any] = {METADATA: {_VERSION_KEY: str(FORMAT_VERSION)}, **dict.fromkeys(state)}
+    for x in write_header(file, state, {}):
+        write_values(file, x)
+
+
+def write_header(
+    file: IO[bytes], state: Mapping[str, Variable], metadata: Mapping[str, str]
+) -> list[Variable]:
+    """It gives the Variables in the order in which their values must follow."""
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), **metadata}
+    header: dict[str, Any] = {METADATA: metadata, **dict.fromkeys(state)}
     # Wide elements go first, so that every array is aligned for readers that map the file.
     ordered = sorted(state.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize)
     offset = 0
@@ -43,9 +52,12 @@ def write(file: IO[bytes], state: Mapping[str, Variable]) -> None:
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     file.write(struct.pack("<Q", len(text)) + text)
-    for _, x in ordered:
-        values = np.ascontiguousarray(to_host(x), np.dtype(x.dtype).newbyteorder("<"))
-        file.write(values.reshape(-1).view(np.uint8).data)
+    return [x for _, x in ordered]
+
+
+def write_values(file: IO[bytes], x: Variable) -> None:
+    values = np.ascontiguousarray(to_host(x), np.dtype(x.dtype).newbyteorder("<"))
+    file.write(values.reshape(-1).view(np.uint8).data)
 
 
 def read(file: IO[bytes], device: Device) -> dict[str, Variable]:
