@@ -97,8 +97,8 @@ def dry_run_excuse(
     stack = [*filter(None, map(sources.running_in, traceback.extract_tb(error.__traceback__)))]
     if not stack:
         return ""
-    statement, skipped = stack[-1].around[-1], _Skipped(sources, skips)
-    values = _computed_names(sources) if is_blind else set()
+    values = sources.derived(sources.from_typedgrad(), LAYOUT) if is_blind else set()
+    statement, skipped = stack[-1].around[-1], _Skipped(sources, skips, values)
     node, used = stack[-1].node, {name for part in stack for name in mentions(part.node)}
     if isinstance(error, ZeroDivisionError) and isinstance(node, ast.BinOp | ast.AugAssign):
         node = node.right if isinstance(node, ast.BinOp) else node.value
@@ -109,23 +109,11 @@ def dry_run_excuse(
             if mentions(test, LAYOUT) & values or mentions(test, LAYOUT - {"len"}) & skipped.short:
                 return "at a test of values, which a dry run does not compute"
     elif skipped.explains(error, used):
-        return f"at {error!r}, which may come from the turns of a loop that were skipped"
+        cause = "the turns of a loop that were skipped" if skips else "a branch on computed values"
+        return f"at {error!r}, which may come from {cause}"
     elif _is_about_values(error) and mentions(node, LAYOUT) & values:
         return f"at {error!r}, which may come from the placeholders of a dry run"
     return ""
-
-
-def _computed_names(sources: Sources) -> set[str]:
-    """The names that hold computed values, or that a branch on such values would have set."""
-    values = sources.derived(sources.from_typedgrad(), LAYOUT)
-    unset = {
-        name
-        for part in sources.parts
-        if not part.has_run and assigned(part.node)
-        if any(isinstance(x, ast.If) and mentions(x.test, LAYOUT) & values for x in part.around)
-        for name in assigned(part.node)
-    }
-    return sources.derived(values | unset, LAYOUT)
 
 
 def _is_about_values(error: BaseException) -> bool:
@@ -137,11 +125,13 @@ def _is_about_values(error: BaseException) -> bool:
 
 
 class _Skipped:
-    """What the turns that were left out, and the branches that only they take, would have done."""
+    """What the skipped turns would have done, and branches that only they or real values take."""
 
-    def __init__(self, sources: Sources, skips: Collection[Place]) -> None:
+    def __init__(self, sources: Sources, skips: Collection[Place], values: set[str]) -> None:
         filled: set[str] = set()
-        nodes: set[ast.AST] = set()
+        branches = (x.node for x in sources.parts if x.has_run and isinstance(x.node, ast.If))
+        on_values = {x for x in branches if mentions(x.test, LAYOUT) & values}
+        nodes = {x.node for x in sources.parts if not x.has_run and on_values & {*x.around}}
         for statement in {x.around[-1] for place in skips for x in sources.on_line(place)}:
             nodes.update(_with_callees(statement, sources))
             # Such as `losses = [...]`, or `history = trainer.run(9)` and the trainer itself.
