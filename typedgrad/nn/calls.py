@@ -30,6 +30,10 @@ def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
+class ModuleBase:
+    """Marks modules for this file, which `Module` imports."""
+
+
 def _locate(error: MismatchError, module: Any) -> None:
     if "path" in vars(error):  # A module further in has done it.
         return
@@ -58,14 +62,12 @@ def module_path(error: BaseException) -> str:
 
 def _modules_on_stack(error: BaseException) -> Iterator[Any]:
     """The modules that are the first argument of a running function, outermost first."""
-    from typedgrad.nn.module import Module
-
     below = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     above = [frame for frame, _ in traceback.walk_stack(below[0])][:0:-1] if below else []
     for frame in above + below:
         code = frame.f_code
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        if isinstance(first, Module):
+        if isinstance(first, ModuleBase):
             yield first
 
 

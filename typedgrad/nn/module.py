@@ -13,7 +13,7 @@ from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.modes import remember
 from typedgrad.core.pytorch_hints import advise_on_class
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.nn.calls import call_module
+from typedgrad.nn.calls import ModuleBase, call_module
 from typedgrad.nn.loading import Unmatched, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.nn.unowned import may_hold_weights, warn_of_unowned
@@ -23,7 +23,7 @@ from typedgrad.rules import pytorch_hints
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
 
 
-class Module:
+class Module(ModuleBase):
     """A model or a part of one. Define `forward`, and call the module itself.
 
     It owns the Parameters, Buffers and modules in its attributes, also inside lists, tuples and
