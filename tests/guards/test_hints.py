@@ -1,6 +1,8 @@
 """`Variable[...]` as a run-time type."""
 
 import re
+import subprocess
+import sys
 import typing
 from typing import Any, Literal, Optional, TypeVar
 
@@ -161,3 +163,23 @@ def test_jaxtyped():
     for arguments in [(x, y[:2], x > 0), (x.astype(f64), y, x > 0), (x, y, x)]:
         with pytest.raises(TypeCheckError):
             pick(*arguments)
+
+
+@pytest.mark.parametrize("order", ["typedgrad as tg, jaxtyping", "jaxtyping, typedgrad as tg"])
+def test_jaxtyping_reads_dtypes_whichever_is_imported_first(order):
+    program = f"""
+import importlib.util, sys, typing, numpy
+finders = list(sys.meta_path)
+import {order.partition(",")[0]}
+assert importlib.util.find_spec("jaxtyping").origin
+import {order}
+assert sys.meta_path == finders
+weight = tg.nn.Linear(2, 3).weight
+assert weight.dtype is tg.f32
+for array in (tg.Variable, tg.nn.Parameter, tg.Variable[tg.f32, tg.D2], typing.Any):
+    assert isinstance(weight, jaxtyping.Float32[array, "3 2"])
+    assert not isinstance(weight, jaxtyping.Float64[array, "3 2"])
+assert not isinstance(weight + 1, jaxtyping.Float32[tg.nn.Parameter, "3 2"])
+assert isinstance(weight.numpy(), jaxtyping.Float32[numpy.ndarray, "3 2"])
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -50,8 +50,8 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
             raise TypeError("Variable is only a type; make one with tg.variable(data)")
         self._array = array
         self._requires_grad = False
-        self._node: Node | None = None  # What made it, and as which of its outputs.
-        self._index = 0
+        self._node: Node | None = None  # The op that made it.
+        self._index = 0  # Which output of that op it is.
         self._grad: Variable | None = None
 
     if not TYPE_CHECKING:
@@ -68,17 +68,14 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     @property
     def size(self) -> int:
         """The number of elements."""
-        # An int that could be called would be no plain int, so this looks at its caller.
+        # To answer PyTorch's `x.size(0)` with advice, yet give a plain int, it checks the caller.
         if is_calling(sys._getframe(1)):
             raise TypeError(f"size cannot be called: {FOR_CALLING_SIZE}")
         return self._array.layout.size
 
     @property
     def dtype(self) -> type[_DT]:
-        scalar_type = NUMPY_TYPES[self._array.layout.dtype]
-        # jaxtyping's checks can read a `numpy.dtype` but not a scalar type, and offer no hook.
-        for_jaxtyping = sys._getframe(1).f_globals.get("__package__") == "jaxtyping"
-        return cast("type[_DT]", np.dtype(scalar_type) if for_jaxtyping else scalar_type)
+        return cast("type[_DT]", NUMPY_TYPES[self._array.layout.dtype])
 
     @property
     def device(self) -> _Dev:
