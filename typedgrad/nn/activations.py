@@ -9,7 +9,7 @@ from typedgrad.annotations.typevars import Num
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, C, Dev, F, H, S, W
-from typedgrad.nn.layer import Config, Layer
+from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.ops import activations as ops
 from typedgrad.ops.dropout import dropout, dropout2d
 from typedgrad.ops.elementwise import tanh
@@ -81,7 +81,7 @@ class GELU(Layer, Generic[Config]):
     """`x` times the normal distribution function of `x`, exact or approximated with tanh."""
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
-        check(rules.GELU, approximate)
+        check_options(rules.GELU, locals())
         self.approximate: Literal["none", "tanh"] = approximate
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
@@ -102,7 +102,7 @@ class Softmax(Layer, Generic[Config]):
     """`exp(x) / sum(exp(x))` along an axis."""
 
     def __init__(self, axis: int = -1) -> None:
-        check(rules.Softmax, axis)
+        check_options(rules.Softmax, locals())
         self.axis = axis
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
@@ -113,7 +113,7 @@ class LogSoftmax(Layer, Generic[Config]):
     """`x - log(sum(exp(x)))` along an axis."""
 
     def __init__(self, axis: int = -1) -> None:
-        check(rules.LogSoftmax, axis)
+        check_options(rules.LogSoftmax, locals())
         self.axis = axis
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
@@ -124,7 +124,7 @@ class Dropout(Layer, Generic[Config]):
     """In training, zeros each element with probability `p`, and divides the others by `1 - p`."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        check(rules.Dropout, p)
+        check_options(rules.Dropout, locals())
         self.p = p
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
@@ -135,7 +135,7 @@ class Dropout2d(Layer, Generic[Config]):
     """As `Dropout`, for whole channels of (N, C, H, W)."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        check(rules.Dropout2d, p)
+        check_options(rules.Dropout2d, locals())
         self.p = p
 
     def forward(self, x: Variable[F, D4[B, C, H, W], Dev]) -> Variable[F, D4[B, C, H, W], Dev]:

@@ -10,7 +10,7 @@ from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, L, T
 from typedgrad.nn import init
-from typedgrad.nn.layer import Config, D, Dev, F, Layer, OrNone, blank
+from typedgrad.nn.layer import Config, D, Dev, F, Layer, OrNone, blank, check_options
 from typedgrad.nn.linear import Linear
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.attention import additive, attend, attention_weights
@@ -49,8 +49,7 @@ class MultiheadAttention(Layer, Generic[D, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        options = (dropout, bias, kdim, vdim, batch_first, device, dtype)
-        self._rule = check(rules.MultiheadAttention, embed_dim, num_heads, *options)
+        self._rule = check_options(rules.MultiheadAttention, locals())
         self.embed_dim, self.num_heads, self.dropout = embed_dim, num_heads, dropout
         self.head_dim = embed_dim // num_heads
         widths = [int(width) for width in self._rule.widths]

@@ -7,11 +7,22 @@ from typing import Any, Generic
 
 from typedgrad.annotations.ranks import D1, D3, D4
 from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
-from typedgrad.backends.devices import Device
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B
-from typedgrad.nn.layer import Config, Dev, F, In, Layer, OrNone, Out, blank, fill_uniformly
+from typedgrad.nn.layer import (
+    Config,
+    Dev,
+    F,
+    In,
+    Layer,
+    LayerRule,
+    OrNone,
+    Out,
+    blank,
+    check_options,
+    fill_uniformly,
+)
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops import convolution as ops
 from typedgrad.ops.convolution import IntOrInts, Padding
@@ -30,13 +41,13 @@ class _Convolution(Layer, Generic[In, Out, Dev, F]):
     bias: Parameter[F, D1[Out], Dev] | OrNone
     weight: Parameter
 
-    def _build(self, rule: Any, bias: bool, device: Device, dtype: Any) -> None:
-        self._rule = rule
+    def _build(self, rule: LayerRule) -> None:
+        self._rule, device, dtype = rule, rule.given.device, rule.given.dtype
         self.in_channels, self.out_channels = rule.in_channels, rule.out_channels
         self.kernel_size, self.stride = rule.weight.shape[2:], rule.stride
         self.padding, self.dilation, self.groups = rule.padding, rule.dilation, rule.groups
         self.weight = blank(sizes_of(rule.weight), device, dtype)
-        self.bias = blank((self.out_channels,), device, dtype) if bias else None
+        self.bias = blank((self.out_channels,), device, dtype) if rule.given.bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -69,10 +80,7 @@ class Conv1d(_Convolution[In, Out, Dev, F], Generic[In, Out, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
-        self._build(
-            check(rules.Conv1d, *sizes, bias, padding_mode, device, dtype), bias, device, dtype
-        )
+        self._build(check_options(rules.Conv1d, locals()))
         self.padding_mode = padding_mode
 
     def forward(self, x: Variable[F, D3[B, In, Any], Dev]) -> Variable[F, D3[B, Out, Any], Dev]:
@@ -105,10 +113,7 @@ class Conv2d(_Convolution[In, Out, Dev, F], Generic[In, Out, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (in_channels, out_channels, kernel_size, stride, padding, dilation, groups)
-        self._build(
-            check(rules.Conv2d, *sizes, bias, padding_mode, device, dtype), bias, device, dtype
-        )
+        self._build(check_options(rules.Conv2d, locals()))
         self.padding_mode = padding_mode
 
     def forward(
@@ -140,10 +145,8 @@ class ConvTranspose1d(_Convolution[In, Out, Dev, F], Generic[In, Out, Dev, F, Co
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (in_channels, out_channels, kernel_size, stride, padding, output_padding, groups)
-        rule = check(rules.ConvTranspose1d, *sizes, bias, dilation, device, dtype)
-        self._build(rule, bias, device, dtype)
-        self.output_padding = tuple(map(int, rule.output_padding))
+        self._build(check_options(rules.ConvTranspose1d, locals()))
+        self.output_padding = tuple(map(int, self._rule.output_padding))
 
     def forward(self, x: Variable[F, D3[B, In, Any], Dev]) -> Variable[F, D3[B, Out, Any], Dev]:
         options = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
@@ -173,10 +176,8 @@ class ConvTranspose2d(_Convolution[In, Out, Dev, F], Generic[In, Out, Dev, F, Co
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (in_channels, out_channels, kernel_size, stride, padding, output_padding, groups)
-        rule = check(rules.ConvTranspose2d, *sizes, bias, dilation, device, dtype)
-        self._build(rule, bias, device, dtype)
-        self.output_padding = tuple(map(int, rule.output_padding))
+        self._build(check_options(rules.ConvTranspose2d, locals()))
+        self.output_padding = tuple(map(int, self._rule.output_padding))
 
     def forward(
         self, x: Variable[F, D4[B, In, Any, Any], Dev]

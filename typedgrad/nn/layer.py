@@ -1,10 +1,14 @@
 """What the built-in layers share.
 
-A layer's constructor first runs the rule class of its name, the same that mypy runs.
+A layer's constructor hands its `locals()` to the rule class of its name, the same that mypy runs.
+So its options are listed in its signature, and not again for the check.
 """
 
+import functools
 import inspect
 import math
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,11 +16,13 @@ from typing_extensions import TypeVar
 
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
+from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.nn import init
 from typedgrad.nn.module import Module
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.creation import zeros
+from typedgrad.rules.registry import find_layer
 
 # The layers' type parameters. One that is left out is unknown, so a bare `nn.Linear` takes any.
 In = TypeVar("In", bound=int, default=Any)
@@ -60,7 +66,43 @@ class Layer(Module):
         return ", ".join(shown)
 
 
+class LayerRule:
+    """A layer's rule object, with the constructor's arguments that it was built from as `given`.
+
+    A pickle holds the rule's name and those arguments, so the rule classes are free to change.
+    """
+
+    def __init__(self, rule: type, arguments: Mapping[str, Any]) -> None:
+        given = {name: arguments.get(name, one.default) for name, one in _parameters(rule).items()}
+        self.given = SimpleNamespace(**given)
+        self._built = check(rule, *given.values())
+        self.forward = self._built.forward
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_built"), name)
+
+    def __getstate__(self) -> tuple[str, dict[str, Any]]:
+        return type(self._built).__name__, vars(self.given)
+
+    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
+        name, given = state
+        rule = find_layer(name)
+        assert rule is not None
+        LayerRule.__init__(self, rule, given)
+
+
+def check_options(rule: type, arguments: Mapping[str, Any]) -> LayerRule:
+    """Run a layer's rule on those of a constructor's arguments that the rule has names for."""
+    return LayerRule(rule, arguments)
+
+
+@functools.cache
+def _parameters(rule: type) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(rule).parameters
+
+
 def blank(shape: tuple[int, ...], device: Device, dtype: type[np.floating[Any]]) -> Parameter:
+    """A Parameter of zeros, for `reset_parameters` to fill."""
     return Parameter(zeros(shape, dtype, device=device))
 
 

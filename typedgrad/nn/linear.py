@@ -6,11 +6,23 @@ from typing import Generic
 
 from typedgrad.annotations.ranks import D1, D2, DN
 from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU
-from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import I, Lead
 from typedgrad.nn import init
-from typedgrad.nn.layer import Config, D, Dev, F, In, Layer, OrNone, Out, V, blank, fill_uniformly
+from typedgrad.nn.layer import (
+    Config,
+    D,
+    Dev,
+    F,
+    In,
+    Layer,
+    OrNone,
+    Out,
+    V,
+    blank,
+    check_options,
+    fill_uniformly,
+)
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.embedding import embedding
 from typedgrad.ops.products import linear
@@ -33,7 +45,7 @@ class Linear(Layer, Generic[In, Out, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        check(rules.Linear, in_features, out_features, bias, device, dtype)
+        check_options(rules.Linear, locals())
         self.in_features, self.out_features = in_features, out_features
         self.weight = blank((out_features, in_features), device, dtype)
         self.bias = blank((out_features,), device, dtype) if bias else None
@@ -65,7 +77,7 @@ class Embedding(Layer, Generic[V, D, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        check(rules.Embedding, num_embeddings, embedding_dim, padding_idx, device, dtype)
+        check_options(rules.Embedding, locals())
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.weight = blank((num_embeddings, embedding_dim), device, dtype)

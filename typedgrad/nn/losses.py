@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Generic
 
 from typedgrad.annotations.ranks import D1, D3
-from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
-from typedgrad.nn.layer import Config, Layer
+from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.nn.parameter import Buffer
 from typedgrad.ops import losses as ops
 from typedgrad.ops.classification import cross_entropy, nll_loss
@@ -21,7 +20,8 @@ class MSELoss(Layer, Generic[Config]):
     """`(x - target) ** 2`."""
 
     def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = check(rules.MSELoss, reduction).reduction
+        check_options(rules.MSELoss, locals())
+        self.reduction = reduction
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
         return ops.mse_loss(x, target, reduction=self.reduction)
@@ -31,7 +31,8 @@ class L1Loss(Layer, Generic[Config]):
     """`abs(x - target)`."""
 
     def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = check(rules.L1Loss, reduction).reduction
+        check_options(rules.L1Loss, locals())
+        self.reduction = reduction
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
         return ops.l1_loss(x, target, reduction=self.reduction)
@@ -41,7 +42,7 @@ class HuberLoss(Layer, Generic[Config]):
     """Half the squared error up to `delta`, and from there a line with the slope `delta`."""
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        check(rules.HuberLoss, reduction, delta)
+        check_options(rules.HuberLoss, locals())
         self.reduction, self.delta = reduction, delta
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
@@ -52,7 +53,7 @@ class SmoothL1Loss(Layer, Generic[Config]):
     """`HuberLoss` with `delta=beta`, divided by `beta`."""
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
-        check(rules.SmoothL1Loss, reduction, beta)
+        check_options(rules.SmoothL1Loss, locals())
         self.reduction, self.beta = reduction, beta
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
@@ -63,7 +64,7 @@ class KLDivLoss(Layer, Generic[Config]):
     """`target * (log(target) - x)` for log-probabilities `x`. It also reduces by "batchmean"."""
 
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
-        check(rules.KLDivLoss, reduction)
+        check_options(rules.KLDivLoss, locals())
         self.reduction, self.log_target = reduction, log_target
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
@@ -74,7 +75,7 @@ class BCELoss(Layer, Generic[Config]):
     """`-target * log(x) - (1 - target) * log(1 - x)` for probabilities `x`."""
 
     def __init__(self, weight: Variable | None = None, *, reduction: str = "mean") -> None:
-        check(rules.BCELoss, weight, reduction)
+        check_options(rules.BCELoss, locals())
         self.weight, self.reduction = _saved(weight), reduction
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
@@ -91,7 +92,7 @@ class BCEWithLogitsLoss(Layer, Generic[Config]):
         reduction: str = "mean",
         pos_weight: Variable | None = None,
     ) -> None:
-        check(rules.BCEWithLogitsLoss, weight, reduction, pos_weight)
+        check_options(rules.BCEWithLogitsLoss, locals())
         self.weight, self.reduction, self.pos_weight = _saved(weight), reduction, _saved(pos_weight)
 
     def forward(self, x: Variable[F, S, Dev], target: Variable[F, S, Dev]) -> Variable[F, Any, Dev]:
@@ -111,7 +112,7 @@ class NLLLoss(Layer, Generic[Config]):
         reduction: str = "mean",
         axis: int | None = None,
     ) -> None:
-        check(rules.NLLLoss, weight, ignore_index, reduction, axis)
+        check_options(rules.NLLLoss, locals())
         self.weight, self.ignore_index = _saved(weight), ignore_index
         self.reduction, self.axis = reduction, axis
 
@@ -136,7 +137,7 @@ class CrossEntropyLoss(Layer, Generic[Config]):
         label_smoothing: float = 0.0,
         axis: int | None = None,
     ) -> None:
-        check(rules.CrossEntropyLoss, weight, ignore_index, reduction, label_smoothing, axis)
+        check_options(rules.CrossEntropyLoss, locals())
         self.weight, self.ignore_index, self.reduction = _saved(weight), ignore_index, reduction
         self.label_smoothing, self.axis = label_smoothing, axis
 
@@ -160,7 +161,7 @@ class CTCLoss(Layer, Generic[Config]):
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
     ) -> None:
-        check(rules.CTCLoss, blank, reduction)
+        check_options(rules.CTCLoss, locals())
         self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
 
     def forward(

@@ -13,7 +13,7 @@ from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import B, H, Lead, S, W
 from typedgrad.nn import init
-from typedgrad.nn.layer import C, Config, D, Dev, F, Layer, OrNone, blank
+from typedgrad.nn.layer import C, Config, D, Dev, F, Layer, LayerRule, OrNone, blank, check_options
 from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.ops import normalization as ops
 from typedgrad.ops.creation import ones, zeros
@@ -50,12 +50,14 @@ class _BatchNorm(_ChannelNorm[C, Dev, F]):
     running_var: Buffer[F, D1[C], Dev] | OrNone
     num_batches_tracked: Buffer[i64, D0, Dev] | OrNone
 
-    def _build_tracking(self, rule: type, *arguments: Any) -> None:
-        self._rule = check(rule, *arguments)
-        self.num_features, eps, self.momentum, self.affine, tracking, device, dtype = arguments
-        self.track_running_stats: bool = tracking
-        shape = (self.num_features,)
-        self._build(shape, eps, self.affine, device, dtype)
+    def _build_tracking(self, rule: LayerRule) -> None:
+        self._rule, given = rule, rule.given
+        self.num_features, self.momentum = given.num_features, given.momentum
+        self.affine: bool = given.affine
+        self.track_running_stats: bool = given.track_running_stats
+        shape, tracking = (self.num_features,), self.track_running_stats
+        device, dtype = given.device, given.dtype
+        self._build(shape, given.eps, self.affine, device, dtype)
         self.running_mean = Buffer(zeros(shape, dtype, device=device)) if tracking else None
         self.running_var = Buffer(ones(shape, dtype, device=device)) if tracking else None
         self.num_batches_tracked = Buffer(zeros((), i64, device=device)) if tracking else None
@@ -97,8 +99,7 @@ class BatchNorm1d(_BatchNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        options = (eps, momentum, affine, track_running_stats)
-        self._build_tracking(rules.BatchNorm1d, num_features, *options, device, dtype)
+        self._build_tracking(check_options(rules.BatchNorm1d, locals()))
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
         return self._normalise(x)
@@ -121,8 +122,7 @@ class BatchNorm2d(_BatchNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        options = (eps, momentum, affine, track_running_stats)
-        self._build_tracking(rules.BatchNorm2d, num_features, *options, device, dtype)
+        self._build_tracking(check_options(rules.BatchNorm2d, locals()))
 
     def forward(self, x: Variable[F, D4[B, C, H, W], Dev]) -> Variable[F, D4[B, C, H, W], Dev]:
         return self._normalise(x)
@@ -142,7 +142,7 @@ class GroupNorm(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        self._rule = check(rules.GroupNorm, num_groups, num_channels, eps, affine, device, dtype)
+        self._rule = check_options(rules.GroupNorm, locals())
         self.num_groups, self.num_channels, self.affine = num_groups, num_channels, affine
         self._build((num_channels,), eps, affine, device, dtype)
 
@@ -165,7 +165,7 @@ class InstanceNorm2d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        self._rule = check(rules.InstanceNorm2d, num_features, eps, affine, device, dtype)
+        self._rule = check_options(rules.InstanceNorm2d, locals())
         self.num_features, self.affine = num_features, affine
         self._build((num_features,), eps, affine, device, dtype)
 
@@ -189,9 +189,7 @@ class LayerNorm(_Norm, Generic[D, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        rule = check(
-            rules.LayerNorm, normalized_shape, eps, elementwise_affine, bias, device, dtype
-        )
+        rule = check_options(rules.LayerNorm, locals())
         self.normalized_shape, self.elementwise_affine = sizes_of(rule.weight), elementwise_affine
         self._build(self.normalized_shape, eps, elementwise_affine, device, dtype)
         if not bias:
@@ -214,7 +212,7 @@ class RMSNorm(Layer, Generic[D, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        rule = check(rules.RMSNorm, normalized_shape, eps, elementwise_affine, device, dtype)
+        rule = check_options(rules.RMSNorm, locals())
         self.normalized_shape, self.elementwise_affine = sizes_of(rule.weight), elementwise_affine
         self.eps = eps
         self.weight = blank(self.normalized_shape, device, dtype) if elementwise_affine else None

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Generic
 
 from typedgrad.annotations.ranks import D3, D4
-from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, C, Dev, F
-from typedgrad.nn.layer import Config, Layer
+from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.ops import pooling as ops
 from typedgrad.ops.convolution import IntOrInts
 from typedgrad.ops.pooling import OutputSize
@@ -29,7 +28,7 @@ class _MaxPool(Layer):
         *,
         ceil_mode: bool = False,
     ) -> None:
-        check(self._rule, kernel_size, stride, padding, dilation, ceil_mode)
+        check_options(self._rule, locals())
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
 
@@ -67,7 +66,7 @@ class AvgPool1d(Layer, Generic[Config]):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        check(rules.AvgPool1d, kernel_size, stride, padding, ceil_mode)
+        check_options(rules.AvgPool1d, locals())
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.ceil_mode, self.count_include_pad = padding, ceil_mode, count_include_pad
 
@@ -88,11 +87,10 @@ class AvgPool2d(Layer, Generic[Config]):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        counting = (count_include_pad, divisor_override)
-        check(rules.AvgPool2d, kernel_size, stride, padding, ceil_mode, *counting)
+        check_options(rules.AvgPool2d, locals())
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.ceil_mode = padding, ceil_mode
-        self.count_include_pad, self.divisor_override = counting
+        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(
         self, x: Variable[F, D4[B, C, Any, Any], Dev]
@@ -105,7 +103,7 @@ class _AdaptivePool(Layer):
     _rule: ClassVar[type]
 
     def __init__(self, output_size: OutputSize) -> None:
-        check(self._rule, output_size)
+        check_options(self._rule, locals())
         self.output_size = output_size
 
 
@@ -159,7 +157,7 @@ class Upsample(Layer, Generic[Config]):
         mode: str = "nearest",
         align_corners: bool | None = None,
     ) -> None:
-        check(rules.Upsample, size, scale_factor, mode, align_corners)
+        check_options(rules.Upsample, locals())
         self.size, self.scale_factor = size, scale_factor
         self.mode, self.align_corners = mode, align_corners
 

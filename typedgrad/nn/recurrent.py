@@ -6,11 +6,22 @@ from typing import Any, Generic
 
 from typedgrad.annotations.ranks import D1, D2, D3
 from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
-from typedgrad.backends.devices import Device
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, T
-from typedgrad.nn.layer import Config, Dev, F, Hidden, In, Layer, OrNone, blank, fill_uniformly
+from typedgrad.nn.layer import (
+    Config,
+    Dev,
+    F,
+    Hidden,
+    In,
+    Layer,
+    LayerRule,
+    OrNone,
+    blank,
+    check_options,
+    fill_uniformly,
+)
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.cells import CELLS
@@ -27,12 +38,18 @@ class _Recurrence(Layer, Generic[In, Hidden, Dev, F]):
     """What cells and stacked layers share."""
 
     _cell: str
-    _rule: Any
+    _rule: LayerRule
     input_size: In
     hidden_size: Hidden
     bias: bool
 
-    def _add_weights(self, suffix: str, inputs: int, device: Device, dtype: Any) -> None:
+    def _build(self, cell: str, rule: LayerRule) -> None:
+        self._cell, self._rule, given = cell, rule, rule.given
+        self.input_size, self.hidden_size = given.input_size, given.hidden_size
+        self.bias = given.bias
+
+    def _add_weights(self, suffix: str, inputs: int) -> None:
+        device, dtype = self._rule.given.device, self._rule.given.dtype
         rows = CELLS[self._cell].gates * self.hidden_size
         shapes: list[tuple[int, ...]] = [(rows, inputs), (rows, self.hidden_size), (rows,), (rows,)]
         for name, shape in zip(Weights._fields, shapes, strict=True):
@@ -60,15 +77,15 @@ class _Stack(_Recurrence[In, Hidden, Dev, F]):
     bias_ih_l0: Parameter[F, D1, Dev] | OrNone
     bias_hh_l0: Parameter[F, D1, Dev] | OrNone
 
-    def _build(self, cell: str, rule: object, *arguments: Any) -> None:
-        self._cell, self._rule = cell, rule
-        self.input_size, self.hidden_size, self.num_layers, self.bias = arguments[:4]
-        _, self.dropout, self.bidirectional, device, dtype = arguments[4:]
+    def _build(self, cell: str, rule: LayerRule) -> None:
+        super()._build(cell, rule)
+        self.num_layers, self.dropout = rule.given.num_layers, rule.given.dropout
+        self.bidirectional = rule.given.bidirectional
         for depth in range(self.num_layers):
             suffixes = self._suffixes(depth)
             for suffix in suffixes:
                 inputs = self.hidden_size * len(suffixes) if depth else self.input_size
-                self._add_weights(suffix, inputs, device, dtype)
+                self._add_weights(suffix, inputs)
         self.reset_parameters()
 
     def _suffixes(self, depth: int) -> list[str]:
@@ -134,11 +151,7 @@ class RNN(_SingleState[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config])
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (input_size, hidden_size, num_layers)
-        options = (bias, batch_first, dropout, bidirectional, device, dtype)
-        self._build(
-            nonlinearity, check(rules.RNN, *sizes, nonlinearity, *options), *sizes, *options
-        )
+        self._build(nonlinearity, check_options(rules.RNN, locals()))
         self.nonlinearity = nonlinearity
 
 
@@ -162,9 +175,7 @@ class GRU(_SingleState[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config])
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        options = (num_layers, bias, batch_first, dropout, bidirectional)
-        arguments = (input_size, hidden_size, *options, device, dtype)
-        self._build("gru", check(rules.GRU, *arguments), *arguments)
+        self._build("gru", check_options(rules.GRU, locals()))
 
 
 class LSTM(_Stack[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
@@ -183,9 +194,7 @@ class LSTM(_Stack[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        options = (num_layers, bias, batch_first, dropout, bidirectional)
-        arguments = (input_size, hidden_size, *options, device, dtype)
-        self._build("lstm", check(rules.LSTM, *arguments), *arguments)
+        self._build("lstm", check_options(rules.LSTM, locals()))
 
     def forward(
         self,
@@ -208,10 +217,9 @@ class _Cell(_Recurrence[In, Hidden, Dev, F]):
     bias_ih: Parameter[F, D1, Dev] | OrNone
     bias_hh: Parameter[F, D1, Dev] | OrNone
 
-    def _build(self, cell: str, rule: object, *arguments: Any) -> None:
-        self._cell, self._rule = cell, rule
-        self.input_size, self.hidden_size, self.bias, device, dtype = arguments
-        self._add_weights("", self.input_size, device, dtype)
+    def _build(self, cell: str, rule: LayerRule) -> None:
+        super()._build(cell, rule)
+        self._add_weights("", self.input_size)
         self.reset_parameters()
 
     def _step(self, x: Variable, hx: Any) -> State:
@@ -240,8 +248,7 @@ class RNNCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, 
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        rule = check(rules.RNNCell, input_size, hidden_size, bias, nonlinearity, device, dtype)
-        self._build(nonlinearity, rule, input_size, hidden_size, bias, device, dtype)
+        self._build(nonlinearity, check_options(rules.RNNCell, locals()))
         self.nonlinearity = nonlinearity
 
 
@@ -256,8 +263,7 @@ class GRUCell(_SingleStateCell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, 
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        arguments = (input_size, hidden_size, bias, device, dtype)
-        self._build("gru", check(rules.GRUCell, *arguments), *arguments)
+        self._build("gru", check_options(rules.GRUCell, locals()))
 
 
 class LSTMCell(_Cell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
@@ -271,8 +277,7 @@ class LSTMCell(_Cell[In, Hidden, Dev, F], Generic[In, Hidden, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        arguments = (input_size, hidden_size, bias, device, dtype)
-        self._build("lstm", check(rules.LSTMCell, *arguments), *arguments)
+        self._build("lstm", check_options(rules.LSTMCell, locals()))
 
     def forward(
         self,

@@ -12,7 +12,7 @@ from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import remember
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
-from typedgrad.nn.layer import Config, Layer
+from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.nn.module import Module
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.shape import flatten
@@ -98,7 +98,7 @@ class Flatten(Layer, Generic[Config]):
     """Merges the axes from `start_axis` to `end_axis`: by default, all but the batch."""
 
     def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
-        check(rules.Flatten, start_axis, end_axis)
+        check_options(rules.Flatten, locals())
         self.start_axis, self.end_axis = start_axis, end_axis
 
     def forward(self, x: Variable[DT, Any, Dev]) -> Variable[DT, Any, Dev]:
@@ -109,7 +109,7 @@ class Unflatten(Layer, Generic[Config]):
     """Splits an axis into several of these sizes."""
 
     def __init__(self, axis: int, sizes: Sequence[int]) -> None:
-        self._rule = check(rules.Unflatten, axis, sizes)
+        self._rule = check_options(rules.Unflatten, locals())
         self.axis, self.sizes = axis, sizes
 
     def forward(self, x: Variable[DT, Any, Dev]) -> Variable[DT, Any, Dev]:

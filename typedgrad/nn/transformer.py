@@ -18,7 +18,7 @@ from typedgrad.dims import B, L, T
 from typedgrad.nn import init
 from typedgrad.nn.activations import Dropout
 from typedgrad.nn.attention import MultiheadAttention
-from typedgrad.nn.layer import Config, D, Dev, F, Layer
+from typedgrad.nn.layer import Config, D, Dev, F, Layer, LayerRule, check_options
 from typedgrad.nn.linear import Linear
 from typedgrad.nn.module import Module
 from typedgrad.nn.normalization import LayerNorm
@@ -44,11 +44,11 @@ class _TransformerLayer(Layer, Generic[D, Dev, F]):
     dropout2: Dropout
     norm_first: bool
 
-    def _build(self, rule: type, attentions: tuple[str, ...], *arguments: Any) -> None:
-        self._rule = check(rule, *arguments)
-        width, heads, hidden, p, activation, eps, _, self.norm_first, bias, device, dtype = (
-            arguments
-        )
+    def _build(self, rule: LayerRule, attentions: tuple[str, ...]) -> None:
+        self._rule, given = rule, rule.given
+        width, heads, hidden, p = given.d_model, given.nhead, given.dim_feedforward, given.dropout
+        eps, bias, device, dtype = given.layer_norm_eps, given.bias, given.device, given.dtype
+        self.norm_first, activation = given.norm_first, given.activation
         for name in attentions:
             setattr(
                 self, name, MultiheadAttention(width, heads, p, bias, device=device, dtype=dtype)
@@ -98,18 +98,7 @@ class TransformerEncoderLayer(_TransformerLayer[D, Dev, F], Generic[D, Dev, F, C
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (d_model, nhead, dim_feedforward)
-        options = (
-            dropout,
-            activation,
-            layer_norm_eps,
-            batch_first,
-            norm_first,
-            bias,
-            device,
-            dtype,
-        )
-        self._build(rules.TransformerEncoderLayer, ("self_attn",), *sizes, *options)
+        self._build(check_options(rules.TransformerEncoderLayer, locals()), ("self_attn",))
 
     def forward(
         self,
@@ -144,19 +133,8 @@ class TransformerDecoderLayer(_TransformerLayer[D, Dev, F], Generic[D, Dev, F, C
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
-        sizes = (d_model, nhead, dim_feedforward)
-        options = (
-            dropout,
-            activation,
-            layer_norm_eps,
-            batch_first,
-            norm_first,
-            bias,
-            device,
-            dtype,
-        )
         self._build(
-            rules.TransformerDecoderLayer, ("self_attn", "multihead_attn"), *sizes, *options
+            check_options(rules.TransformerDecoderLayer, locals()), ("self_attn", "multihead_attn")
         )
 
     def forward(
@@ -262,9 +240,9 @@ class Transformer(Layer, Generic[D, Dev, F, Config]):
         device: OrCPU = DEFAULT_CPU,
         dtype: type[FloatOrF32] = DEFAULT_F32,
     ) -> None:
+        self._rule = check_options(rules.Transformer, locals())
         depths = (num_encoder_layers, num_decoder_layers)
         shared = (dim_feedforward, dropout, activation, layer_norm_eps, batch_first)
-        self._rule = check(rules.Transformer, d_model, nhead, *depths, *shared, device, dtype)
         self.d_model, self.nhead = d_model, nhead
         options = (d_model, nhead, *shared, norm_first, bias, device, dtype)
         norms = [LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype) for _ in depths]
