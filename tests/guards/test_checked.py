@@ -69,8 +69,10 @@ def test_names_agree_across_arguments_and_result():
 
 
 def test_the_rule_runs_once_for_each_layout(monkeypatch):
-    judged, judge = [], guards.Guard.judge
-    monkeypatch.setattr(guards.Guard, "judge", lambda *args: judged.append(1) or judge(*args))
+    calls, check = [], guards.Guard.check_arguments
+    monkeypatch.setattr(
+        guards.Guard, "check_arguments", lambda *args: calls.append(1) or check(*args)
+    )
 
     @tg.checked
     def scale(x: Variable[f32, S], by: float | Variable) -> Variable[f32, S]:
@@ -78,7 +80,7 @@ def test_the_rule_runs_once_for_each_layout(monkeypatch):
 
     for by in range(10):
         scale(zeros(3 + by % 2), by / 2)
-    assert len(judged) == 2
+    assert len(calls) == 2
 
 
 def test_beartype_checks_the_rest():

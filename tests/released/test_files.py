@@ -61,6 +61,12 @@ def test_an_unpickled_module_is_still_guarded(files):
         net(x[:, :3])
 
 
+def test_an_unpickled_module_takes_a_new_head(files):
+    net, x = pickle.loads((files / "Net.pickle").read_bytes())
+    net.heads = {"main": nn.Linear(3, 5)}
+    assert net(x).shape == (3, 5)
+
+
 def test_a_checkpoint(files, expected):
     loaded = tg.load(files / "variables.safetensors")
     assert set(loaded) == set(samples.variables())

@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from typedgrad.annotations import evaluation, type_arguments
@@ -25,6 +25,7 @@ from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, RESULT, Bindings, Place, argument
 
 _Function = Callable[..., Any]
+_Claim = tuple[Expectation, Place, object]  # What is expected, of which place, and the value there.
 _ABSENT = object()
 
 
@@ -99,15 +100,10 @@ class Guard:
                     key.append(value if value is _ABSENT else fingerprint(value, numbers))
             if self.variadic:
                 key += fingerprint((args, kwargs), True), *kwargs
-            verdict = verdicts.get(tuple(key)) or self.judge(tuple(key), args, kwargs)
+            verdict = verdicts.get(tuple(key)) or self.check_arguments(tuple(key), args, kwargs)
             result = self.target(*args, **kwargs)
-            if self.result is not None:
-                seen = fingerprint(result, self.result_numbers)
-                if seen not in verdict.results:
-                    self.hold(verdict.bindings.copy(), [(self.result, RESULT, result)], args)
-                    if len(verdict.results) >= VERDICTS_KEPT:
-                        verdict.results.clear()
-                    verdict.results.add(seen)
+            if self.result and fingerprint(result, self.result_numbers) not in verdict.results:
+                self.check_result(verdict, result, args, kwargs)
             return result
 
         vars(guarded)["_guard"] = self
@@ -120,6 +116,7 @@ class Guard:
             assert self.owner is not None
             known = type_arguments.names_of(instance, self.owner)
             getattr(instance, "__dict__", {})[self.attribute] = known
+            type_arguments.remember_parts(instance)
         return known
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -131,27 +128,55 @@ class Guard:
         bound.apply_defaults()
         return bound.arguments
 
-    def judge(
+    def claims(self, values: dict[str, Any]) -> list[_Claim]:
+        """What to check of these arguments. A None that is the default always passes."""
+        return [
+            (expected, place, values[name])
+            for name, (expected, place) in (self.expected.items() if values else ())
+            if not (values[name] is None is self.signature.parameters[name].default)
+        ]
+
+    def check_arguments(
         self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Verdict:
         values = self.arguments(args, kwargs)
-
-        def claims() -> Iterator[tuple[Expectation, Place, object]]:
-            for name, (expected, place) in self.expected.items() if values else ():
-                if not (values[name] is None is self.signature.parameters[name].default):
-                    yield expected, place, values[name]
-
-        verdict = _Verdict(type_arguments.thawed(key[0]), set())
-        self.hold(verdict.bindings, list(claims()), args)
+        verdict = _Verdict(type_arguments.to_bindings(key[0]), set())
+        try:
+            self.check(verdict.bindings, self.claims(values), args)
+        except MismatchError:
+            if not self.drop_stale_names(args):
+                raise
+            return self.check_arguments((NO_NAMES, *key[1:]), args, kwargs)
         if len(self.verdicts) >= VERDICTS_KEPT:
             self.verdicts.clear()
         if values:
             self.verdicts[key] = verdict
         return verdict
 
-    def hold(
-        self, bindings: Bindings, claims: list[tuple[Expectation, Place, object]], args: Any
+    def check_result(
+        self, verdict: _Verdict, result: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
+        assert self.result is not None
+        claim = self.result, RESULT, result
+        try:
+            self.check(verdict.bindings.copy(), [claim], args)
+        except MismatchError:
+            if not self.drop_stale_names(args):
+                raise
+            bindings = Bindings()
+            self.check(bindings, self.claims(self.arguments(args, kwargs)), args)
+            return self.check(bindings, [claim], args)
+        if len(verdict.results) >= VERDICTS_KEPT:
+            verdict.results.clear()
+        verdict.results.add(fingerprint(result, self.result_numbers))
+
+    def drop_stale_names(self, args: tuple[Any, ...]) -> bool:
+        """Asked only after a mismatch, so a call that fits pays nothing for it."""
+        if self.owner is None or not args:
+            return False
+        return type_arguments.forget_if_rebuilt(args[0], self.owner)
+
+    def check(self, bindings: Bindings, claims: list[_Claim], args: Any) -> None:
         try:
             for expected, place, value in claims:
                 expected.check(value, bindings, place)
@@ -206,11 +231,12 @@ def watch_constructor(cls: type) -> None:
     def binding(self: object, /, *args: Any, **kwargs: Any) -> None:
         if guard.slots is None:
             guard.slots = guard.prepare()
-        bindings = type_arguments.thawed(type_arguments.written_names(self, cls))
+        bindings = type_arguments.to_bindings(type_arguments.written_names(self, cls))
         for name, value in guard.arguments((self, *args), kwargs).items():
             type_arguments.bind_leniently(bindings, cls, guard.hints.get(name), value)
-        getattr(self, "__dict__", {})[attribute] = type_arguments.frozen(bindings, cls)
+        getattr(self, "__dict__", {})[attribute] = type_arguments.to_names(bindings, cls)
         constructor(self, *args, **kwargs)
+        type_arguments.remember_parts(self)
 
     vars(binding)["_binds_names"] = True
     type.__setattr__(cls, "__init__", binding)

@@ -1,6 +1,7 @@
 """What the type parameters of a generic class stand for in one instance.
 
-`Net(OpenCL())` binds the `Dev` of `Net(Generic[Dev])`, and its methods are then held to that.
+`Net(OpenCL())` binds the `Dev` of `Net(Generic[Dev])`, and its methods are then held to that,
+until a layer inside it is replaced: a new head may well give another `Out`.
 """
 
 import contextlib
@@ -14,10 +15,12 @@ from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.spec import ANY
 
-# Each entry is a table of `Bindings`, a name and its value. It is hashed once, and pickles.
+# An entry is (which table of `Bindings`, name, value). A frozenset caches its hash, and pickles.
 Names: TypeAlias = frozenset[tuple[str, str, Any]]
 NO_NAMES: Names = frozenset()
 _TABLES = ("sizes", "runs", "dtypes", "devices")
+_PREFIX = "_type_arguments_of_"
+_PARTS = "_parts_as_built"
 _CONSTRUCTOR = Place("takes", "the constructor")
 
 
@@ -30,16 +33,40 @@ def parameters_of(cls: type) -> tuple[Any, ...]:
 
 def attribute_for(cls: type) -> str:
     """Where an instance keeps its `Names`. Each class in a hierarchy has names of its own."""
-    return f"_type_arguments_of_{cls.__qualname__}"
+    return _PREFIX + cls.__qualname__
 
 
-def frozen(bindings: Bindings, cls: type) -> Names:
+def remember_parts(instance: object) -> None:
+    """Note which layers a module has now, as those that its `Names` describe."""
+    if describe := getattr(type(instance), "_describe_parts", None):
+        vars(instance)[_PARTS] = describe(instance)
+
+
+def before_replacing_part(instance: object) -> None:
+    """A module from an old pickle has `Names`, but no note of its layers yet."""
+    state = vars(instance)
+    if _PARTS not in state and any(name.startswith(_PREFIX) for name in state):
+        remember_parts(instance)
+
+
+def forget_if_rebuilt(instance: Any, cls: type) -> bool:
+    """Drop the instance's `Names` if its layers have changed since, and tell whether it did."""
+    state = getattr(instance, "__dict__", {})
+    if _PARTS not in state or not state.get(attribute_for(cls)):
+        return False
+    if state[_PARTS] <= instance._describe_parts():  # A subclass may have added attributes.
+        return False
+    state[attribute_for(cls)] = NO_NAMES
+    return True
+
+
+def to_names(bindings: Bindings, cls: type) -> Names:
     own = {parameter.__name__ for parameter in parameters_of(cls)}
     entries = ((table, *entry) for table in _TABLES for entry in getattr(bindings, table).items())
     return frozenset((table, str(name), value) for table, name, value in entries if name in own)
 
 
-def thawed(names: Names) -> Bindings:
+def to_bindings(names: Names) -> Bindings:
     bindings = Bindings()
     for table, name, value in names:
         getattr(bindings, table)[name] = value
@@ -73,7 +100,7 @@ def names_of(instance: object, cls: type) -> Names:
         bind_leniently(bindings, cls, hint, getattr(instance, name, None))
     for base in vars(cls).get("__orig_bases__", ()):  # It may have inherited its constructor.
         bind_leniently(bindings, cls, base, instance)
-    return frozen(bindings, cls) | written_names(instance, cls)
+    return to_names(bindings, cls) | written_names(instance, cls)
 
 
 @functools.lru_cache(maxsize=256)

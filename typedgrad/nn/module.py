@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextvars
 import reprlib
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from typedgrad.annotations.guards import guard_methods
+from typedgrad.annotations.type_arguments import before_replacing_part
 from typedgrad.backends import tape
 from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.modes import remember
@@ -49,6 +51,8 @@ class Module(ModuleBase):
         def __setattr__(self, name, value):
             if type(value) is Variable:
                 value = _as_member(self, name, value)
+            elif isinstance(value, (Module, list, dict)):
+                before_replacing_part(self)
             super().__setattr__(name, value)
 
     @reprlib.recursive_repr()
@@ -174,8 +178,37 @@ class Module(ModuleBase):
     def _state(self) -> dict[str, Variable]:
         return {name: member for name, member in _walk(self) if isinstance(member, Variable)}
 
+    def _describe_parts(self) -> frozenset[tuple[str, int]]:
+        """For each attribute, a checksum of the modules in it.
+
+        The guards compare these to learn that a layer was replaced, however deep inside.
+        """
+        sums = {name: 0 for name, value in vars(self).items() if _is_vacant(value)}
+        for path, member in _search(self, True)[0]:
+            if isinstance(member, Module):
+                name = path.partition(".")[0]
+                sums[name] = zlib.crc32(f"{path} {_outline(member)}".encode(), sums.get(name, 0))
+        return frozenset(sums.items())
+
 
 advise_on_class(Module, pytorch_hints.OF_MODULES)
+
+
+def _is_vacant(value: object) -> bool:
+    """Whether an attribute is a place that a layer may be put in later."""
+    return value is None or (isinstance(value, list | dict) and not value)
+
+
+def _outline(module: Module) -> list[object]:
+    """What bears on the shapes that pass through a module: its class, weights and options."""
+    outline: list[object] = [type(module).__name__]
+    is_built_in = type(module).__module__.startswith("typedgrad.")  # A user's may count its calls.
+    for name, value in vars(module).items():
+        if isinstance(value, Parameter):
+            outline += value.dtype, value.shape, value.device
+        elif is_built_in and type(value) in _OPTIONS and not name.startswith("_"):
+            outline.append(value)
+    return outline
 
 
 def _as_member(module: Module, name: str, value: Variable) -> Variable:
@@ -238,6 +271,7 @@ def _search(module: Module, deep: bool) -> tuple[list[tuple[str, Any]], list[tup
 
 
 _PLAIN = frozenset({bool, int, float, str, type(None)})
+_OPTIONS = _PLAIN | {tuple}
 _OWNED = (Parameter, Buffer)
 _OWNERS = (Module, list, tuple, dict)
 
