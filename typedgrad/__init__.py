@@ -1,225 +1,32 @@
 """Deep learning in which a wrong dtype, rank, size or device is found before training starts."""
 
-import importlib
 import sys
 from typing import TYPE_CHECKING
 
-# mypy passes through here on its way to the plugin, which needs `rules/` and not even NumPy. So in
-# its process the imports wait until a name is asked for.
-if not TYPE_CHECKING and "mypy.build" in sys.modules and "__getattr__" not in globals():
-
-    def __getattr__(name):
-        importlib.reload(sys.modules[__name__])
-        return getattr(sys.modules[__name__], name)
-
+if TYPE_CHECKING:
+    from typedgrad._exports import *  # noqa: F403
+    from typedgrad._exports import __all__ as __all__
 else:
-    globals().pop("__getattr__", None)
-    import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
-    from typedgrad import data, distributions, io, nn, optim, train
-    from typedgrad.annotations.checked import checked
-    from typedgrad.annotations.ranks import D0, D1, D2, D3, D4, D5, D6, DN
-    from typedgrad.annotations.typevars import bool_, f16, f32, f64, i32, i64, u8
-    from typedgrad.backends.cpu.settings import set_winograd
-    from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
-    from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
-    from typedgrad.backends.profile import profile
-    from typedgrad.core import pytorch_hints as _advice
-    from typedgrad.core.autograd import grad
-    from typedgrad.core.dry_run import dry_run
-    from typedgrad.core.function import Function
-    from typedgrad.core.modes import no_grad
-    from typedgrad.core.random_stream import seed
-    from typedgrad.core.variable import Variable
-    from typedgrad.io.checkpoints import load, save
-    from typedgrad.jit import jit
-    from typedgrad.nn.summary import summary
-    from typedgrad.ops.activations import (
-        elu,
-        gelu,
-        leaky_relu,
-        relu,
-        relu6,
-        sigmoid,
-        silu,
-        softplus,
-    )
-    from typedgrad.ops.arithmetic import (
-        add,
-        bitwise_and,
-        bitwise_or,
-        bitwise_xor,
-        clip,
-        divide,
-        equal,
-        floor_divide,
-        greater,
-        greater_equal,
-        less,
-        less_equal,
-        logical_and,
-        logical_or,
-        logical_xor,
-        masked_fill,
-        maximum,
-        minimum,
-        multiply,
-        not_equal,
-        pow,
-        power,
-        remainder,
-        subtract,
-        where,
-    )
-    from typedgrad.ops.attention import scaled_dot_product_attention
-    from typedgrad.ops.classification import accuracy, cross_entropy, nll_loss
-    from typedgrad.ops.conversion import astype
-    from typedgrad.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-    from typedgrad.ops.creation import (
-        arange,
-        eye,
-        full,
-        full_like,
-        linspace,
-        ones,
-        ones_like,
-        variable,
-        zeros,
-        zeros_like,
-    )
-    from typedgrad.ops.ctc import ctc_loss
-    from typedgrad.ops.dropout import dropout, dropout2d
-    from typedgrad.ops.einsum import einsum
-    from typedgrad.ops.elementwise import (
-        abs,
-        ceil,
-        cos,
-        erf,
-        exp,
-        expm1,
-        floor,
-        invert,
-        isfinite,
-        isinf,
-        isnan,
-        log,
-        log1p,
-        logical_not,
-        neg,
-        negative,
-        reciprocal,
-        round,
-        rsqrt,
-        sign,
-        sin,
-        sqrt,
-        square,
-        tan,
-        tanh,
-    )
-    from typedgrad.ops.embedding import embedding
-    from typedgrad.ops.exchange import from_dlpack
-    from typedgrad.ops.gradcheck import gradcheck
-    from typedgrad.ops.indexing import masked_select, one_hot, scatter_add, take_along_axis
-    from typedgrad.ops.joining import concat, pad, roll, split, stack
-    from typedgrad.ops.losses import (
-        binary_cross_entropy,
-        binary_cross_entropy_with_logits,
-        huber_loss,
-        kl_div,
-        l1_loss,
-        mse_loss,
-        smooth_l1_loss,
-    )
-    from typedgrad.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
-    from typedgrad.ops.order import argmax, argmin, argsort, cumprod, cumsum, sort, topk
-    from typedgrad.ops.pooling import (
-        adaptive_avg_pool1d,
-        adaptive_avg_pool2d,
-        adaptive_max_pool1d,
-        adaptive_max_pool2d,
-        avg_pool1d,
-        avg_pool2d,
-        max_pool1d,
-        max_pool2d,
-    )
-    from typedgrad.ops.products import linear, matmul
-    from typedgrad.ops.random import (
-        bernoulli,
-        multinomial,
-        normal,
-        rand,
-        rand_like,
-        randint,
-        randn,
-        randn_like,
-        randperm,
-        uniform,
-    )
-    from typedgrad.ops.reductions import (
-        all,
-        any,
-        logsumexp,
-        max,
-        mean,
-        min,
-        norm,
-        normalize,
-        prod,
-        std,
-        sum,
-        var,
-    )
-    from typedgrad.ops.resizing import interpolate
-    from typedgrad.ops.shape import (
-        broadcast_to,
-        flatten,
-        flip,
-        permute,
-        repeat,
-        reshape,
-        squeeze,
-        swapaxes,
-        tile,
-        tril,
-        triu,
-        unsqueeze,
-    )
-    from typedgrad.ops.softmax import log_softmax, softmax
-    from typedgrad.rules import pytorch_hints as _hints
-    from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
-    from typedgrad.train.anomaly import AnomalyError, detect_anomaly
-    from typedgrad.train.pictures import show
 
-    if not TYPE_CHECKING:
-        __getattr__ = _advice.advising(__name__, _hints.OF_THE_PACKAGE)
-        _advice.advise_on_keywords(globals(), Variable)
-        _advice.advise_on_constructors(vars(nn))
+    def _load():
+        """Import the library, and put its public names here."""
+        from typedgrad import _exports
+        from typedgrad.core.pytorch_hints import advising
+        from typedgrad.ops.exchange import unpickle
+        from typedgrad.rules.pytorch_hints import OF_THE_PACKAGE
 
-__all__ = [
-    "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",
-    "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
-    "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d",
-    "adaptive_max_pool2d", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "astype",
-    "avg_pool1d", "avg_pool2d", "batch_norm", "bernoulli", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
-    "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv_transpose1d",
-    "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data",
-    "detect_anomaly", "device", "devices", "distributions", "divide", "dropout", "dropout2d",
-    "dry_run", "einsum", "elu", "embedding", "equal", "erf", "exp", "expm1", "eye", "f16", "f32",
-    "f64", "flatten", "flip", "floor", "floor_divide", "from_dlpack", "full", "full_like", "gelu",
-    "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "group_norm", "huber_loss",
-    "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit", "kl_div",
-    "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace", "load",
-    "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d", "max_pool2d",
-    "maximum", "mean", "min", "minimum", "mse_loss", "multinomial", "multiply", "neg", "negative",
-    "nll_loss", "nn", "no_grad", "norm", "normal", "normalize", "not_equal", "one_hot", "ones",
-    "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand", "rand_like",
-    "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder",
-    "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
-    "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "set_winograd",
-    "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
-    "take_along_axis", "tan", "tanh", "tile", "topk", "train", "tril", "triu", "u8", "uniform",
-    "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
-]  # fmt: skip
+        names = {name: getattr(_exports, name) for name in _exports.__all__}
+        globals().update(names, __all__=_exports.__all__, _unpickle_variable=unpickle)
+        globals()["__getattr__"] = advising(__name__, OF_THE_PACKAGE)
+        # Pickles of Variables name this function, so it is given a path that will never change.
+        unpickle.__module__, unpickle.__qualname__ = __name__, "_unpickle_variable"
+
+    if "mypy.build" not in sys.modules:
+        _load()
+    else:
+        # mypy passes through here on its way to the plugin, which needs `rules/` and not even
+        # NumPy. So in its process the library waits until one of its names is asked for.
+        def __getattr__(name):
+            del globals()["__getattr__"]
+            _load()
+            return getattr(sys.modules[__name__], name)

@@ -33,10 +33,10 @@ def parameters(value):
     ]
 
 
-def own_members(cls, exported):
+def own_members(cls, public):
     """Its methods and properties, but those that it has from another exported class."""
     for base in cls.__mro__:
-        if base is not cls and (base in exported or not base.__module__.startswith("typedgrad")):
+        if base is not cls and (base in public or not base.__module__.startswith("typedgrad")):
             return
         for name, member in vars(base).items():
             is_operator = name.endswith("__") and inspect.isfunction(member) and name != "__init__"
@@ -46,15 +46,18 @@ def own_members(cls, exported):
                 yield name
 
 
-def public_names():
-    exported = {
+def exported():
+    return {
         f"{module.__name__}.{name}": getattr(module, name)
         for module in map(importlib.import_module, MODULES)
         for name in module.__all__
     }
-    classes = [value for value in exported.values() if isinstance(value, type)]
+
+
+def public_names():
+    classes = [value for value in exported().values() if isinstance(value, type)]
     names = {}
-    for path, value in exported.items():
+    for path, value in exported().items():
         names[path] = parameters(value)
         for name in own_members(value, classes) if isinstance(value, type) else ():
             names[f"{path}.{name}"] = parameters(getattr(value, name))
