@@ -27,27 +27,27 @@ def checked(target: _Checked) -> _Checked:
     if isinstance(target, type):
         for name, member in list(vars(target).items()):
             guard = guard_of(member)
-            if type(guard) is Guard:  # It is `forward`, which now gets beartype too.
+            if type(guard) is Guard:  # `forward` has a guard already; replace it with the full one.
                 member = guard.function
             if not name.startswith("__annotate") and not isinstance(member, type):
-                changed = _member(member, target)
+                changed = _guarded_member(member, target)
                 if changed is not member:
                     setattr(target, name, changed)
         watch_constructor(target)
         return target
     if not isinstance(target, types.FunctionType | staticmethod | classmethod | property):
         raise TypeError(f"checked decorates a function or a class, not {type(target).__name__}")
-    guarded = _member(target, None)
+    guarded = _guarded_member(target, None)
     scope = getattr(target, "__qualname__", "").split(".")[-2:-1]
     is_method = isinstance(target, types.FunctionType) and scope not in ([], ["<locals>"])
     return cast(_Checked, _Method(guarded) if is_method else guarded)
 
 
-def _member(member: Any, owner: type | None) -> Any:
+def _guarded_member(member: Any, owner: type | None) -> Any:
     if isinstance(member, staticmethod | classmethod):
-        return type(member)(_member(member.__func__, None))
+        return type(member)(_guarded_member(member.__func__, None))
     if type(member) is property:
-        accessors = (_member(one, owner) for one in (member.fget, member.fset, member.fdel))
+        accessors = (_guarded_member(one, owner) for one in (member.fget, member.fset, member.fdel))
         return property(*accessors, member.__doc__)  # type: ignore[call-arg]
     if isinstance(member, types.FunctionType) and not isinstance(guard_of(member), _WithBeartype):
         return _WithBeartype(member, owner).wrap()
@@ -55,7 +55,7 @@ def _member(member: Any, owner: type | None) -> Any:
 
 
 class _Method:
-    """Stands in a class body until the class exists, and tells the guard which it is."""
+    """A placeholder for a decorated method, which tells the guard its class once that exists."""
 
     def __init__(self, guarded: Callable[..., Any]) -> None:
         self.guarded = guarded
@@ -68,7 +68,7 @@ class _Method:
         setattr(owner, name, self.guarded)
         watch_constructor(owner)
 
-    # Under another decorator, it stays.
+    # Python calls no `__set_name__` under another decorator, so this must also act as the method.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.guarded(*args, **kwargs)
@@ -81,7 +81,7 @@ class _WithBeartype(Guard):
     def prepare(self) -> list[Slot]:
         slots = super().prepare()
         rest = {
-            name: _erased(hint)
+            name: _without_shapes(hint)
             for name, hint in self.hints.items()
             if not (_is_all_guarded(hint) or _is_beyond_beartype(hint))
         }
@@ -97,32 +97,32 @@ def _is_all_guarded(hint: Any) -> bool:
 
 
 def _is_beyond_beartype(hint: Any) -> bool:
-    """It knows `Self` only when it decorates a whole class."""
+    """Whether `hint` has `Self`, which beartype knows only when it decorates a whole class."""
     return hint is Self or any(map(_is_beyond_beartype, get_args(hint)))
 
 
-def _erased(hint: Any) -> Any:
+def _without_shapes(hint: Any) -> Any:
     """`hint` with a plain class for each Variable that the guard checks itself."""
     if not any(variables_in(hint)):
         return hint
     hint = hints.unaliased(hint)
     if variable := as_variable(hint):
         return variable.base
-    arguments = tuple(map(_erased, get_args(hint)))
+    arguments = tuple(map(_without_shapes, get_args(hint)))
     if hints.is_union(hint):
         return functools.reduce(operator.or_, arguments)
     return get_origin(hint)[arguments]
 
 
 def _under_beartype(function: Any, annotations: dict[str, Any]) -> Any:
-    beartype = importlib.import_module("beartype")  # Users' mypy would follow a statement.
+    beartype = importlib.import_module("beartype")  # Hidden from users' mypy, to save its time.
     plain = inspect.unwrap(function)
     parts = plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
-    twin: Any = types.FunctionType(*parts)
-    twin.__kwdefaults__, twin.__qualname__ = plain.__kwdefaults__, plain.__qualname__
-    twin.__annotations__ = annotations
+    copy: Any = types.FunctionType(*parts)
+    copy.__kwdefaults__, copy.__qualname__ = plain.__kwdefaults__, plain.__qualname__
+    copy.__annotations__ = annotations
     if plain is not function:  # beartype reads the signature through `__wrapped__`.
-        twin = functools.wraps(twin)(lambda *args, **kwargs: function(*args, **kwargs))
-        twin.__annotations__ = annotations
+        copy = functools.wraps(copy)(lambda *args, **kwargs: function(*args, **kwargs))
+        copy.__annotations__ = annotations
     # An int is a float to a type checker, and so it is here.
-    return beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))(twin)
+    return beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))(copy)

@@ -21,9 +21,9 @@ def written_on(owner: Any) -> dict[str, Any]:
 
 
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
-    """The local names around a function that is being defined, of those that its annotations use.
+    """The local variables of enclosing functions that a new function's annotations mention.
 
-    Text cannot close over them, and they are gone by the time of the first call.
+    An annotation that is a string keeps no reference to them, so they are saved for the first call.
     """
     function = inspect.unwrap(function)
     written = [hint for hint in written_on(function).values() if isinstance(hint, str)]
@@ -43,7 +43,7 @@ def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
 def evaluated(
     owner: Any, local_names: Mapping[str, Any], cls: type | None = None
 ) -> dict[str, Any]:
-    """The annotations of `owner`, but those that cannot be had at run time."""
+    """The annotations of `owner`, without those that cannot be evaluated at run time."""
     owner = inspect.unwrap(owner)
     module = sys.modules.get(getattr(owner, "__module__", ""))
     global_names = getattr(owner, "__globals__", vars(module) if module else {})

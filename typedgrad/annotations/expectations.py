@@ -1,6 +1,6 @@
 """What an annotation expects of a value: the Variables in it, through unions and containers.
 
-Whatever else it says is beartype's business, and passes here.
+The rest of an annotation is not checked here; `@tg.checked` gives it to beartype.
 """
 
 import collections.abc
@@ -30,13 +30,13 @@ from typedgrad.rules.sizes import named
 _SEQUENCES = (list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection)
 _MAPPINGS = (dict, collections.abc.Mapping, collections.abc.MutableMapping, collections.OrderedDict)
 _CONTAINERS = (tuple, list, dict)
-_BINDERS = (int, np.integer, Device, type, np.dtype)  # What a plain argument binds a name to.
+_NAME_VALUES = (int, np.integer, Device, type, np.dtype)  # The plain values that bind a name.
 _DTYPE_NAMES = {scalar: name for name, scalar in NUMPY_TYPES.items()}
 
 
 class Expectation(Protocol):
     def applies_to(self, value: object) -> bool:
-        """Whether the value is of the sort meant, which picks among the options of a union."""
+        """Whether the value is of the right kind, ignoring sizes. A union chooses by this."""
 
     def check(self, value: Any, bindings: Bindings, place: Place) -> None: ...
 
@@ -63,7 +63,7 @@ class Name:
     name: str
 
     def applies_to(self, value: object) -> bool:
-        return isinstance(value, (*_BINDERS, tuple))
+        return isinstance(value, (*_NAME_VALUES, tuple))
 
     def check(self, value: object, bindings: Bindings, place: Place) -> None:
         if isinstance(value, Device):
@@ -214,7 +214,7 @@ def variables_in(hint: Any) -> Iterable[AVariable]:
 
 
 def fingerprint(value: Any, numbers: bool = False) -> object:
-    """All of a value that an expectation can look at, as a key to remember verdicts by."""
+    """A cache key with all that an expectation can check of a value."""
     kind = type(value)
     if value is None:
         return None
@@ -225,4 +225,4 @@ def fingerprint(value: Any, numbers: bool = False) -> object:
         for x in value.values() if isinstance(value, dict) else value:
             parts.append(fingerprint(x, numbers))
         return tuple(parts)
-    return (kind, value) if numbers and isinstance(value, _BINDERS) else kind
+    return (kind, value) if numbers and isinstance(value, _NAME_VALUES) else kind

@@ -1,6 +1,7 @@
-"""Holds a function's arguments and result to its annotations, with names that agree.
+"""Guards: wrappers that check a function's arguments and result against its annotations.
 
-The rule runs once for each combination of layouts. After that, a call costs two look-ups.
+A name such as `B` must have one value throughout a call. The full check runs once for each
+combination of layouts, and its verdict is cached, so a later call costs two look-ups.
 """
 
 import dis
@@ -30,11 +31,11 @@ _ABSENT = object()
 
 
 class Slot(NamedTuple):
-    """A parameter whose annotation is of interest."""
+    """A parameter whose annotation the guard checks."""
 
-    position: int  # Among the positional arguments; past any, if it is keyword-only.
+    position: int  # Its index in `args`, or `sys.maxsize` if it is keyword-only.
     name: str
-    numbers: bool  # Whether a number, a device or a dtype in it binds a name.
+    numbers: bool  # Whether plain values in it bind names, as in `n_in: In` or `device: Dev`.
 
 
 class _Verdict(NamedTuple):
@@ -49,13 +50,14 @@ class Guard:
 
     def __init__(self, function: _Function, owner: type | None = None) -> None:
         self.function = function
-        self.target = function  # What a call runs.
+        self.target = function  # What a call runs: the function, or beartype's wrapper of it.
         self.owner = owner  # The class that it is a method of.
         self.local_names = evaluation.enclosing_names(function)
         self.slots: list[Slot] | None = None
         self.verdicts: dict[tuple[object, ...], _Verdict] = {}
 
     def prepare(self) -> list[Slot]:
+        """Read the annotations, and give the parameters to check."""
         self.hints = hints = evaluation.evaluated(self.function, self.local_names, self.owner)
         self.signature = inspect.signature(self.function)
         own = type_arguments.parameters_of(self.owner) if self.owner else ()
@@ -67,7 +69,7 @@ class Guard:
         self.result = None if is_async else expectation(hints.get("return"), names)
         self.result_numbers = self.result != expectation(hints.get("return"), ())
         self.expected: dict[str, tuple[Expectation, Place]] = {}
-        alone = sum(bool(found.get(name)) for name in self.signature.parameters) == 1
+        has_one_input = sum(bool(found.get(name)) for name in self.signature.parameters) == 1
         slots, self.variadic = [], False
         for position, (name, parameter) in enumerate(self.signature.parameters.items()):
             expected = expectation(hints.get(name), names)
@@ -76,7 +78,7 @@ class Guard:
             numbers = expected != expectation(hints[name], ())
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 expected, self.variadic = Each(expected), True
-            is_input = alone and hasattr(expected, "pattern")
+            is_input = has_one_input and hasattr(expected, "pattern")
             self.expected[name] = expected, INPUT if is_input else argument(name)
             keyword_only = parameter.kind is parameter.KEYWORD_ONLY
             slots.append(Slot(sys.maxsize if keyword_only else position, name, numbers))
@@ -102,14 +104,20 @@ class Guard:
                 key += fingerprint((args, kwargs), True), *kwargs
             verdict = verdicts.get(tuple(key)) or self.check_arguments(tuple(key), args, kwargs)
             result = self.target(*args, **kwargs)
-            if self.result and fingerprint(result, self.result_numbers) not in verdict.results:
-                self.check_result(verdict, result, args, kwargs)
+            if self.result is not None:
+                if isinstance(result, VariableBase):  # `fingerprint`, without the cost of a call.
+                    seen: object = type(result), result._array.layout
+                else:
+                    seen = fingerprint(result, self.result_numbers)
+                if seen not in verdict.results:
+                    self.check_result(verdict, result, args, kwargs)
             return result
 
         vars(guarded)["_guard"] = self
         return guarded
 
     def names(self, instance: object) -> Names:
+        """What the type parameters of the class stand for in this instance."""
         try:
             known: Names = instance.__dict__[self.attribute]
         except (AttributeError, KeyError):
@@ -228,7 +236,7 @@ def watch_constructor(cls: type) -> None:
     guard, attribute = Guard(constructor, cls), type_arguments.attribute_for(cls)
 
     @functools.wraps(constructor)
-    def binding(self: object, /, *args: Any, **kwargs: Any) -> None:
+    def bind_and_construct(self: object, /, *args: Any, **kwargs: Any) -> None:
         if guard.slots is None:
             guard.slots = guard.prepare()
         bindings = type_arguments.to_bindings(type_arguments.written_names(self, cls))
@@ -238,5 +246,5 @@ def watch_constructor(cls: type) -> None:
         constructor(self, *args, **kwargs)
         type_arguments.remember_parts(self)
 
-    vars(binding)["_binds_names"] = True
-    type.__setattr__(cls, "__init__", binding)
+    vars(bind_and_construct)["_binds_names"] = True
+    type.__setattr__(cls, "__init__", bind_and_construct)

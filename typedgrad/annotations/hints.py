@@ -1,7 +1,8 @@
 """What `Variable[...]` and `D2[...]` are at run time.
 
-`Variable[...]` is an alias of a class made for it. The class answers `isinstance`, which is all
-that beartype asks; the alias lets Python find the type variables in it, and substitute them.
+Each `Variable[...]` is a generic alias (`Hint`) of a class that is made for it (`HintClass`). The
+class implements `isinstance`, which is all that beartype needs. The alias lets Python find the type
+variables in it, and substitute them.
 """
 
 import functools
@@ -102,7 +103,7 @@ def _parameters_in(hints: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def _allowed(hint: Any, classes: dict[str, Any], base: type) -> set[str]:
-    """Which of `classes` a class, a union of them or a type variable takes."""
+    """The keys of the `classes` that fit `hint`, which is a class, a union or a type variable."""
     hint = unaliased(hint)
     if isinstance(hint, TypeVar):
         options = hint.__constraints__ or [hint.__bound__ or Any]
@@ -214,7 +215,7 @@ def _substituted(axes: Shape, given: dict[str, list[Any]]) -> Shape:
             result.append(substitute(axis, values))
         elif axis.name not in given:
             result.append(axis)
-        else:  # The arguments of a TypeVarTuple are marked by a star.
+        else:  # `_given` marks a TypeVarTuple with a second key, "*name".
             starred = f"*{axis.name}" in given
             result += read_axes(given[axis.name]) if starred else read_shape(*given[axis.name])
     return tuple(result)
@@ -286,7 +287,7 @@ class HintClass(type):
     base: type
     pattern: Pattern
     parameters: tuple[Any, ...]
-    fitting: set[Layout]
+    fitting: set[Layout]  # A cache of the layouts that are known to fit.
 
     def __instancecheck__(cls, x: Any) -> bool:
         if isinstance(x, cls.base) and x._array.layout in cls.fitting:  # type: ignore[attr-defined]
@@ -360,8 +361,8 @@ def _hint(base: type, pattern: Pattern, parameters: tuple[Any, ...]) -> Hint:
 def variable_hint(cls: type, slots: Any) -> Hint:
     """`cls[slots]`, for Variable or a subclass."""
     try:
-        return _read_remembered(cls, *_listed(slots))
-    except TypeError:  # It is malformed, perhaps to the point of having no hash.
+        return _read_cached(cls, *_listed(slots))
+    except TypeError:  # Malformed or unhashable: read it without the cache, for the real error.
         pass
     return _read(cls, *_listed(slots))
 
@@ -377,4 +378,4 @@ def _read(cls: type, *slots: Any) -> Hint:
     return _hint(cls, pattern, _parameters_in(slots))
 
 
-_read_remembered = functools.lru_cache(maxsize=4096, typed=True)(_read)
+_read_cached = functools.lru_cache(maxsize=4096, typed=True)(_read)

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     _Slot_co = TypeVar("_Slot_co", covariant=True)
 
     class Known(Any, Generic, TypeAlias[_Slot_co]):  # type: ignore[misc]
-        """A slot of a Variable. Its base keeps mypy from comparing slots: the rules do that."""
+        """A dtype, shape or device. It derives from Any, so only the rules compare two of them."""
 
     class Size(int, Generic[*_Sizes]):
         """Arithmetic on names: its text, then what each name stands for, in alphabetical order."""

@@ -25,7 +25,7 @@ _CONSTRUCTOR = Place("takes", "the constructor")
 
 
 def parameters_of(cls: type) -> tuple[Any, ...]:
-    """The class's own type parameters, also while `Generic` has yet to list them."""
+    """The class's own type parameters, even before `Generic.__init_subclass__` has listed them."""
     own = vars(cls)
     found = (getattr(base, "__parameters__", ()) for base in own.get("__orig_bases__", ()))
     return own.get("__parameters__") or tuple(dict.fromkeys(p for some in found for p in some))
@@ -90,7 +90,7 @@ def bind_leniently(bindings: Bindings, cls: type, hint: Any, value: object) -> N
 
 
 def names_of(instance: object, cls: type) -> Names:
-    """What its constructor bound; or else what its fields and its bases say."""
+    """The names that its constructor bound, or else those that its fields and bases imply."""
     state = getattr(instance, "__dict__", {})
     known: Names | None = state.get(attribute_for(cls))
     if known is not None:
@@ -109,7 +109,7 @@ def _fields(cls: type) -> Mapping[str, Any]:
 
 
 def written_names(instance: object, cls: type) -> Names:
-    """What a base such as `MLP[Literal[784], Literal[10], CPU]` fixes."""
+    """The names that are fixed by a base class such as `MLP[Literal[784], Literal[10], CPU]`."""
     bases = (base for one in type(instance).__mro__ for base in vars(one).get("__orig_bases__", ()))
     written = next((base for base in bases if get_origin(base) is cls), None)
     if written is None or cls in (Generic, Protocol):

@@ -20,7 +20,7 @@ NewDT = TypeVar("NewDT", bound=np.generic)
 Num = TypeVar("Num", bound=np.number[Any])
 Bits = TypeVar("Bits", bound=np.integer[Any] | np.bool_)
 NewDev = TypeVar("NewDev", bound=Device)
-# Its constraints keep the rank of a tuple, and drop what a checker may know of the sizes.
+# Solving this for a tuple of sizes keeps its length, and widens each literal size to `int`.
 Sizes = TypeVar(
     "Sizes",
     tuple[()],

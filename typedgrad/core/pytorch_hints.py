@@ -15,7 +15,7 @@ from typedgrad.rules.pytorch_hints import OF_KEYWORDS, find_advice
 
 
 class _Absent:
-    """On a class, unlike `__getattr__`, this slows no other attribute down."""
+    """A descriptor that raises the advice. A `__getattr__` would slow every attribute down."""
 
     def __init__(self, name: str, advice: str) -> None:
         self.name, self.advice = name, advice
@@ -37,7 +37,7 @@ def _error(owner: str, name: str, advice: str) -> AttributeError:
 
 
 def advise_on_class(cls: type, table: dict[str, str]) -> None:
-    """Instances that take attributes of any name may still have these."""
+    """Make each name in `table` raise its advice. An instance with a dict may still set it."""
     kind = _Unwritable if "__slots__" in vars(cls) else _Absent
     for names, advice in table.items():
         for name in names.split():
@@ -64,7 +64,7 @@ def advising(module: str, table: dict[str, str]) -> Callable[[str], NoReturn]:
 def advise_on_keywords(package: dict[str, Any], cls: type) -> None:
     """Make the package's functions that take an axis, and such methods of `cls`, answer `dim=`.
 
-    The ops have imported one another by now, so their own calls do not pass through this.
+    The ops have already imported one another, so calls between them skip these wrappers.
     """
     for name, function in list(package.items()):
         if isinstance(function, FunctionType) and (table := _keyword_advice(function)):

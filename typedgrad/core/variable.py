@@ -149,7 +149,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
 
 
 class Borrowed(Variable):
-    """A gradient in memory that a jitted function will reuse. Users get a copy."""
+    """A gradient whose memory a jitted function will overwrite, so `.grad` gives a copy."""
 
     __slots__ = ()
 

@@ -35,7 +35,7 @@ class ModuleBase:
 
 
 def _locate(error: MismatchError, module: Any) -> None:
-    if "path" in vars(error):  # A module further in has done it.
+    if "path" in vars(error):  # An inner module has already located it.
         return
     error.path = module_path(error)
     # The user called a built-in layer, not the op inside it.

@@ -26,8 +26,10 @@ __all__ = [
 ]  # fmt: skip
 
 _Filled = TypeVar("_Filled", bound=Variable)
-_SLIVER = 1e-3  # Of a normal distribution. In less of it, `erf` tells too few values apart.
-_PROPOSALS = 8  # In a sliver over 90% are accepted, so all fail for one value in 10**8.
+# Where `trunc_normal_` keeps less of the distribution than this, `erf` tells too few values apart,
+# and it samples by rejection instead.
+_TINY_MASS = 1e-3
+_PROPOSALS = 8  # Over 90% are accepted there, so all of them fail for one value in 10**8.
 
 
 def constant_(x: _Filled, val: float) -> _Filled:
@@ -80,7 +82,7 @@ def trunc_normal_(
     def draw() -> Variable:
         return rand(x.shape, dtype=f64 if x.dtype is f64 else f32, device=x.device)
 
-    if high - low > 2 * _SLIVER:
+    if high - low > 2 * _TINY_MASS:
         values = _INVERSE_ERF.apply(draw() * (high - low) + low) * width + mean
     else:
         near, scale = (a, std) if abs(a - mean) <= abs(b - mean) else (b, -std)

@@ -107,7 +107,7 @@ def blank(shape: tuple[int, ...], device: Device, dtype: type[np.floating[Any]])
 
 
 def fill_uniformly(fan_in: int, *parameters: Variable | None) -> None:
-    """PyTorch's usual start: uniform within `1 / sqrt(fan_in)` of zero."""
+    """PyTorch's usual initial values: uniform within `1 / sqrt(fan_in)` of zero."""
     bound = 1 / math.sqrt(fan_in) if fan_in else 0
     for parameter in parameters:
         if parameter is not None:

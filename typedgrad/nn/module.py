@@ -22,6 +22,7 @@ from typedgrad.nn.unowned import may_hold_weights, warn_of_unowned
 from typedgrad.optim.optimizer import zero_gradients
 from typedgrad.rules import pytorch_hints
 
+# The ids of the modules whose `train` is running, so that a cycle of modules ends.
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
 
 
@@ -239,7 +240,7 @@ def _members_of(value: object) -> list[object] | None:
 
 
 def _search(module: Module, deep: bool) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
-    """The members, and the objects that it did not look into."""
+    """The members of a module with their paths, and the other objects that may hold weights."""
     found: list[tuple[str, Any]] = []
     others: list[tuple[str, Any]] = []
     above: set[int] = set()  # A reference back to an owner is not followed.
@@ -251,7 +252,7 @@ def _search(module: Module, deep: bool) -> tuple[list[tuple[str, Any]], list[tup
         for key, member in members.items() if isinstance(members, dict) else enumerate(members):
             kind = type(member)
             if kind in _PLAIN or (kind in (tuple, list) and _PLAIN.issuperset(map(type, member))):
-                continue  # Most attributes are options, and `zero_grad` comes by at every step.
+                continue  # Skip options quickly: `zero_grad` runs this at every step.
             if isinstance(member, _OWNED):
                 found.append((f"{prefix}{key}", member))
             elif not isinstance(member, _OWNERS):

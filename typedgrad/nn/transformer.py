@@ -151,13 +151,13 @@ class TransformerDecoderLayer(_TransformerLayer[D, Dev, F], Generic[D, Dev, F, C
         padding = memory_key_padding_mask
         check(self._rule.forward, tgt, memory, tgt_mask, memory_mask, tgt_key_padding_mask, padding)
 
-        def recall(x: Variable) -> Variable:
+        def attend_to_memory(x: Variable) -> Variable:
             return self.multihead_attn(
                 x, memory, memory, padding, False, memory_mask, is_causal=memory_is_causal
             )[0]
 
         x = self._attend_to_itself(tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        x = self._residual(x, recall, self.norm2, self.dropout2)
+        x = self._residual(x, attend_to_memory, self.norm2, self.dropout2)
         return self._residual(x, self._feed_forward, self.norm3, self.dropout3)
 
 

@@ -1,4 +1,4 @@
-"""Warns of weights that a module holds where it does not look, as in a deque or a dataclass."""
+"""Warns of weights that `parameters()` would miss, such as those in a deque or a dataclass."""
 
 import functools
 import itertools
@@ -25,7 +25,7 @@ def may_hold_weights(value: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_holder(kind: type) -> bool:
-    """Of typedgrad's own objects only a jitted module does. An optimizer just refers to them."""
+    """Whether it may own weights. Of typedgrad's classes, only a jitted module may."""
     packages = [
         base.__module__ for base in kind.__mro__ if base.__module__.startswith("typedgrad.")
     ]
@@ -38,7 +38,7 @@ def warn_of_unowned(
     owned: Collection[int],
     members_of: Callable[[Any], list[object] | None],
 ) -> None:
-    """`owned` has the ids of what `root` owns. `members_of` gives a module's, and else None."""
+    """`owned` has the ids of the members of `root`. `members_of` gives None for a non-module."""
     for path, holder in {id(holder): (path, holder) for path, holder in holders}.values():
         inside = _members_in(holder, members_of)
         if any(member is root for member in inside):
