@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[2] / "typedgrad"
 SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
 # From the top down. A module imports from its own floor and those below.
 FLOORS = [
-    {"__init__", "_exports", "__main__", "cli"},
+    {"__init__", "_exports", "__main__", "cli", "lsp"},
     {"train"},
     {"data", "io"},
     {"nn", "optim", "distributions"},

@@ -31,11 +31,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     check.add_argument(
         "script", nargs=argparse.PARSER, metavar="script.py", help="and its arguments"
     )
+    about = "print the source with each line's shapes, without running it; exit 1 on a fault"
+    shapes = commands.add_parser("shapes", help=about, description=about)
+    shapes.add_argument("files", nargs="+", metavar="FILE", help="or a folder")
+    shapes.add_argument("--json", action="store_true", help="print one JSON object, for tools")
     commands.add_parser("devices", help="list the devices, and what to install for more")
     options = parser.parse_args(arguments)
     if options.command == "devices":
         print(describe_devices())
         return 0
+    if options.command == "shapes":
+        from typedgrad.cli.shapes import show_shapes  # The other commands start without `infer/`.
+
+        return show_shapes(options.files, options.json)
     return check_script(
         options.script, options.steps, options.seconds, options.traceback, options.strict
     )

@@ -6,28 +6,32 @@ import importlib.util
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+
+from typedgrad.infer.findings import Fault
 
 MOST_SOURCE_BYTES = 4_000_000
 MOST_CONFIG_BYTES = 1_000_000
 # These have models, or are too large to follow, wherever they are installed.
 _NEVER_READ = sys.stdlib_module_names | {"typedgrad", "numpy", "torch", "jaxtyping", "beartype"}
 _PRIVATE = re.compile(r"\b__\w+(?<!__)\b")
+_IGNORE = re.compile(r"#\s*type:\s*ignore\b\s*(?:\[([^\]]*)\])?")
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
 class Source:
-    """A parsed file. `tree` is None if it cannot be parsed."""
+    """A parsed file. `tree` is None if it cannot be parsed, and `error` says why."""
 
     def __init__(self, path: Path, text: str) -> None:
         self.path, self.text = path, text
         self.tree: ast.Module | None
+        self.error: Exception | None = None
         try:
             with warnings.catch_warnings(action="ignore"):  # Such as those on escapes in strings.
                 self.tree = ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            self.tree = None
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            self.tree, self.error = None, error
         if self.tree is not None and _PRIVATE.search(text):
             _mangle(self.tree, "")
 
@@ -42,7 +46,19 @@ def _mangle(node: ast.AST, owner: str) -> None:
         _mangle(child, node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner)
 
 
-_parsed = functools.lru_cache(maxsize=512)(Source)
+@functools.lru_cache(maxsize=512)
+def _versions(path: Path) -> Callable[[str], Source]:
+    """Parses a file. It keeps few trees of each, since an editor has a new text at every key."""
+    return functools.lru_cache(maxsize=2)(functools.partial(Source, path))
+
+
+def ignoring_line(lines: Sequence[str], fault: Fault) -> int | None:
+    """The line of the `type: ignore` comment that covers a fault, if there is one."""
+    for line in range(fault.span.line, min(fault.span.end_line, len(lines)) + 1):
+        comment = _IGNORE.search(lines[line - 1])
+        if comment and fault.code in re.split(r"[\s,]+", comment[1] or fault.code):
+            return line
+    return None
 
 
 class Project:
@@ -72,7 +88,7 @@ class Project:
                     text = importlib.util.decode_source(data)
                 except (SyntaxError, ValueError, LookupError):
                     text = None
-            self._sources[path] = None if text is None else _parsed(path, text)
+            self._sources[path] = None if text is None else _versions(path)(text)
         return self._sources[path]
 
     def find(self, name: str, folders: Iterable[Path] | None = None) -> Path | None:

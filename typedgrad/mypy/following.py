@@ -7,7 +7,6 @@ Like `internals`, this goes beyond mypy's plugin interface.
 
 import gc
 import os
-import re
 from pathlib import Path
 
 from mypy.build import BuildManager
@@ -18,12 +17,12 @@ from mypy.options import Options
 from mypy.util import get_mypy_comments
 
 from typedgrad.infer import Fault, Findings, analyse
+from typedgrad.infer.sources import ignoring_line
 from typedgrad.mypy.memo import DiskMemo
 from typedgrad.mypy.messages import internal_error_note
 from typedgrad.mypy.sites import CODES
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_IGNORE = re.compile(r"#\s*type:\s*ignore\b\s*(?:\[([^\]]*)\])?")
 
 
 class Follower:
@@ -84,13 +83,10 @@ class Follower:
             code.default_enabled or code in options.enabled_error_codes
         ):
             return
-        lines = text.split("\n")
-        for line in range(fault.span.line, min(fault.span.end_line, len(lines)) + 1):
-            comment = _IGNORE.search(lines[line - 1])
-            if comment and code.code in re.split(r"[\s,]+", comment[1] or code.code):
-                errors.used_ignored_lines[file][line].append(code.code)
-                self._filed.append((file, None, [_message(module, "note", "ignored", code, line)]))
-                return
+        if (line := ignoring_line(text.split("\n"), fault)) is not None:
+            errors.used_ignored_lines[file][line].append(code.code)
+            self._filed.append((file, None, [_message(module, "note", "ignored", code, line)]))
+            return
         error = _message(module, "error", fault.message, code, fault.line)
         if fault.line == fault.span.line:
             _, _, error.column, error.end_line, error.end_column = fault.span
