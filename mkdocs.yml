@@ -11,6 +11,7 @@ nav:
   - checking.md
   - dry-run.md
   - script-check.md
+  - testing.md
   - layers.md
   - optimizers.md
   - checkpoints.md

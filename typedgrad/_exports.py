@@ -1,7 +1,7 @@
 """The public names of `typedgrad`."""
 
 import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
-from typedgrad import data, distributions, io, nn, optim, train
+from typedgrad import data, distributions, io, nn, optim, testing, train
 from typedgrad.annotations.checked import checked
 from typedgrad.annotations.ranks import D0, D1, D2, D3, D4, D5, D6, DN
 from typedgrad.annotations.typevars import bool_, f16, f32, f64, i32, i64, u8
@@ -203,6 +203,6 @@ __all__ = [
     "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "set_winograd",
     "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
     "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
-    "take_along_axis", "tan", "tanh", "tile", "topk", "train", "tril", "triu", "u8", "uniform",
-    "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
+    "take_along_axis", "tan", "tanh", "testing", "tile", "topk", "train", "tril", "triu", "u8",
+    "uniform", "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
 ]  # fmt: skip

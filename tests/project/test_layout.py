@@ -12,7 +12,7 @@ SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob
 # From the top down. A module imports from its own floor and those below.
 FLOORS = [
     {"__init__", "_exports", "__main__", "cli", "lsp"},
-    {"train"},
+    {"train", "testing"},
     {"data", "io"},
     {"nn", "optim", "distributions"},
     {"ops", "jit"},

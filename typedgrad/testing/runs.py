@@ -1,0 +1,164 @@
+"""Calls a model again and again from the same state, and leaves that state as it was."""
+
+import collections
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from typedgrad.core import random_stream
+from typedgrad.core.rollback import rolled_back_where_possible
+from typedgrad.core.variable import Variable, backend_for, to_host
+from typedgrad.jit.trees import fill, flatten, parts_of
+from typedgrad.nn.module import Module
+from typedgrad.ops.creation import variable
+
+# The values of the Variables in some arguments or a result, by their place, such as "[0]['mask']".
+Values: TypeAlias = dict[str, NDArray[Any]]
+
+
+class Call(NamedTuple):
+    """One call of a module, with the calls that it made, by module and turn."""
+
+    name: str
+    inputs: Values
+    outputs: Values
+    inner: dict[tuple[str, int], "Call"]
+
+
+class Subject:
+    """A model with its arguments."""
+
+    def __init__(
+        self,
+        model: Callable[..., object],
+        inputs: tuple[object, ...],
+        options: dict[str, object],
+        training: bool,
+    ) -> None:
+        self._model, self._inputs, self._options, self._training = model, inputs, options, training
+        self._roots = _modules_in(model)
+        self.inputs = values_in(inputs)
+
+    def run(self, changed: Values, traced: bool = False) -> Call:
+        """The call with some inputs changed. If `traced`, it lists the calls of modules."""
+        # That puts back Python's objects, such as caches and NumPy's random generators.
+        return rolled_back_where_possible(lambda: self._run(changed, traced))
+
+    def _run(self, changed: Values, traced: bool) -> Call:
+        values = self.inputs | changed
+        inputs = _refilled(self._inputs, values)
+        name = getattr(self._model, "__qualname__", type(self._model).__name__)
+        whole = Call(name, values, {}, {})
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(random_stream.private(0))
+            modules = _named_modules(self._roots)
+            held = [self._options, *(vars(module) for _, module in modules)]
+            undo.enter_context(_on_copies({id(x): x for _, x in _variables_in(held)}))
+            for _, module in modules:
+                undo.callback(_refill, vars(module), dict(vars(module)))
+            for root in self._roots.values():
+                root.train(self._training)
+            if traced:
+                _trace(modules, whole)
+            whole.outputs.update(values_in(self._model(*inputs, **self._options)))
+        return whole
+
+
+def values_in(value: object) -> Values:
+    return {place: np.array(to_host(x)) for place, x in _variables_in(value)}
+
+
+def _variables_in(
+    value: object, place: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Variable]]:
+    if isinstance(value, Variable):
+        yield place, value
+    elif id(value) not in above:
+        for key, part in (parts_of(value) or {}).items():
+            yield from _variables_in(part, f"{place}[{key!r}]", (*above, id(value)))
+
+
+def _refilled(inputs: tuple[object, ...], values: Values) -> Any:
+    """New inputs for each call, since a model may write to them."""
+    found: list[Variable] = []
+    form = flatten(inputs, found, lambda _: True)
+    fresh = (
+        variable(values[place].copy(), device=x.device, requires_grad=x.requires_grad)
+        for place, x in _variables_in(inputs)
+    )
+    return fill(form, fresh)
+
+
+def _modules_in(model: object) -> dict[str, Module]:
+    """The model, or the modules that a method or a function names."""
+    if isinstance(model, Module):
+        return {"": model}
+    named: dict[str, object] = {}
+    if isinstance(model, functools.partial):
+        named = {**_modules_in(model.func), **model.keywords}
+        named |= {f"argument {i}": x for i, x in enumerate(model.args)}
+    elif inspect.ismethod(model):
+        return _modules_in(model.__self__)
+    elif inspect.isfunction(function := inspect.unwrap(model)):  # type: ignore[arg-type]
+        seen = inspect.getclosurevars(function)
+        defaults = inspect.signature(function).parameters.items()
+        named = {**seen.globals, **seen.nonlocals, **{key: x.default for key, x in defaults}}
+    elif inspect.ismethod(function):
+        return _modules_in(function)
+    else:
+        named = getattr(model, "__dict__", {})
+    return {name: x for name, x in named.items() if isinstance(x, Module)}
+
+
+def _named_modules(roots: dict[str, Module]) -> list[tuple[str, Module]]:
+    found: dict[int, tuple[str, Module]] = {}
+    for prefix, root in roots.items():
+        for path, module in root.named_modules():
+            kind, path = type(module).__name__, f"{prefix}.{path}".strip(".")
+            found.setdefault(id(module), (f"{path} ({kind})" if path else kind, module))
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def _on_copies(variables: dict[int, Variable]) -> Iterator[None]:
+    """Writes go to copies, so even a graph that awaits its backward pass stays valid."""
+    saved = [(x, x._array, x._grad, x._requires_grad) for x in variables.values()]
+    try:
+        arrays = {id(x._array): x for x in variables.values()}
+        copies = {key: backend_for(x).copy(x._array) for key, x in arrays.items()}
+        for x in variables.values():
+            x._array, x._grad = copies[id(x._array)], None
+        yield
+    finally:
+        for x, array, gradient, requires_grad in saved:
+            x._array, x._grad, x.requires_grad = array, gradient, requires_grad
+
+
+def _refill(attributes: dict[str, object], before: dict[str, object]) -> None:
+    attributes.clear()
+    attributes.update(before)
+
+
+def _trace(modules: list[tuple[str, Module]], whole: Call) -> None:
+    """Have each module note its calls in `whole`, until its attributes are put back."""
+    stack, turns = [whole], collections.Counter[str]()
+
+    def noted(name: str, forward: Callable[..., object], /, *args: Any, **options: Any) -> object:
+        call = Call(name, values_in((args, options)), {}, {})
+        turns[name] += 1
+        stack[-1].inner[name, turns[name]] = call
+        stack.append(call)
+        try:
+            result = forward(*args, **options)
+        finally:
+            stack.pop()
+        call.outputs.update(values_in(result))
+        return result
+
+    for name, module in modules:
+        vars(module)["forward"] = functools.partial(noted, name, module.forward)
