@@ -12,6 +12,7 @@ nav:
   - dry-run.md
   - script-check.md
   - testing.md
+  - editors.md
   - layers.md
   - optimizers.md
   - checkpoints.md

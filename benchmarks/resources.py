@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks import registry
+from benchmarks.editing import editing
 from benchmarks.footprint import footprint
 from benchmarks.ranks import ranks
 from benchmarks.registry import Step
@@ -85,6 +86,7 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "scaling": scaling,
     "ranks": ranks,
     "mypy": type_checking,
+    "editing": editing,
 }
 
 

@@ -1,6 +1,7 @@
 """The `typedgrad` command."""
 
 import argparse
+import importlib.util
 from collections.abc import Sequence
 
 from typedgrad.cli.check import check_script
@@ -35,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     shapes = commands.add_parser("shapes", help=about, description=about)
     shapes.add_argument("files", nargs="+", metavar="FILE", help="or a folder")
     shapes.add_argument("--json", action="store_true", help="print one JSON object, for tools")
+    about = "serve shapes and faults to an editor, over standard input and output"
+    lsp = commands.add_parser("lsp", help=about, description=about)
+    lsp.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
     commands.add_parser("devices", help="list the devices, and what to install for more")
     options = parser.parse_args(arguments)
     if options.command == "devices":
@@ -44,6 +48,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from typedgrad.cli.shapes import show_shapes  # The other commands start without `infer/`.
 
         return show_shapes(options.files, options.json)
+    if options.command == "lsp":
+        if importlib.util.find_spec("pygls") is None:
+            parser.error('the server needs pygls; run pip install "typedgrad[lsp]"')
+        from typedgrad.lsp.server import serve
+
+        return serve()
     return check_script(
         options.script, options.steps, options.seconds, options.traceback, options.strict
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typedgrad.infer import Fault, Span, analyse
 from typedgrad.infer.findings import common
 from typedgrad.infer.sources import MOST_SOURCE_BYTES, Project, Source
-from typedgrad.lsp.scripts import python_files
+from typedgrad.lsp.scripts import import_roots, python_files
 from typedgrad.lsp.view import View, is_warning
 from typedgrad.lsp.wording import axes_of, describe, describe_failure, is_known
 from typedgrad.rules.patterns import find_run
@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 def show_shapes(names: Sequence[str], as_json: bool) -> int:
     """The exit status: 1 for a fault, and else 2 if some file could not be followed."""
     sources, problems = _read(names)
-    findings = analyse(sources, [Path.cwd()])
+    findings = analyse(sources, import_roots([Path.cwd()]))
     views = [View(source, findings) for source in sources.values()]
     others = {*(fault.span.path for fault in findings.faults)} - sources.keys()
     imported = [View(x, findings) for path in sorted(others) if (x := Project(path).source(path))]

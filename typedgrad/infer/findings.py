@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from typedgrad.rules.spec import Spec
 Written = ast.expr | ast.stmt | ast.arg
 BARE = Spec(None, (Run(),), None)  # A Variable of which nothing is known.
 _MOST_SHAPES = 256
+# Called whenever a shape is noted. It may end the analysis, with what is no `Exception`.
+on_progress: ContextVar[Callable[[], object]] = ContextVar("on_progress", default=bool)
 
 
 class Span(NamedTuple):
@@ -78,6 +81,7 @@ class Progress(Findings):
     def note_shape(self, path: Path, node: Written, spec: Spec | None) -> None:
         """None stands for a value that may or may not be a Variable."""
         if self.seen is not None:
+            on_progress.get()()
             specs = self.seen.setdefault((path, node), {})
             specs[spec] = None
             if len(specs) > _MOST_SHAPES:

@@ -82,14 +82,19 @@ class Project:
 
     def source(self, path: Path) -> Source | None:
         if path not in self._sources:
-            text = self._buffers.get(path)
-            if text is None and (data := self._bytes(path, MOST_SOURCE_BYTES)) is not None:
-                try:
-                    text = importlib.util.decode_source(data)
-                except (SyntaxError, ValueError, LookupError):
-                    text = None
+            text = self.text(path)
             self._sources[path] = None if text is None else _versions(path)(text)
         return self._sources[path]
+
+    def text(self, path: Path) -> str | None:
+        self.looked_at.add(path)
+        if path in self._buffers:
+            return self._buffers[path]
+        data = self._bytes(path, MOST_SOURCE_BYTES)
+        try:
+            return None if data is None else importlib.util.decode_source(data)
+        except (SyntaxError, ValueError, LookupError):
+            return None
 
     def find(self, name: str, folders: Iterable[Path] | None = None) -> Path | None:
         """The file of a module, or the folder of a package with no `__init__.py`.

@@ -1,4 +1,4 @@
 """Shows what `infer/` has found: in an editor, and for `typedgrad shapes`.
 
-Only `server.py` needs pygls.
+Only `server.py` and `features.py` need the `lsp` extra.
 """

@@ -1,11 +1,15 @@
-"""Finds the scripts that use a file, since they give it its sizes."""
+"""Finds a project's own Python files, and the folders that they import from."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+
+
+def import_roots(folders: Sequence[Path]) -> list[Path]:
+    return [*folders, *(folder / "src" for folder in folders if os.path.isdir(folder / "src"))]
 
 
 def python_files(folder: Path, most_entries: float = float("inf")) -> Iterator[Path]:

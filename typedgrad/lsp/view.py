@@ -91,7 +91,7 @@ class View:
             found.setdefault(label.span.line, []).append(label)
         for span in sorted(self.shapes, key=lambda x: (x.line, x.column - x.end_column)):
             if span.line == span.end_line and span.line not in found:
-                name = shortened(self.text_of(span), 24)
+                name = shortened(self.text_of(span), 32)
                 found[span.line] = [Label(span, "value", name, self.shapes[span])]
         return found
 
