@@ -54,6 +54,11 @@ def test_several_calls_show_what_they_share(run):
     assert "# h: f32 (?, width) CPU" in run(".", model=MODEL, train=script)[1]
 
 
+def test_each_line_of_a_chain_has_its_shape(run):
+    text = "import typedgrad as tg\ny = (\n  tg.ones(6)\n  .reshape(2, 3).mT\n  .sum(0)\n)\n"
+    assert "# .reshape(2, 3).mT: f32 (3, 2) CPU" in run("a.py", a=text)[1]
+
+
 def test_a_fault_in_an_imported_file_is_shown(run):
     status, out, _ = run("train.py", model=MODEL, train=SCRIPT.replace("8, 4", "8, 5"))
     assert status == 1

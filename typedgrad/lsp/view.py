@@ -89,10 +89,12 @@ class View:
         found: dict[int, list[Label]] = {}
         for label in self.labels:
             found.setdefault(label.span.line, []).append(label)
-        for span in sorted(self.shapes, key=lambda x: (x.line, x.column - x.end_column)):
-            if span.line == span.end_line and span.line not in found:
-                name = shortened(self.text_of(span), 32)
-                found[span.line] = [Label(span, "value", name, self.shapes[span])]
+        for span in sorted(self.shapes, key=lambda x: (x.line, x.column - x.end_column, x.column)):
+            line = self.lines[span.end_line - 1].strip()
+            is_chained = span.line < span.end_line and line.startswith(".")
+            if span.end_line not in found and (is_chained or span.line == span.end_line):
+                name = shortened(line if is_chained else self.text_of(span), 32)
+                found[span.end_line] = [Label(span, "value", name, self.shapes[span])]
         return found
 
     def unreached(self) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
