@@ -1,7 +1,16 @@
 """The public names of `typedgrad`."""
 
 import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
-from typedgrad import data, distributions, io, nn, optim, testing, train
+
+# isort: split
+# Pyrefly reads `from typedgrad import nn` as a circle here, and then knows nothing of `nn`.
+import typedgrad.data as data
+import typedgrad.distributions as distributions
+import typedgrad.io as io
+import typedgrad.nn as nn
+import typedgrad.optim as optim
+import typedgrad.testing as testing
+import typedgrad.train as train
 from typedgrad.annotations.checked import checked
 from typedgrad.annotations.ranks import D0, D1, D2, D3, D4, D5, D6, DN
 from typedgrad.annotations.typevars import bool_, f16, f32, f64, i32, i64, u8

@@ -5,6 +5,8 @@ A checker without the plugin sees a tuple of the right length, and no sizes.
 
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
+__all__ = ["D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN"]
+
 if TYPE_CHECKING:
     from typing_extensions import TypeAliasType, TypeVar, TypeVarTuple, Unpack
 
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
         """Arithmetic on names: its text, then what each name stands for, in alphabetical order."""
 
 else:
-    from typedgrad.annotations.hints import D0, D1, D2, D3, D4, D5, D6, DN
+    from typedgrad.annotations import hints
 
-__all__ = ["D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN"]
+    # Not a plain import: if ty sees a second binding of an alias, it refuses `D2[B, T]`.
+    globals().update({name: getattr(hints, name) for name in __all__})
