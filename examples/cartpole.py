@@ -3,7 +3,7 @@
 python examples/cartpole.py
 """
 
-from typing import Generic, NamedTuple
+from typing import Generic, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -23,7 +23,9 @@ class Policy(nn.Module, Generic[Dev]):
         self.hidden = nn.Linear(4, 64, device=device)
         self.actions = nn.Linear(64, 2, device=device)
 
-    def forward(self, x: Variable[f32, DN[*Lead, 4], Dev]) -> Variable[f32, DN[*Lead, 2], Dev]:
+    def forward(
+        self, x: Variable[f32, DN[*Lead, Literal[4]], Dev]
+    ) -> Variable[f32, DN[*Lead, Literal[2]], Dev]:
         """The scores of a push to the left and to the right."""
         return self.actions(tg.tanh(self.hidden(x)))
 

@@ -6,7 +6,7 @@ python examples/custom_function.py --device opencl:0
 
 import common
 import typedgrad as tg
-from typedgrad import D1, D2, Variable, nn, optim
+from typedgrad import D0, D1, D2, Variable, f32, nn, optim
 from typedgrad.dims import B, C, Dev, F
 
 
@@ -40,12 +40,15 @@ def fit_a_wave(steps: int, device: Dev) -> float:
     frequencies = nn.Parameter(tg.uniform(1, 3, (16,), device=device))
     optimizer = optim.Adam([*first.parameters(), frequencies, *last.parameters()], lr=0.03)
     x = tg.linspace(-3, 3, 64, device=device)[:, None]
+
+    def loss() -> Variable[f32, D0, Dev]:
+        return tg.mse_loss(last(Snake()(first(x), frequencies)), tg.sin(3 * x))
+
     for _ in tg.train.progress(range(steps), "fitting"):
-        loss = tg.mse_loss(last(Snake()(first(x), frequencies)), tg.sin(3 * x))
         optimizer.zero_grad()
-        loss.backward()
+        loss().backward()
         optimizer.step()
-    return loss.item()
+    return loss().item()
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """GPT-2's architecture under its own key names, for shakespeare.py and gpt2.py."""
 
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias
 
 import typedgrad as tg
 from typedgrad import D2, D3, D4, Variable, f32, i64, nn
@@ -89,7 +89,9 @@ class GPT(nn.Module, Generic[V, D, Dev]):
         return self.ln_f(h), longer
 
 
-def pick(scores: Variable[f32, D2[B, V], Dev], temperature: float) -> Variable[i64, D2[B, 1], Dev]:
+def pick(
+    scores: Variable[f32, D2[B, V], Dev], temperature: float
+) -> Variable[i64, D2[B, Literal[1]], Dev]:
     """A token drawn from each row of scores. A temperature of 0 takes the likeliest."""
     if temperature <= 0:
         return scores.argmax(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from typing import Generic
 
 import typedgrad as tg
 from typedgrad import D2, D4, Variable, f32, nn, optim
-from typedgrad.dims import B, Dev
+from typedgrad.dims import Dev
 
 
 class MLP(nn.Module, Generic[Dev]):
@@ -20,7 +20,7 @@ class MLP(nn.Module, Generic[Dev]):
         self.fc2 = nn.Linear(512, 512, device=device)
         self.fc3 = nn.Linear(512, 10, device=device)
 
-    def forward(self, x: Variable[f32, D4[B, 1, 28, 28], Dev]) -> Variable[f32, D2[B, 10], Dev]:
+    def forward(self, x: Variable[f32, D4, Dev]) -> Variable[f32, D2, Dev]:
         h = tg.relu(self.fc1(x.flatten(1)))
         return self.fc3(tg.relu(self.fc2(h)))
 
@@ -42,7 +42,7 @@ class ConvNet(nn.Module, Generic[Dev]):
         self.dropout = nn.Dropout(0.2)
         self.fc2 = nn.Linear(128, 10, device=device)
 
-    def forward(self, x: Variable[f32, D4[B, 1, 28, 28], Dev]) -> Variable[f32, D2[B, 10], Dev]:
+    def forward(self, x: Variable[f32, D4, Dev]) -> Variable[f32, D2, Dev]:
         h = tg.relu(self.fc1(self.features(x).flatten(1)))
         return self.fc2(self.dropout(h))
 

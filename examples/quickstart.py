@@ -6,7 +6,7 @@ from tqdm import trange
 
 import typedgrad as tg
 from typedgrad import CPU, D2, D4, Variable, f32, nn, optim
-from typedgrad.dims import B, Dev
+from typedgrad.dims import Dev
 
 
 class Net(nn.Module, Generic[Dev]):
@@ -15,7 +15,7 @@ class Net(nn.Module, Generic[Dev]):
         self.conv = nn.Conv2d(1, 32, 3, device=device)
         self.fc = nn.Linear(32 * 13 * 13, 10, device=device)
 
-    def forward(self, x: Variable[f32, D4[B, 1, 28, 28], Dev]) -> Variable[f32, D2[B, 10], Dev]:
+    def forward(self, x: Variable[f32, D4, Dev]) -> Variable[f32, D2, Dev]:
         h = tg.max_pool2d(tg.relu(self.conv(x)), 2)
         return self.fc(h.flatten(1))
 

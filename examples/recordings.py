@@ -5,7 +5,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ SOURCE = "https://github.com/Jakobovski/free-spoken-digit-dataset or https://www
 
 
 class Utterance(NamedTuple):
-    features: Variable[f32, D2[Any, 40], CPU]
+    features: Variable[f32, D2[Any, Literal[40]], CPU]
     text: str
     is_test: bool
 
@@ -74,7 +74,7 @@ def _sound(path: Path) -> tuple[NDArray[np.float32], int]:
     return samples.mean(axis=1), rate
 
 
-def log_mel(samples: NDArray[np.float32], rate: int) -> Variable[f32, D2[Any, 40], CPU]:
+def log_mel(samples: NDArray[np.float32], rate: int) -> Variable[f32, D2[Any, Literal[40]], CPU]:
     """The log of the power in 40 bands, in windows of 25 ms every 10 ms, standardized."""
     width, hop = rate // 40, rate // 100
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(samples, width), width)[::hop]

@@ -1,17 +1,65 @@
-"""Without the plugin, checkers still see dtype, rank and device."""
+"""Without the plugin, checkers accept correct programs, and still see dtype, rank and device."""
 
+import ast
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.plugin import running
+from tests.project.manual import blocks, programs
 
 SOURCE = (Path(__file__).parent / "plain" / "literal_spelling.py").read_text()
 LINES = SOURCE.splitlines()
+EXAMPLES = {path.stem: path.read_text() for path in (running.ROOT / "examples").glob("*.py")}
+# These have sizes as bare numbers or quoted arithmetic, and are checked with `Literal` around them.
+WITH_BARE_SIZES = {
+    "cifar10", "convnets", "efficientnet", "generative", "ptb", "speech", "translate",
+}  # fmt: skip
 
 pytestmark = pytest.mark.slow
+
+
+def pyright(folder):
+    output = running.run_tool(folder, "pyright", "--pythonpath", sys.executable, "--outputjson")
+    return [
+        (Path(one["file"]).stem, one["range"]["start"]["line"] + 1, one["message"])
+        for one in json.loads(output)["generalDiagnostics"]
+        if one["severity"] == "error"
+    ]
+
+
+def ty(folder):
+    output = running.run_tool(
+        folder, "ty", "check", "--python", sys.prefix, "--output-format", "concise"
+    )
+    found = re.findall(r"^(\w+)\.py:(\d+):\d+: (error.*)", output, re.MULTILINE)
+    return [(name, int(line), message) for name, line, message in found]
+
+
+def pyrefly(folder):
+    (folder / "pyrefly.toml").write_text(f"python-interpreter-path = {json.dumps(sys.executable)}")
+    output = running.run_tool(folder, "pyrefly", "check", "--output-format", "json")
+    return [
+        (Path(one["path"]).stem, one["line"], one["description"])
+        for one in json.loads(output)["errors"]
+        if one["severity"] == "error"
+    ]
+
+
+def with_literals(source):
+    def standard(size):
+        is_bare = isinstance(size, ast.Constant)
+        return ast.parse(f"Literal[{size.value!r}]", mode="eval").body if is_bare else size
+
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Subscript) and re.fullmatch(r"D[1-6N]", ast.unparse(node.value)):
+            sizes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            node.slice = ast.Tuple([standard(size) for size in sizes], ast.Load())
+    return f"from typing import Literal\n{ast.unparse(tree)}\n"
 
 
 def assert_just_the_wrong_lines(numbers):
@@ -26,6 +74,30 @@ def test_mypy_alone(tmp_path):
 
 def test_pyright(tmp_path):
     (tmp_path / "program.py").write_text(SOURCE)
-    output = running.run_tool(tmp_path, "pyright", "--pythonpath", sys.executable, "--outputjson")
-    found = json.loads(output)["generalDiagnostics"]
-    assert_just_the_wrong_lines(one["range"]["start"]["line"] + 1 for one in found)
+    assert_just_the_wrong_lines(line for _, line, _ in pyright(tmp_path))
+
+
+# A checker that has lost track of the library would accept everything, so each must refuse these.
+WRONG = """\
+from typedgrad import D2, D4, OpenCL, Variable, f32, i64, nn
+from typedgrad.dims import B, C
+
+
+def wrong(x: Variable[f32, D2[B, C], OpenCL]) -> None:
+    rank: Variable[f32, D4] = x + x
+    dtype: Variable[i64] = x.relu()
+    nn.Conv2d(1, 2, 3, device=OpenCL())(x)
+"""
+
+
+@pytest.mark.parametrize("checker", [pyright, ty, pyrefly])
+def test_the_readme_the_manual_and_the_examples_pass(checker, tmp_path):
+    sources = {name: with_literals(code) for name, code in programs().items()}
+    for name, code in EXAMPLES.items():
+        sources[name] = with_literals(code) if name in WITH_BARE_SIZES else code
+    sources |= {"readme": blocks("README.md", "python")[0], "wrong": WRONG}
+    for name, code in sources.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    found = checker(tmp_path)
+    assert [error for error in found if error[0] != "wrong"] == []
+    assert {line for _, line, _ in found} == {6, 7, 8}

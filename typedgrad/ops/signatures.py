@@ -1,7 +1,7 @@
 """Overloads that whole families of ops share, for checkers that run without the plugin."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Never, TypeVar, overload
 
 from typedgrad.annotations.ranks import D0
 from typedgrad.annotations.typevars import (
@@ -26,6 +26,11 @@ _Signature = TypeVar("_Signature")
 
 AxisOrAxes = int | Sequence[int] | None
 
+# Pyrefly gives `x + y` the rank of y where that of x is unknown, though x may have more axes. Only
+# an unknown shape fits `Never`, so a first overload with it keeps the result unknown. Pyrefly
+# alone takes this name for true, and mypy drops the overloads under it.
+TYPE_CHECKING_WITH_PYREFLY = False
+
 
 def typed_as(signature: _Signature) -> Callable[[Callable[..., Variable]], _Signature]:
     """Give a function the overloads of one of the templates below."""
@@ -34,6 +39,14 @@ def typed_as(signature: _Signature) -> Callable[[Callable[..., Variable]], _Sign
         return function
 
     return retype
+
+
+if TYPE_CHECKING_WITH_PYREFLY:  # type: ignore[misc]
+
+    @overload
+    def binary(
+        a: Variable[DT, Never, Dev], b: Variable[DT, Any, Dev]
+    ) -> Variable[DT, Any, Dev]: ...
 
 
 @overload
@@ -45,6 +58,14 @@ def binary(a: Variable[DT, Any, Dev], b: Variable[DT, Any, Dev]) -> Variable[DT,
 @overload
 def binary(a: float, b: Variable[DT, S, Dev]) -> Variable[DT, S, Dev]: ...
 def binary(a: Any, b: Any) -> Any: ...
+
+
+if TYPE_CHECKING_WITH_PYREFLY:  # type: ignore[misc]
+
+    @overload
+    def arithmetic(
+        a: Variable[Num, Never, Dev], b: Variable[Num, Any, Dev]
+    ) -> Variable[Num, Any, Dev]: ...
 
 
 @overload
@@ -60,6 +81,14 @@ def arithmetic(a: float, b: Variable[Num, S, Dev]) -> Variable[Num, S, Dev]: ...
 def arithmetic(a: Any, b: Any) -> Any: ...
 
 
+if TYPE_CHECKING_WITH_PYREFLY:  # type: ignore[misc]
+
+    @overload
+    def float_binary(
+        a: Variable[F, Never, Dev], b: Variable[F, Any, Dev]
+    ) -> Variable[F, Any, Dev]: ...
+
+
 @overload
 def float_binary(a: Variable[F, S, Dev], b: float) -> Variable[F, S, Dev]: ...
 @overload
@@ -69,6 +98,14 @@ def float_binary(a: Variable[F, Any, Dev], b: Variable[F, Any, Dev]) -> Variable
 @overload
 def float_binary(a: float, b: Variable[F, S, Dev]) -> Variable[F, S, Dev]: ...
 def float_binary(a: Any, b: Any) -> Any: ...
+
+
+if TYPE_CHECKING_WITH_PYREFLY:  # type: ignore[misc]
+
+    @overload
+    def bitwise(
+        a: Variable[Bits, Never, Dev], b: Variable[Bits, Any, Dev]
+    ) -> Variable[Bits, Any, Dev]: ...
 
 
 @overload
@@ -82,6 +119,14 @@ def bitwise(
 @overload
 def bitwise(a: int, b: Variable[Bits, S, Dev]) -> Variable[Bits, S, Dev]: ...
 def bitwise(a: Any, b: Any) -> Any: ...
+
+
+if TYPE_CHECKING_WITH_PYREFLY:  # type: ignore[misc]
+
+    @overload
+    def comparison(
+        a: Variable[DT, Never, Dev], b: Variable[DT, Any, Dev]
+    ) -> Variable[bool_, Any, Dev]: ...
 
 
 @overload
