@@ -13,6 +13,7 @@ from tests.project.manual import blocks, programs
 
 SOURCE = (Path(__file__).parent / "plain" / "literal_spelling.py").read_text()
 LINES = SOURCE.splitlines()
+WRONG = {number for number, line in enumerate(LINES, 1) if line.endswith("# wrong")}
 EXAMPLES = {path.stem: path.read_text() for path in (running.ROOT / "examples").glob("*.py")}
 # These have sizes as bare numbers or quoted arithmetic, and are checked with `Literal` around them.
 WITH_BARE_SIZES = {
@@ -63,8 +64,7 @@ def with_literals(source):
 
 
 def assert_just_the_wrong_lines(numbers):
-    wrong = {number for number, line in enumerate(LINES, 1) if line.endswith("# wrong")}
-    assert [LINES[number - 1] for number in sorted(wrong ^ set(numbers))] == []
+    assert [LINES[number - 1] for number in sorted(WRONG ^ set(numbers))] == []
 
 
 def test_mypy_alone(tmp_path):
@@ -72,22 +72,17 @@ def test_mypy_alone(tmp_path):
     assert_just_the_wrong_lines(error.line for error in report.errors["program"])
 
 
-def test_pyright(tmp_path):
+@pytest.mark.parametrize("checker", [pyright, pyrefly])
+def test_just_the_wrong_lines_are_refused(checker, tmp_path):
     (tmp_path / "program.py").write_text(SOURCE)
-    assert_just_the_wrong_lines(line for _, line, _ in pyright(tmp_path))
+    assert_just_the_wrong_lines(line for _, line, _ in checker(tmp_path))
 
 
-# A checker that has lost track of the library would accept everything, so each must refuse these.
-WRONG = """\
-from typedgrad import D2, D4, OpenCL, Variable, f32, i64, nn
-from typedgrad.dims import B, C
-
-
-def wrong(x: Variable[f32, D2[B, C], OpenCL]) -> None:
-    rank: Variable[f32, D4] = x + x
-    dtype: Variable[i64] = x.relu()
-    nn.Conv2d(1, 2, 3, device=OpenCL())(x)
-"""
+def test_ty_refuses_most_wrong_lines_and_no_other(tmp_path):
+    (tmp_path / "program.py").write_text(SOURCE)
+    refused = {line for _, line, _ in ty(tmp_path)}
+    assert refused <= WRONG
+    assert len(WRONG - refused) <= 4  # It misses some dtypes and devices.
 
 
 @pytest.mark.parametrize("checker", [pyright, ty, pyrefly])
@@ -95,9 +90,7 @@ def test_the_readme_the_manual_and_the_examples_pass(checker, tmp_path):
     sources = {name: with_literals(code) for name, code in programs().items()}
     for name, code in EXAMPLES.items():
         sources[name] = with_literals(code) if name in WITH_BARE_SIZES else code
-    sources |= {"readme": blocks("README.md", "python")[0], "wrong": WRONG}
+    sources["readme"] = blocks("README.md", "python")[0]
     for name, code in sources.items():
         (tmp_path / f"{name}.py").write_text(code)
-    found = checker(tmp_path)
-    assert [error for error in found if error[0] != "wrong"] == []
-    assert {line for _, line, _ in found} == {6, 7, 8}
+    assert checker(tmp_path) == []

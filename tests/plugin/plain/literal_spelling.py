@@ -1,6 +1,6 @@
 """For checkers without the plugin. Just the lines marked `wrong` have errors."""
 
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from typedgrad import (
 )
 from typedgrad.dims import B, C, Dev, F, H, In, Lead, Out, S, T, W
 
-Images = Variable[f32, D4[B, Literal[1], Literal[28], Literal[28]], Dev]
+Images: TypeAlias = Variable[f32, D4[B, Literal[1], Literal[28], Literal[28]], Dev]
 
 
 class Net(nn.Module, Generic[Dev]):
