@@ -45,12 +45,10 @@ def test_the_wheel_checks_and_trains_the_first_example(tmp_path):
     assert_trains(python, tmp_path)
 
     wrong = (tmp_path / "first.py").read_text().replace("13 * 13", "14 * 14")
-    (tmp_path / "wrong.py").write_text(wrong.replace("CPU", "OpenCL"))
+    (tmp_path / "wrong.py").write_text(wrong)
+    assert "6272" in run(python, "-m", "mypy", "--strict", "wrong.py", cwd=tmp_path, status=1)
+    (tmp_path / "wrong.py").write_text((ROOT / "examples/mistakes/quickstart.py").read_text())
     report = run(python, "-m", "mypy", "--strict", "wrong.py", cwd=tmp_path, status=1)
-    assert sorted(re.findall(r"\[(\w+)\]$", report, re.MULTILINE)) == ["device", "shape"]
-    report = run(
-        python, "-m", "mypy", ROOT / "examples/mistakes/quickstart.py", cwd=tmp_path, status=1
-    )
     assert re.findall(r"error: .*", report) == blocks("README.md", "text")[0].splitlines()
 
 

@@ -82,7 +82,16 @@ class Stateful(nn.Module):
         return self.norm(self.last) * self.total * self.random.random() + tg.rand_like(x)
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x)])
+def through_helpers(model):
+    parts = {"net": model}
+
+    def helper(x):
+        return parts["net"](x)
+
+    return lambda x: helper(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, through_helpers])
 def test_the_model_is_left_as_it_was(device, wrap):
     def story(tested):
         tg.seed(1)
@@ -120,6 +129,11 @@ def test_values_that_the_model_cannot_take_raise_no_alarm():
     assert_causal(lambda p: tg.tril(tg.ones((5, 5))) @ tg.log(p), tg.rand((2, 5, 3)))
     table = nn.Embedding(10, 2)
     assert_independent(lambda p: table((p * 10).astype(tg.i64)), tg.rand((4, 3)))
+
+
+def test_a_state_whose_size_fits_by_chance_raises_no_alarm():
+    assert_independent(nn.LSTM(3, 4, num_layers=2), tg.randn((2, 5, 3)))
+    assert_causal(nn.LSTM(3, 4), tg.randn((5, 5, 3)))
 
 
 def test_other_axes_and_shared_inputs():

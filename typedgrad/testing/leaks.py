@@ -1,7 +1,7 @@
 """Changes some samples or steps of the inputs, and sees whether the others' outputs change."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from typedgrad.core.modes import is_dry
 from typedgrad.rules.sizes import show_shape
 from typedgrad.testing.blame import Mask, culprit, is_float, moved
-from typedgrad.testing.runs import Subject, Values
+from typedgrad.testing.runs import Model, Subject, Values
 
 _MOST_CUTS = 64  # A longer sequence is cut at so many places, each of which costs two calls.
 
 
 def assert_independent(
-    model: Callable[..., object],
+    model: Model,
     /,
     *inputs: object,
     axis: int = 0,
@@ -36,7 +36,7 @@ def assert_independent(
 
 
 def assert_causal(
-    model: Callable[..., object],
+    model: Model,
     /,
     *inputs: object,
     axis: int = 1,
@@ -55,7 +55,7 @@ def assert_causal(
 
 def _find(
     unit: Literal["sample", "step"],
-    model: Callable[..., object],
+    model: Model,
     inputs: tuple[object, ...],
     options: dict[str, object],
     axis: int,
@@ -73,7 +73,7 @@ def _find(
     before = subject.run({}).outputs
     axes = _output_axes(before, axis, output_axis, count, unit)
     again = subject.run({}).outputs
-    if any(_spoilt(before[place], again.get(place), at).any() for place, at in axes.items()):
+    if any(_spoilt(before[place], again.get(place), axes[place][0]).any() for place in axes):
         raise ValueError(
             "the model gives two results for the same inputs, so a leak cannot be told from "
             "chance; draw its random numbers from typedgrad or from a generator that it holds"
@@ -90,12 +90,13 @@ def _find(
             if after is None:
                 continue
             tried = True
-            for place, at in axes.items():
-                if (
-                    hit := np.flatnonzero(_spoilt(before[place], after.get(place), at) & kept)
-                ).size:
+            for place, possible in axes.items():
+                hits = [_spoilt(before[place], after.get(place), at) & kept for at in possible]
+                if all(hit.any() for hit in hits):
                     name = culprit(subject.run({}, True), subject.run(changed, True), kept)
-                    return _report(unit, name, f"output{place}", hit[0], kept, list(changed))
+                    return _report(
+                        unit, name, f"output{place}", int(hits[0].argmax()), kept, list(changed)
+                    )
     if not tried:
         raise ValueError(f"all {unit}s of the inputs are alike; give inputs that vary")
     return None
@@ -121,8 +122,8 @@ def _varied_inputs(inputs: Values, axis: int, unit: str) -> tuple[Values, int]:
 
 def _output_axes(
     outputs: Values, axis: int, output_axis: int | None, count: int, unit: str
-) -> dict[str, int]:
-    """The outputs to watch, each with its axis. Others, such as a loss, may depend on anything."""
+) -> dict[str, list[int]]:
+    """The outputs to watch, each with its possible axes. A loss, say, may depend on anything."""
     at = axis if output_axis is None else output_axis
     found = {
         place: at for place, y in outputs.items() if -y.ndim <= at < y.ndim and y.shape[at] == count
@@ -135,7 +136,16 @@ def _output_axes(
             f"no output has the {count} {unit}s along axis {at}: the model returns {shapes}. "
             f"Give output_axis, or test a function that returns a value for each {unit}"
         )
-    return found
+    (first, at), *others = found.items()
+    axes = {first: [at]}
+    # A recurrent state, (layers, batch, features), may have that size there by chance.
+    for place, at in others:
+        shape = outputs[place].shape
+        if unit == "sample":
+            axes[place] = [axis for axis, size in enumerate(shape) if size == count]
+        elif at < 0 or shape[:at] == outputs[first].shape[:at]:
+            axes[place] = [at]
+    return axes
 
 
 def _groups(count: int) -> Iterator[Mask]:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,11 @@ from typedgrad.ops.creation import variable
 
 # The values of the Variables in some arguments or a result, by their place, such as "[0]['mask']".
 Values: TypeAlias = dict[str, NDArray[Any]]
+# Not all checkers see that a module can be called.
+Model: TypeAlias = Module | Callable[..., object]
+
+_PLAIN = frozenset({bool, int, float, str})
+_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "typedgrad"})
 
 
 class Call(NamedTuple):
@@ -35,7 +41,7 @@ class Subject:
 
     def __init__(
         self,
-        model: Callable[..., object],
+        model: Model,
         inputs: tuple[object, ...],
         options: dict[str, object],
         training: bool,
@@ -95,24 +101,41 @@ def _refilled(inputs: tuple[object, ...], values: Values) -> Any:
 
 
 def _modules_in(model: object) -> dict[str, Module]:
-    """The model, or the modules that a method or a function names."""
-    if isinstance(model, Module):
-        return {"": model}
-    named: dict[str, object] = {}
-    if isinstance(model, functools.partial):
-        named = {**_modules_in(model.func), **model.keywords}
-        named |= {f"argument {i}": x for i, x in enumerate(model.args)}
-    elif inspect.ismethod(model):
-        return _modules_in(model.__self__)
-    elif inspect.isfunction(function := inspect.unwrap(model)):  # type: ignore[arg-type]
-        seen = inspect.getclosurevars(function)
-        defaults = inspect.signature(function).parameters.items()
-        named = {**seen.globals, **seen.nonlocals, **{key: x.default for key, x in defaults}}
-    elif inspect.ismethod(function):
-        return _modules_in(function)
-    else:
-        named = getattr(model, "__dict__", {})
-    return {name: x for name, x in named.items() if isinstance(x, Module)}
+    """The outermost modules that a call of `model` can reach, each with a name."""
+    roots: dict[str, Module] = {}
+    seen: dict[int, object] = {}  # Kept alive, so that no other object gets the id of one.
+    waiting = collections.deque([("", model)])
+    while waiting:
+        name, x = waiting.popleft()
+        if id(x) in seen:
+            continue
+        seen[id(x)] = x
+        if isinstance(x, Module):
+            roots[f"{name}#{len(roots)}" if name in roots else name] = x
+            seen |= {id(module): module for module in x.modules()}
+            waiting += (item for module in x.modules() for item in vars(module).items())
+        else:
+            waiting += _held_by(x, name)
+    return roots
+
+
+def _held_by(x: object, name: str) -> list[tuple[str, object]]:
+    """What `x` holds, or as a function mentions. The globals of libraries are not searched."""
+    if (parts := parts_of(x)) is not None:
+        return [(f"{name}.{key}", part) for key, part in parts.items() if type(part) not in _PLAIN]
+    if isinstance(x, functools.partial):
+        return [(name, x.func), (name, x.args), (name, x.keywords)]
+    if inspect.ismethod(x):
+        return [(name, x.__self__), (name, x.__func__)]
+    held = [(name, vars(x)["__wrapped__"])] if "__wrapped__" in getattr(x, "__dict__", ()) else []
+    if str(getattr(x, "__module__", "builtins")).partition(".")[0] in _LIBRARIES:
+        return held
+    if inspect.isfunction(x):
+        with contextlib.suppress(ValueError):  # A variable of its closure is not yet set.
+            mentioned = inspect.getclosurevars(x)
+            held += [*mentioned.nonlocals.items(), *mentioned.globals.items()]
+        return [*held, (name, x.__defaults__), (name, x.__kwdefaults__)]
+    return [] if isinstance(x, type) else [*getattr(x, "__dict__", {}).items()]
 
 
 def _named_modules(roots: dict[str, Module]) -> list[tuple[str, Module]]:
