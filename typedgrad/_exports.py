@@ -17,11 +17,11 @@ from typedgrad.annotations.typevars import bool_, f16, f32, f64, i32, i64, u8
 from typedgrad.backends.cpu.settings import set_winograd
 from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
-from typedgrad.backends.profile import profile
 from typedgrad.core.autograd import grad
 from typedgrad.core.dry_run import dry_run
 from typedgrad.core.function import Function
 from typedgrad.core.modes import no_grad
+from typedgrad.core.profile import profile
 from typedgrad.core.pytorch_hints import advise_on_constructors, advise_on_keywords
 from typedgrad.core.random_stream import seed
 from typedgrad.core.variable import Variable

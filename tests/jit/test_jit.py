@@ -11,8 +11,7 @@ import pytest
 
 import typedgrad as tg
 from typedgrad import nn, optim
-from typedgrad.backends import tape
-from typedgrad.backends.devices import is_routed
+from typedgrad.context import context
 from typedgrad.jit.record import Record
 
 
@@ -346,10 +345,10 @@ def test_ctrl_c_at_any_change_of_the_tape_leaves_none_behind():
             f(x)
             break
         except KeyboardInterrupt:
-            assert tape.current.tape is None
+            assert not context.observers
         finally:
             sys.setprofile(None)
-        assert tape.current.tape is None and not is_routed()
+        assert not context.observers
         assert [f(x * n).tolist() for n in (1, 2)] == [[2, 3], [3, 5]]
     assert turn > 10
 

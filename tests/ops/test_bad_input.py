@@ -3,7 +3,7 @@ import pytest
 
 import typedgrad as tg
 from typedgrad import DeviceError, DTypeError, ShapeError
-from typedgrad.backends.devices import routed_to
+from typedgrad.context import Observer, observing
 
 z = tg.zeros
 
@@ -52,14 +52,15 @@ CASES = [
 ]
 
 
-def no_backend(device):
-    raise AssertionError("a kernel was about to run")
+class NoBackend(Observer):
+    def backend(self, device):
+        raise AssertionError("a kernel was about to run")
 
 
 @pytest.mark.parametrize(("call", "inputs", "error", "message"), CASES)
 def test_a_mismatch_raises_before_any_kernel(call, inputs, error, message):
     variables = [z(x) if isinstance(x, tuple) else x for x in inputs]
-    with routed_to(no_backend), pytest.raises(error, match=message) as caught:
+    with observing(NoBackend()), pytest.raises(error, match=message) as caught:
         call(*variables)
     assert isinstance(caught.value, tg.MismatchError)
 

@@ -19,6 +19,7 @@ FLOORS = [
     {"core", "dims"},
     {"annotations"},
     {"backends"},
+    {"context"},
     {"infer"},
     {"rules"},
 ]

@@ -8,11 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from typedgrad.backends.devices import Device, backend_of
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.spec import Spec
 
 if TYPE_CHECKING:
-    from typedgrad.backends.devices import Device
+    from typedgrad.backends.contract import Backend
 
 # One clock orders writes and recorded ops, so a backward pass can tell which came later.
 tick = itertools.count(1).__next__
@@ -121,6 +122,10 @@ class Array:
     @property
     def size(self) -> int:
         return self.layout.size
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.layout.device)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Array:
         """Any view of the same storage. The caller keeps it within bounds."""

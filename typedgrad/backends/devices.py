@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import threading
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
+from typedgrad.context import context
 from typedgrad.rules.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -120,24 +119,23 @@ def devices() -> list[Device]:
     return [one for found in survey().values() if isinstance(found, list) for one in found]
 
 
-class _Routing(threading.local):
-    stand_in: Callable[[Device], Backend] | None = None
-
-
-_routing = _Routing()
 _opening = threading.RLock()
 
 
 def backend_of(device: Device) -> Backend:
-    """The backend that this thread's ops on `device` go to."""
-    stand_in = _routing.stand_in
-    if stand_in is not None:
-        return stand_in(device)
-    return device._backend or own_backend(device)
+    """The backend that this thread's kernels on `device` go to."""
+    if not context.observers:
+        return device._backend or own_backend(device)
+    outermost, *others = context.observers
+    stand_in: Backend | None = outermost.backend(device)
+    if stand_in is not None and not others:
+        return stand_in
+    backend, known = stand_in or own_backend(device), context.observers[-1].announcing
+    if backend not in known:
+        from typedgrad.backends.announcing import announcing  # It needs Array, which needs this.
 
-
-def is_routed() -> bool:
-    return _routing.stand_in is not None
+        known[backend] = announcing(backend)
+    return cast("Backend", known[backend])
 
 
 def own_backend(device: Device) -> Backend:
@@ -147,13 +145,3 @@ def own_backend(device: Device) -> Backend:
             if device._backend is None:
                 device._backend = importlib.import_module(device._driver).open_backend(device)
     return device._backend
-
-
-@contextlib.contextmanager
-def routed_to(stand_in: Callable[[Device], Backend]) -> Iterator[None]:
-    """Send this thread's ops to other backends, as a dry run does."""
-    previous, _routing.stand_in = _routing.stand_in, stand_in
-    try:
-        yield
-    finally:
-        _routing.stand_in = previous

@@ -1,22 +1,20 @@
-"""The backend of a dry run. It has no storage and no kernels, and gives each result its layout."""
+"""The backend of a dry run. It has no storage, and its primitives compute nothing.
 
-import math
-from collections.abc import Sequence
-from typing import Any, Literal, NoReturn
+Products, convolutions and fused kernels never get here: their ops' rules answer for them.
+"""
+
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
-from typedgrad.backends.devices import CPU, CUDA, Device
+from typedgrad.backends.devices import CPU, CUDA
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
-from typedgrad.backends.fused import Fused
 from typedgrad.backends.program import Plan
-from typedgrad.backends.windows import Window
+from typedgrad.context import context
 from typedgrad.rules.spec import INTEGER
-
-_Shape = tuple[int, ...]
 
 
 class NoValuesError(RuntimeError):
@@ -45,12 +43,12 @@ class DryStorage(Storage):
         )
 
 
+def placeholder(layout: Layout) -> Array:
+    return Array(DryStorage(), layout)
+
+
 class DryBackend(Backend):
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.flops = 0  # Two for each multiply-add of a matrix product or a convolution.
-        self.placeholders_read = 0
-        self.sizes_guessed = 0
+    allocate = staticmethod(placeholder)
 
     def properties(self) -> Properties:
         if self.device._backend is not None:
@@ -58,9 +56,6 @@ class DryBackend(Backend):
         capability = (9, 0) if isinstance(self.device, CUDA) else None
         name = f"{self.device.label} in a dry run"
         return Properties(name, 2**40, frozenset({"f16", "f64"}), capability)
-
-    def allocate(self, layout: Layout) -> Array:
-        return Array(DryStorage(), layout)
 
     def upload(self, values: NDArray[Any]) -> Array:
         layout = layout_of(self.device, dtype_name(values.dtype), values.shape)
@@ -72,7 +67,7 @@ class DryBackend(Backend):
         known = _known_values(x)
         if known is not None:
             return known
-        self.placeholders_read += 1
+        context.placeholders_read += 1
         low, high = x.storage.bounds or (1, 1)
         return np.broadcast_to(np.array(max(low, min(1, high)), NUMPY_TYPES[x.dtype]), x.shape)
 
@@ -98,96 +93,34 @@ class DryBackend(Backend):
         known = _known_values(x) if kind != "sum" and x.dtype in INTEGER.dtypes else None
         if known is not None:
             return self.upload(np.asarray(getattr(known, kind)(axes, keepdims=True)))
-        return self.empty(_reduced(x.shape, axes), x.dtype)
-
-    def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
-        return self.empty(_reduced(x.shape, (axis,)), "i64")
+        return self.empty(tuple(1 if i in axes else n for i, n in enumerate(x.shape)), x.dtype)
 
     def scan(self, x: Array, axis: int) -> Array:
-        return self._like(x)
+        return self.empty(x.shape, x.dtype)
 
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
         return self.empty(x.shape, "i64")
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        self.flops += 2 * a.size * b.shape[-1]
-        return self.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
-
     def gather(self, x: Array, index: Array, axis: int) -> Array:
         return self.empty(index.shape, x.dtype)
-
-    def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        pass
-
-    def scatter(self, how: str, target: Array, index: Array, values: Array, axis: int) -> None:
-        pass
 
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         return self.empty((count,), dtype)
 
-    def synchronize(self) -> None:
+    def synchronize(self, *arguments: Any, **options: Any) -> None:
         pass
+
+    scatter = scatter_add = synchronize
 
     def flatnonzero(self, mask: Array) -> Array:
         """A size that depends on data takes its upper bound."""
-        self.sizes_guessed += 1
+        context.sizes_guessed += 1
         return self.empty((mask.size,), "i64")
 
-    # Composing these would give the same layouts, only more slowly.
+    def matmul(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError("a dry run gets this result from the rule of an Op")
 
-    def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-        self.flops += 2 * x.shape[0] * math.prod(window.output) * weight.size
-        return self.empty((x.shape[0], weight.shape[0], *window.output), x.dtype)
-
-    def conv2d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
-        self.flops += 2 * gy.shape[0] * math.prod(window.output) * weight.size
-        return self.empty((gy.shape[0], weight.shape[1] * window.groups, *window.input), gy.dtype)
-
-    def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
-        shape = (gy.shape[1], x.shape[1] // window.groups, *window.kernel)
-        self.flops += 2 * gy.size * math.prod(shape[1:])
-        return self.empty(shape, gy.dtype)
-
-    def max_pool2d(self, x: Array, window: Window) -> Fused:
-        return self._fused([(*x.shape[:2], *window.output)], x)
-
-    def avg_pool2d(self, x: Array, window: Window) -> Fused:
-        return self.max_pool2d(x, window)
-
-    def batch_norm(self, x: Array, weight: Array | None, bias: Array | None, eps: float) -> Fused:
-        return self._fused([x.shape, x.shape[1:2], x.shape[1:2]], x, weight, bias)
-
-    def layer_norm(self, x: Array, weight: Array | None, bias: Array | None, eps: float) -> Fused:
-        return self._fused([x.shape], x, weight, bias)
-
-    def lstm(
-        self, x: Array, h: Array, c: Array, w_ih: Array, w_hh: Array, bias: Array | None
-    ) -> Fused:
-        y = self._recur(x, w_ih, w_hh)
-        return self._fused([y, h.shape, c.shape], x, h, c, w_ih, w_hh, bias)
-
-    def gru(
-        self, x: Array, h: Array, w_ih: Array, w_hh: Array, b_ih: Array | None, b_hh: Array | None
-    ) -> Fused:
-        return self._fused([self._recur(x, w_ih, w_hh), h.shape], x, h, w_ih, w_hh, b_ih, b_hh)
-
-    def _recur(self, x: Array, w_ih: Array, w_hh: Array) -> _Shape:
-        self.flops += 2 * x.shape[0] * x.shape[1] * (w_ih.size + w_hh.size)
-        return (*x.shape[:2], w_hh.shape[1])
-
-    def _like(self, x: Array) -> Array:
-        return self.empty(x.shape, x.dtype)
-
-    def _fused(self, shapes: Sequence[_Shape], x: Array, *others: Array | None) -> Fused:
-        def backward(gradients: object, needed: Sequence[bool]) -> list[Array | None]:
-            pairs = zip((x, *others), needed, strict=True)
-            return [self._like(one) if one is not None and need else None for one, need in pairs]
-
-        return Fused(tuple(self.empty(shape, x.dtype) for shape in shapes), backward)
-
-
-def _reduced(shape: _Shape, axes: Sequence[int]) -> _Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    arg_reduce = matmul
 
 
 def _known_values(x: Array) -> NDArray[Any] | None:

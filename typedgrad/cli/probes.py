@@ -11,8 +11,8 @@ from typing import Any
 
 from typedgrad.cli import places
 from typedgrad.cli.places import Place
+from typedgrad.context import context
 from typedgrad.core import rehearsal
-from typedgrad.core.dry_run import flops_so_far
 from typedgrad.core.variable import Variable
 from typedgrad.rules.errors import MismatchError
 
@@ -96,7 +96,7 @@ class Probes:
 
         def watched(variable: Variable, *args: Any) -> None:
             original(variable, *args)
-            if flops_so_far() or rehearsal.has_run_backward():
+            if context.flops_skipped or rehearsal.has_run_backward():
                 self.marks[_HAS_RUN_OPS] = self.marks[_HAS_RUN_LAYERS] = 1
                 Variable.__init__ = original  # type: ignore[method-assign]
             elif not self.has_run_ops and _is_an_op(sys._getframe(1)):

@@ -25,8 +25,9 @@ from typedgrad.cli.report import Ending, Report, Settings
 from typedgrad.cli.rewriting import compile_probed, probe_imports
 from typedgrad.cli.sandbox.overlay import direct
 from typedgrad.cli.sources import Sources
+from typedgrad.context import context
 from typedgrad.core import rehearsal
-from typedgrad.core.dry_run import dry_run, placeholders_so_far
+from typedgrad.core.dry_run import dry_run
 from typedgrad.io import dry_checkpoints
 from typedgrad.rules.errors import MismatchError
 
@@ -160,7 +161,7 @@ class _Check:
             self.stop(f"at an exit after {error.__context__!r}", places.of_error(error))
         if isinstance(error, KeyboardInterrupt):
             self.stop("at an interrupt", places.of_error(error))
-        cause, is_blind = errors.cause_of(error), placeholders_so_far() > 0
+        cause, is_blind = errors.cause_of(error), context.placeholders_read > 0
         if not isinstance(cause, MismatchError | SyntaxError):
             excuse = errors.sandbox_excuse(cause, self.overlay, bool(self._failed_programs()))
             if excuse := excuse or self._dry_run_excuse(cause):
@@ -168,7 +169,7 @@ class _Check:
         self.end(Ending.FAILED, errors.describe(cause, is_blind, self.settings.every_frame))
 
     def _dry_run_excuse(self, error: BaseException) -> str:
-        skips, is_blind = [*self.probes.skips], placeholders_so_far() > 0
+        skips, is_blind = [*self.probes.skips], context.placeholders_read > 0
         saved = [*self.rehearsal.saved.values()]
         if type(error).__name__ == "SafetensorError" and not all(
             map(dry_checkpoints.is_whole, saved)

@@ -4,24 +4,29 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, overload
 
 from typedgrad.annotations.ranks import D0
-from typedgrad.backends.devices import backend_of
+from typedgrad.backends.array import Array
 from typedgrad.backends.formula import ADD, COPY
+from typedgrad.context import context
 from typedgrad.core import rehearsal
 from typedgrad.core.check import check
-from typedgrad.core.function import Op, zeros_for
-from typedgrad.core.graph import Edge, edge_to, propagate
-from typedgrad.core.modes import mode, remember
+from typedgrad.core.function import zeros_for
+from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to, propagate
+from typedgrad.core.modes import remember
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for, gradient_of
 from typedgrad.dims import Dev, F, S
 from typedgrad.rules import values as rules
 
 
 class Accumulate(Op):
-    def forward(self, a: Variable, b: Variable) -> Variable:
-        return _sum(a, b)
+    def kernel(self, a: Array, b: Array) -> Array:
+        return a.backend.elementwise(ADD, (a, b), a.layout.dtype)[0]
 
-    def backward(self, gy: Variable) -> tuple[Variable, Variable]:
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         return gy, gy
+
+
+_add = Accumulate()
 
 
 @overload
@@ -100,27 +105,29 @@ def grad(
 
 
 class Alias(Op):
-    def forward(self, x: Variable) -> Variable:
-        return x.detach()
+    def kernel(self, x: Array) -> Array:
+        return x
 
-    def backward(self, gy: Variable) -> Variable:
-        return gy
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (gy,)
 
 
 def pull_back(
-    function: Callable[..., Sequence[Variable]],
+    function: Callable[..., Any],
     inputs: Sequence[Variable | None],
     gradients: Sequence[Variable | None],
-    needed: Sequence[bool],
+    needs: Edges,
 ) -> tuple[Variable | None, ...]:
     """Run `function` again, and take `gradients` of its outputs back to its inputs, recorded."""
     # Aliases keep the inputs apart, where one is passed twice or was computed from another.
     aliases = [None if x is None else Alias()(x) for x in inputs]
     seeds: dict[Edge, Variable] = {}
-    for edge, gy in zip(map(edge_to, function(*aliases)), gradients, strict=True):
+    result = function(*aliases)
+    outputs = result if isinstance(result, tuple) else (result,)
+    for edge, gy in zip(map(edge_to, outputs), gradients, strict=True):
         if edge is not None and gy is not None:
             seeds[edge] = _add(seeds[edge], gy) if edge in seeds else gy
-    edges = [edge_to(x) if need else None for x, need in zip(aliases, needed, strict=True)]
+    edges = [edge_to(x) if need else None for x, need in zip(aliases, needs, strict=True)]
     arrived = propagate(seeds, _add, True, {edge for edge in edges if edge is not None})
     return tuple(None if edge is None else arrived.get(edge) for edge in edges)
 
@@ -141,20 +148,14 @@ def _run(
     rehearsal.count_backward()
     if seed is None:
         seed = Variable(backend_for(y).elementwise(COPY, (1,), y._array.dtype)[0])
-    previous, mode.recording = mode.recording, create_graph
+    previous, context.recording = context.recording, create_graph
     try:
         seed, add = (seed, _add) if create_graph else (seed.detach(), _sum)
         return propagate({root: seed}, add, retain_graph, targets)
     finally:
-        mode.recording = previous
-
-
-def _add(a: Variable, b: Variable) -> Variable:
-    return Accumulate()(a, b) if mode.recording else _sum(a, b)
+        context.recording = previous
 
 
 def _sum(a: Variable, b: Variable) -> Variable:
-    layout = a._array.layout
-    return Variable(
-        backend_of(layout.device).elementwise(ADD, (a._array, b._array), layout.dtype)[0]
-    )
+    """Unrecorded. Most passes add many gradients, so this goes straight to the kernel."""
+    return Variable(_add.kernel(a._array, b._array))

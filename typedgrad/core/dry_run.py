@@ -2,46 +2,61 @@
 
 import contextlib
 import copy
-import threading
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device, routed_to
-from typedgrad.backends.dry import DryBackend, DryStorage
+from typedgrad.backends.array import Array, layout_of
+from typedgrad.backends.devices import Device
+from typedgrad.backends.dry import DryBackend, DryStorage, placeholder
+from typedgrad.context import Observer, Run, context, observing
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import CannotFork, in_a_copy
-from typedgrad.core.modes import is_dry, mode
+from typedgrad.core.modes import is_dry
+from typedgrad.core.op import Op
+from typedgrad.rules.spec import Spec
 
 _Result = TypeVar("_Result")
 
 
-class _Backends(threading.local):
+_dry_backend = functools.cache(DryBackend)
+
+
+class DryRun(Observer):
+    is_dry = True
+
     def __init__(self) -> None:
-        self.by_device: dict[Device, DryBackend] = {}
+        self.undo: dict[tuple[int, str], Callable[[], None]] = {}  # By owner and attribute.
 
+    def backend(self, device: Device) -> DryBackend:
+        return _dry_backend(device)
 
-_backends = _Backends()
+    def op(self, run: Run, op: Op[Any], arrays: Sequence[Any]) -> Any:
+        if op.rule is None:
+            return run()
+        answer = op.rule(*[x.layout.spec if isinstance(x, Array) else x for x in arrays])
+        device, is_one = arrays[0].layout.device, isinstance(answer, Spec)
+        specs = [answer] if is_one else answer
+        outputs = tuple([placeholder(layout_of(device, y.dtype, y.shape)) for y in specs])
+        context.flops_skipped += op.flops(arrays, outputs[0])
+        return outputs[0] if is_one else outputs
 
+    def effect(self, run: Run, *details: object) -> None:
+        pass
 
-def _dry_backend(device: Device) -> DryBackend:
-    known = _backends.by_device
-    return known.get(device) or known.setdefault(device, DryBackend(device))
+    def writes(self, owner: object, attribute: str) -> None:
+        if (id(owner), attribute) not in self.undo:
+            self.undo[id(owner), attribute] = _restorer(owner, attribute)
 
-
-def flops_so_far() -> int:
-    """The arithmetic that this thread's dry runs have left undone."""
-    return sum(backend.flops for backend in _backends.by_device.values())
-
-
-def placeholders_so_far() -> int:
-    return sum(backend.placeholders_read for backend in _backends.by_device.values())
+    def module(self, run: Run, module: object) -> Any:
+        if (id(module), "*") not in self.undo:
+            self.undo[id(module), "*"] = _placeholder_remover(module)
+        return run()
 
 
 def guesses_so_far() -> int:
     """How often this thread's dry runs have made up a value, or a size that depends on values."""
-    sizes = sum(backend.sizes_guessed for backend in _backends.by_device.values())
-    return sizes + placeholders_so_far()
+    return context.sizes_guessed + context.placeholders_read
 
 
 def traceless_dry_run(function: Callable[[], _Result], echo: bool = False) -> _Result:
@@ -66,24 +81,35 @@ def dry_run() -> Iterator[None]:
     `item()` and `numpy()` give placeholders, and a size that depends on data takes its upper
     bound. What was made inside keeps its shape outside, but raises if its values are needed.
     """
-    outer, mode.undo = mode.undo, {}
-    undo = mode.undo
+    run = DryRun()
     try:
-        with routed_to(_dry_backend):
+        with observing(run):  # Nothing is computed, so outer observers have nothing to see.
             yield
     finally:
-        mode.undo = outer
-        for restore in reversed(undo.values()):
+        for restore in reversed(run.undo.values()):
             restore()
 
 
-def shield(owner: object) -> None:
-    """After the dry run, take back whatever Variables it leaves in the attributes of `owner`.
+def _restorer(owner: object, name: str) -> Callable[[], None]:
+    value = getattr(owner, name)
+    items = copy.copy(value) if isinstance(value, list | dict | set) else ()
+
+    def restore() -> None:
+        if isinstance(value, list):
+            value[:] = items
+        elif isinstance(value, dict | set):
+            value.clear()
+            value.update(items)
+        object.__setattr__(owner, name, value)
+
+    return restore
+
+
+def _placeholder_remover(owner: object) -> Callable[[], None]:
+    """Takes back whatever Variables the dry run leaves in the attributes of `owner`.
 
     A cached mask or a recurrent state would otherwise break the first real call.
     """
-    if mode.undo is None or (id(owner), "*") in mode.undo:
-        return
     state = vars(owner)
     before = dict(state)
     items = {name: copy.copy(x) for name, x in before.items() if type(x) in (list, dict)}
@@ -98,7 +124,7 @@ def shield(owner: object) -> None:
                 value.clear()
                 (value.extend if isinstance(value, list) else value.update)(items[name])
 
-    mode.undo[id(owner), "*"] = restore
+    return restore
 
 
 def _holds_dry(value: object) -> bool:

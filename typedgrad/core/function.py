@@ -1,4 +1,4 @@
-"""`Function`, the base of users' ops, and `Op`, its lean form for the built-in ones."""
+"""`Function`, the base of users' ops, which works on Variables and takes nothing on trust."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from typedgrad.annotations.guards import guard_methods
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import backend_of
+from typedgrad.context import context
 from typedgrad.core.graph import Edges, Gradients, Node, edge_to, saved_in
-from typedgrad.core.modes import mode, recording
+from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules import values as rules
 from typedgrad.rules.errors import MismatchError
@@ -54,15 +55,15 @@ class Function:
                 f"an instance of {self} serves one call; write {self}()(x) each time"
             )
         inputs = self._variables_among(args, kwargs)
-        edges = [edge_to(x) if mode.recording else None for x in inputs]
+        edges = [edge_to(x) if context.recording else None for x in inputs]
         self.needs_grad = [edge is not None for edge in edges]
         given = [*inputs, *saved_in(vars(self))]
-        if mode.recording and any(map(edge_to, given[len(inputs) :])):
+        if context.recording and any(map(edge_to, given[len(inputs) :])):
             raise RuntimeError(
                 f"{self} holds a Variable that requires a gradient, and would get none; "
                 "pass it to the call and not to the constructor, or detach() it"
             )
-        reads = mode.host_reads
+        reads = context.host_reads
         with recording(False):
             result = self.forward(*args, **kwargs)
         outputs = result if isinstance(result, tuple) else (result,)
@@ -71,9 +72,11 @@ class Function:
             raise TypeError(f"{self}.forward must return a Variable or a tuple of them, not {got}")
         attached = [y.detach() for y in outputs]
         if any(edges):
-            call = _UserCall(self, inputs, given, outputs, mode.host_reads != reads)
+            call = _UserCall(self, inputs, given, outputs, context.host_reads != reads)
             node = Node(call, edges, [y._array.layout for y in outputs])
-            attached = _attach_floats(node, attached)
+            attached = node.attach_floats(y._array for y in outputs)
+            for observer in context.observers:
+                observer.recorded(node)
         if not isinstance(result, tuple):
             return attached[0]
         return getattr(result, "_make", tuple)(attached)
@@ -94,49 +97,12 @@ class Function:
         return [x for x in args if isinstance(x, Variable)]
 
 
-class Op(Function):
-    """A built-in Function, guarded by its rule alone.
-
-    Its `forward` calls kernels, never ops, and returns new Variables. Its `backward` gets None for
-    an output that no gradient reached, and calls ops on saved inputs, so it can be differentiated.
-    """
-
-    def _call(self, *inputs: Any, **kwargs: Any) -> Any:
-        result = self.forward(*inputs)
-        if not mode.recording:
-            return result
-        edges = [*map(edge_to, inputs)]
-        if not any(edges):
-            return result
-        if type(result) is tuple:
-            node = Node(self, edges, [y._array.layout for y in result])
-            return tuple(_attach_floats(node, result))
-        result._node = Node(self, edges, (result._array.layout,))
-        result._requires_grad = True
-        return result
-
-    if not TYPE_CHECKING:
-        __call__ = _call
-
-    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
-        self.needs_grad = [*map(bool, wanted)]
-        result = self.backward(*gradients)
-        return result if type(result) is tuple else (result,)
-
-
 def zeros_for(layout: Layout) -> Variable:
     return Variable(backend_of(layout.device).full(layout.shape, 0, layout.dtype))
 
 
-def _attach_floats(node: Node, outputs: Sequence[Variable]) -> list[Variable]:
-    return [
-        node.attach(y._array, index) if y._array.dtype in FLOAT.dtypes else y
-        for index, y in enumerate(outputs)
-    ]
-
-
 class _UserCall:
-    """A recorded call of a user's Function, which takes nothing on trust."""
+    """A recorded call of a user's Function."""
 
     def __init__(
         self,
@@ -157,14 +123,14 @@ class _UserCall:
     def __str__(self) -> str:
         return str(self.function)
 
-    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
         function = self.function
-        function.needs_grad = [*map(bool, wanted)]
+        function.needs_grad = [*map(bool, needs)]
         filled = [
             zeros_for(layout) if gy is None else gy
             for gy, layout in zip(gradients, node.outputs, strict=True)
         ]
-        if not mode.recording:
+        if not context.recording:
             # A gradient that is a saved value would change that value when it is clipped.
             saved = {x._array.storage for x in self.saved if isinstance(x, Variable)}
             return [
@@ -173,13 +139,13 @@ class _UserCall:
                 else Variable(backend_for(gx).copy(gx._array))
                 for gx in self._mirrored(function.backward(*filled))
             ]
-        state, reads = dict(vars(function)), mode.host_reads
+        state, reads = dict(vars(function)), context.host_reads
         vars(function).update(_map_variables(lambda x: self._reattached(x, node), state))
         try:
             results = self._mirrored(function.backward(*filled))
         finally:
             vars(function).update(state)  # An attached output would close a cycle.
-        if self.read_values or mode.host_reads != reads:
+        if self.read_values or context.host_reads != reads:
             sources = [*node.edges, *map(edge_to, filled)]
             reason = "it computes with values taken out by numpy() or item()"
             results = [None if gx is None else self._final(gx, sources, reason) for gx in results]
@@ -220,7 +186,7 @@ class NoDerivative:
     def __init__(self, message: str) -> None:
         self.message = message
 
-    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
         raise RuntimeError(self.message)
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
+from typedgrad.context import announce, context
 from typedgrad.core.variable import Variable
+from typedgrad.rules.spec import FLOAT
 
 Gradients: TypeAlias = Sequence["Variable | None"]
 # Where a gradient goes: to an output of a node, or, with the index 0, to a leaf.
@@ -25,10 +28,9 @@ class Patch(NamedTuple):
 
 
 class Differentiable(Protocol):
-    def _pull_back(
-        self, node: Node, gradients: Gradients, wanted: Edges
-    ) -> Sequence[Variable | Patch | None]:
-        """`wanted` is `node.edges`, or a copy with None where no gradient is needed."""
+    @property
+    def backward(self) -> Callable[..., Sequence[Variable | Patch | None]]:
+        """Takes the node, its edges with None where no gradient is needed, and the gradients."""
 
 
 class Node:
@@ -46,7 +48,7 @@ class Node:
         self.function: Differentiable | None = function  # None once it is freed.
         self.edges = edges
         self.outputs = outputs
-        self.saved = saved  # For a function that many nodes share.
+        self.saved = saved
         self.order = tick()
 
     def attach(self, array: Array, index: int = 0) -> Variable:
@@ -54,6 +56,33 @@ class Node:
         y: Variable = Variable(array)
         y._node, y._index, y._requires_grad = self, index, True
         return y
+
+    def attach_floats(self, arrays: Iterable[Array]) -> list[Variable]:
+        return [
+            self.attach(y, index) if y.dtype in FLOAT.dtypes else Variable(y)
+            for index, y in enumerate(arrays)
+        ]
+
+    def inputs(self) -> list[Any]:
+        """The inputs, for a function that has saved their arrays in order."""
+        return [*map(revived, self.saved, self.edges)]
+
+    def input_layout(self, position: int = 0) -> Layout:
+        """That of an input which requires a gradient."""
+        edge = self.edges[position]
+        assert edge is not None
+        source, index = edge
+        return source.outputs[index] if isinstance(source, Node) else source._array.layout
+
+
+def revived(saved: Array | float | None, edge: Edge | None) -> Any:
+    """A saved array as a Variable at its place in the graph. Anything else stays as it is."""
+    if not isinstance(saved, Array):
+        return saved
+    if edge is None:
+        return Variable(saved)
+    source, index = edge
+    return source.attach(saved, index) if isinstance(source, Node) else source
 
 
 def edge_to(x: object) -> Edge | None:
@@ -75,7 +104,7 @@ def propagate(
     # A node is younger than its inputs, so the youngest one waiting has all its gradients.
     waiting = sorted((-node.order, node) for node, _ in seeds if isinstance(node, Node))
     patched: set[Edge] = set()  # Where what has arrived is in storage that this pass made.
-    previous = None
+    previous, observed = None, bool(context.observers)
     while waiting:
         node = heappop(waiting)[1]
         if node is previous:
@@ -89,10 +118,13 @@ def propagate(
         function = node.function
         if function is None or latest_write[0] > node.order:
             function = _usable_function(node)
-        gradients = [take((node, 0), None)]
-        if len(node.outputs) > 1:
-            gradients += [take((node, index), None) for index in range(1, len(node.outputs))]
-        results = function._pull_back(node, gradients, edges)
+        if len(node.outputs) == 1 and not observed:
+            results = function.backward(node, edges, take((node, 0), None))
+        else:
+            gradients = [take((node, index), None) for index in range(len(node.outputs))]
+            results = announce(
+                "gradient", partial(function.backward, node, edges, *gradients), node
+            )
         assert len(results) == len(edges)
         for position, edge in enumerate(edges):
             gradient = results[position]
@@ -146,7 +178,7 @@ def _usable_function(node: Node) -> Differentiable:
             "an earlier backward pass has freed this graph; pass retain_graph=True to that one, "
             "or detach() what is carried from one step to the next"
         )
-    for saved in _gather_saved(node.saved or vars(function).values(), []):
+    for saved in saved_in((node.saved, vars(function))):
         array = saved._array if isinstance(saved, Variable) else saved
         if array.storage.version > node.order:
             raise RuntimeError(

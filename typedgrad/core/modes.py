@@ -1,48 +1,49 @@
-"""What each thread is doing: recording a graph or not, and running dry or not."""
+"""Switches and questions of the execution context: `no_grad`, and whether values are real."""
 
 import contextlib
-import copy
 import functools
 import inspect
-import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from typedgrad.backends import tape
+from typedgrad.backends.array import Storage
+from typedgrad.context import context
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _Mode(threading.local):
-    recording = True
-    outer: Any = None  # What each open `no_grad` will restore, as a linked list.
-    # While a dry run lasts: how to restore each attribute that it changed.
-    undo: dict[tuple[int, str], Callable[[], None]] | None = None
-    # How often values have left the graph for the host, where no derivative can follow them.
-    host_reads = 0
+class _Toggled(weakref.WeakSet[Storage]):
+    changes = 0
+
+    def toggle(self, storage: Storage) -> None:
+        self.symmetric_difference_update([storage])
+        self.changes += 1
 
 
-mode = _Mode()
+# What was frozen or thawed an odd number of times, by any thread. A replay holds only while the
+# storage that it uses is in here as it was.
+toggled = _Toggled()
 
 
 @contextlib.contextmanager
 def recording(enabled: bool) -> Iterator[None]:
-    previous, mode.recording = mode.recording, enabled
+    previous, context.recording = context.recording, enabled
     try:
         yield
     finally:
-        mode.recording = previous
+        context.recording = previous
 
 
 class no_grad:
     """A context, or as `@tg.no_grad()` a decorator, in which this thread records no graph."""
 
     def __enter__(self) -> None:
-        mode.outer = (mode.recording, mode.outer)
-        mode.recording = False
+        context.outer_recording = (context.recording, context.outer_recording)
+        context.recording = False
 
     def __exit__(self, *error: object) -> None:
-        mode.recording, mode.outer = mode.outer
+        context.recording, context.outer_recording = context.outer_recording
 
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)
@@ -72,7 +73,7 @@ class no_grad:
 
 def is_dry() -> bool:
     """Whether this thread is in a dry run, where values are placeholders."""
-    return mode.undo is not None
+    return bool(context.observers) and context.observers[0].is_dry
 
 
 def remember(owner: object, *attributes: str) -> None:
@@ -80,26 +81,6 @@ def remember(owner: object, *attributes: str) -> None:
 
     After a dry run each attribute gets back its value, and a list, dict or set its items.
     """
-    if tape.current.tape is not None:
+    for observer in context.observers:
         for name in attributes:
-            tape.current.tape.writes(owner, name)
-    if mode.undo is None:
-        return
-    for name in attributes:
-        if (id(owner), name) not in mode.undo:
-            mode.undo[id(owner), name] = _restorer(owner, name)
-
-
-def _restorer(owner: object, name: str) -> Callable[[], None]:
-    value = getattr(owner, name)
-    items = copy.copy(value) if isinstance(value, list | dict | set) else ()
-
-    def restore() -> None:
-        if isinstance(value, list):
-            value[:] = items
-        elif isinstance(value, dict | set):
-            value.clear()
-            value.update(items)
-        object.__setattr__(owner, name, value)
-
-    return restore
+            observer.writes(owner, name)

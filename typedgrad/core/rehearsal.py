@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
-from typedgrad.core.modes import mode
+from typedgrad.context import context
 
 _Item = TypeVar("_Item")
 
@@ -69,7 +69,7 @@ class Loop:
     def __init__(self) -> None:
         self.rehearsal = _current.rehearsal
         self.start = _current.steps, _current.passes
-        self.reads = mode.host_reads
+        self.reads = context.host_reads
         self.blind_turns = 0
 
     def has_trained(self, rehearsal: Rehearsal) -> bool:
@@ -80,8 +80,8 @@ class Loop:
         """Whether a `while` loop should take another turn."""
         if self.rehearsal is None:
             return True
-        self.blind_turns += mode.host_reads != self.reads
-        self.reads = mode.host_reads
+        self.blind_turns += context.host_reads != self.reads
+        self.reads = context.host_reads
         ends = self.blind_turns > _BLIND_TURNS or self.has_trained(self.rehearsal)
         if ends:
             self.rehearsal.on_skip()

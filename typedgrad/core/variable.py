@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from typedgrad.annotations.hints import VariableBase, variable_hint
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES
-from typedgrad.core.modes import mode, remember
+from typedgrad.context import context
+from typedgrad.core.modes import remember, toggled
 from typedgrad.core.pytorch_hints import is_calling
 from typedgrad.dims import I
 from typedgrad.rules import values as rules
@@ -94,7 +94,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
             self._check("requires_grad", rules.need_differentiable)
         remember(self, "_requires_grad")
         if self._requires_grad != bool(wanted):
-            tape.toggled.symmetric_difference_update([self._array.storage])
+            toggled.toggle(self._array.storage)
         self._requires_grad = bool(wanted)
 
     @property
@@ -156,8 +156,8 @@ class Borrowed(Variable):
 
 def gradient_of(x: Variable) -> Variable | None:
     """`x.grad`, for code that uses it at once and does not keep it."""
-    if tape.current.tape is not None:
-        tape.current.tape.reads(x, "_grad")
+    for observer in context.observers:
+        observer.reads(x, "_grad")
     return x._grad
 
 
@@ -167,5 +167,5 @@ def backend_for(x: Variable) -> Backend:
 
 def to_host(x: Variable) -> NDArray[Any]:
     """The values of `x` from any device. The caller must not write to them."""
-    mode.host_reads += 1
+    context.host_reads += 1
     return backend_for(x).download(x._array)

@@ -14,8 +14,8 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.formula import Formula, Term
+from typedgrad.context import context
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.modes import mode
 from typedgrad.core.random_stream import draw
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.data.batching import DT2, S2
@@ -108,7 +108,7 @@ def random_crop(
 
 def _rearranged(x: Variable, move: Callable[[Array], Array]) -> Variable:
     """For a gradient, the positions of the elements are moved in their place."""
-    if not (mode.recording and x.requires_grad):
+    if not (context.recording and x.requires_grad):
         return Variable(move(x._array))
     backend = backend_for(x)
     positions = move(backend.reshape(backend.arange(x.size), x.shape))

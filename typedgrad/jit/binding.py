@@ -5,30 +5,29 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import own_backend
-from typedgrad.jit.recorder import taping
+from typedgrad.context import Observer, Prepare, Run, observing
 from typedgrad.jit.steps import Call, Elementwise, Launch, Step, View, mapped
 
 
-class _Collector(tape.Tape):
+class _Collector(Observer):
     """Learns how a backend would run a formula, and lets it run nothing."""
 
     def __init__(self) -> None:
         self.steps: list[Launch | Call] = []
 
-    def defers(self, prepare: tape.Prepare, arguments: tuple[Any, ...]) -> bool:
+    def defers(self, prepare: Prepare, arguments: tuple[Any, ...]) -> bool:
         self.steps.append(Launch(prepare, arguments))
         return True
 
-    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def step(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.steps.append(Call(function, arguments, None))
 
 
 def bind(steps: Sequence[Step]) -> list[Callable[[], object]]:
     collector = _Collector()
-    with taping(collector):
+    with observing(collector):
         for step in steps:
             if isinstance(step, Elementwise):
                 operands, results = mapped((step.operands, step.results), View, View.array)

@@ -6,11 +6,12 @@ import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, latest_write, tick
 from typedgrad.backends.devices import own_backend
+from typedgrad.context import observing
 from typedgrad.core.function import NoDerivative
 from typedgrad.core.graph import Node
+from typedgrad.core.modes import toggled
 from typedgrad.core.variable import Borrowed, Variable
 from typedgrad.jit import trees
 from typedgrad.jit.aliases import Aliases
@@ -36,8 +37,8 @@ class Record:
     ) -> Any:
         """Call the function. `given` are the Variables in its arguments that vary."""
         recorder = Recorder()
-        self._toggles = tape.toggled.changes
-        toggled = set(tape.toggled)
+        self._toggles = toggled.changes
+        before = set(toggled)
         copies = [recorder.input_for(x._array) for x in given]
         self._input_views = [view for _, view in copies]
         self._inputs = [view.array() for view in self._input_views]
@@ -51,7 +52,7 @@ class Record:
             self._write_back(given)
         self._keep_survivors(recorder)
         self._outside = {slot.storage for slot in recorder.outside}
-        self._toggled = toggled & self._outside
+        self._toggled = before & self._outside
         self._bounds = [
             (s.storage, seen) for s, seen in recorder.outside.items() if s.storage and seen
         ]
@@ -76,7 +77,7 @@ class Record:
         ]
         arguments = Arguments(args, kwargs, given, stand_ins, recorder.python)
         recorder.python.given(function, getattr(function, "__name__", "the function"))
-        with recorder.running():
+        with observing(recorder):
             try:
                 recorder.tracer.start()
                 returned = function(*arguments.args, **arguments.kwargs)
@@ -159,10 +160,10 @@ class Record:
             if (now is None) != (found is None) or (name != "_grad" and now != found):
                 labels = {"_grad": "a gradient", "_training": f"{type(owner).__name__}.training"}
                 return labels.get(name, f"the setting of {name}")
-        if self._toggles != tape.toggled.changes:
-            if self._toggled != self._outside.intersection(tape.toggled):
+        if self._toggles != toggled.changes:
+            if self._toggled != self._outside.intersection(toggled):
                 return "which parameters are frozen"
-            self._toggles = tape.toggled.changes
+            self._toggles = toggled.changes
         for storage, bounds in self._bounds:
             if storage.bounds != bounds:
                 return "the range of an integer Variable"

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import functools
 import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from typedgrad.backends import tape
-from typedgrad.backends.array import Array, Layout, Storage
+from typedgrad.backends.array import Array, Storage
 from typedgrad.backends.contract import Backend, Operand
-from typedgrad.backends.devices import Device, own_backend, routed_to
+from typedgrad.backends.devices import own_backend
 from typedgrad.backends.formula import Formula
+from typedgrad.context import Observer, Prepare, Run, context, observing
 from typedgrad.core.variable import Variable
 from typedgrad.jit.reads import Reads
 from typedgrad.jit.steps import Call, Elementwise, Launch, Slot, Step, View, mapped
@@ -24,21 +21,10 @@ from typedgrad.jit.tracing import Tracer
 _PACKAGE = Path(__file__).parents[1]
 
 
-class taping:
-    """Not a generator, which Ctrl-C can leave suspended, to bring back an old tape much later."""
-
-    def __init__(self, new: tape.Tape | None) -> None:
-        self.new = new
-
-    def __enter__(self) -> None:
-        self.previous, tape.current.tape = tape.current.tape, self.new
-
-    def __exit__(self, *error: object) -> None:
-        tape.current.tape = self.previous
-
-
-class Recorder(tape.Tape):
+class Recorder(Observer):
     """It holds no storage alive, so the recorded call needs no more memory than a plain one."""
+
+    replays = True
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -51,15 +37,10 @@ class Recorder(tape.Tape):
         self.read: dict[tuple[int, str], tuple[Callable[[], Any], Any]] = {}
         self.written: dict[tuple[int, str], Callable[[], Any]] = {}
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        watched = functools.cache(self._watched)
-
-        def backend_of(device: Device) -> Backend:
-            return watched(device) if tape.current.tape is self else own_backend(device)
-
-        with routed_to(backend_of), taping(self):
-            yield
+    def _aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function without noting what it does."""
+        with observing(*context.observers[1:]):  # A recorder is always the outermost.
+            return self.tracer.untraced(function, *arguments)
 
     def view(self, array: Array, made_inside: bool = False) -> View:
         slot = self.slots.get(array.storage)
@@ -71,23 +52,20 @@ class Recorder(tape.Tape):
 
     def input_for(self, array: Array) -> tuple[Array, View]:
         """A copy to compute on. Each replay fills it anew."""
-        backend = own_backend(array.layout.device)
-        with taping(None):
-            own = backend.copy(array)
+        own = self._aside(own_backend(array.layout.device).copy, array)
         view = self.view(own, made_inside=True)
         view.slot.storage = own.storage
         return own, view
 
-    def defers(self, prepare: tape.Prepare, arguments: tuple[Any, ...]) -> bool:
+    def defers(self, prepare: Prepare, arguments: tuple[Any, ...]) -> bool:
         views = self.tracer.untraced(mapped, arguments, Array, self.view)
         self.steps.append(Launch(prepare, views))
         return False
 
-    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def step(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         views = mapped(arguments, Array, self.view)
         self.note_counts()  # A live step may read one, as the function of a schedule does.
-        with taping(None):
-            result = self.tracer.untraced(function, *arguments)
+        result = self._aside(run)
         self.python.counters.additions()  # What the live step added, it will add again.
         view = None
         if isinstance(result, Array):
@@ -114,54 +92,32 @@ class Recorder(tape.Tape):
         key = (id(owner), attribute)
         self.written[key] = _reference(owner, self.written, key)
 
-    def computes(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        with taping(None):
-            self.tracer.untraced(self.python.computed, function, arguments)
-            return self.tracer.untraced(function, *arguments)
+    def listing(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self._aside(self.python.computed, function, arguments)
+        return self._aside(run)
 
-    def _watched(self, device: Device) -> Backend:
-        """A twin of the device's backend that tells this recorder, unless a step is running."""
-        real = own_backend(device)
-        twin = copy.copy(real)
-
-        def allocate(layout: Layout) -> Array:
-            array = real.allocate(layout)
-            if tape.current.tape is self:
-                self.view(array, made_inside=True)
-            return array
-
-        def upload(values: Any) -> Array:
-            constant = real.upload(values)
-            if tape.current.tape is not self:
-                return constant
+    def kernel(self, run: Run, backend: Backend, name: str, given: tuple[Any, ...]) -> Any:
+        """Most kernels need no note here, since they come down to launches and steps."""
+        if name == "elementwise":
+            return self.tracer.untraced(self._elementwise, run, *given)
+        if name == "upload":
+            constant = self._aside(run)
             self.view(constant, made_inside=True).slot.storage = constant.storage
-            return twin.copy(constant)  # The function may write to what it gets.
+            return backend.copy(constant)  # The function may write to what it gets.
+        if name in ("download", "bounds", "to_dlpack"):
+            refuse_read()
+        result = run()
+        if name == "allocate":
+            self.view(result, made_inside=True)
+        return result
 
-        def elementwise(
-            formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array] = ()
-        ) -> Any:
-            return self.tracer.untraced(noted_elementwise, formula, operands, dtype, out)
-
-        def noted_elementwise(
-            formula: Formula, operands: Sequence[Operand], dtype: str, out: Sequence[Array]
-        ) -> Sequence[Array]:
-            noting = tape.current.tape is self
-            with taping(None):
-                results = real.elementwise(formula, operands, dtype, out)
-            if noting:
-                views = tuple(self.view(y, made_inside=not out) for y in results)
-                self.steps.append(
-                    Elementwise(formula, mapped(operands, Array, self.view), dtype, views)
-                )
-            return results
-
-        def unless_recording(read: Callable[[Array], Any]) -> Callable[[Array], Any]:
-            return lambda x: refuse_read() if tape.current.tape is self else read(x)
-
-        vars(twin).update(allocate=allocate, upload=upload, elementwise=elementwise)
-        for name in ("download", "bounds", "to_dlpack"):
-            setattr(twin, name, unless_recording(getattr(real, name)))
-        return twin
+    def _elementwise(
+        self, run: Run, formula: Formula, operands: Sequence[Operand], dtype: str, out: Any = ()
+    ) -> Any:
+        results = self._aside(run)
+        views = tuple(self.view(y, made_inside=not out) for y in results)
+        self.steps.append(Elementwise(formula, mapped(operands, Array, self.view), dtype, views))
+        return results
 
 
 def _reference(owner: object, table: dict[Any, Any], key: object) -> Callable[[], Any]:

@@ -8,9 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from typedgrad.backends import tape
-from typedgrad.backends.devices import is_routed
-from typedgrad.core.modes import mode
+from typedgrad.context import context
 from typedgrad.core.variable import Variable
 from typedgrad.jit import trees
 from typedgrad.jit.record import Record
@@ -45,12 +43,12 @@ class Records:
         _all_records.add(self)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if is_routed():  # A dry run, a profile or an outer jit wants to see each op.
+        if context.observers:  # A dry run, a profile or an outer jit wants to see each op.
             return self.step(*args, **kwargs)
         given: list[Variable] = []
         form = trees.flatten((args, kwargs), given, trees.varies)
         try:
-            key = (hash(form), form, mode.recording)
+            key = (hash(form), form, context.recording)
         except TypeError as error:
             raise TypeError(
                 f"jit cannot tell calls of {self._name} apart by an argument of {error}; pass "
@@ -72,7 +70,7 @@ class Records:
                     self._sightings.pop(key[0], None)
                     return self._record(key, given, args, kwargs)
             finally:
-                tape.current.tape = None  # Ctrl-C may strike between a `with` and its body.
+                context.observers = ()  # Ctrl-C may strike between a `with` and its body.
         if not self._warned and (is_due or self._has_too_many_forms()):
             self._warned = True
             warnings.warn(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from typedgrad.backends.array import Array, Layout, Storage
 from typedgrad.backends.devices import Device
 from typedgrad.backends.formula import Formula
-from typedgrad.backends.tape import Prepare
+from typedgrad.context import Prepare
 from typedgrad.rules.dtypes import DTYPES
 
 

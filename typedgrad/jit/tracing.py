@@ -7,7 +7,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from typedgrad.backends import tape
+from typedgrad.context import Observer, context
+from typedgrad.core.modes import is_dry
 from typedgrad.jit.reads import Reads
 
 
@@ -38,7 +39,7 @@ def _to_follow(module: str | None) -> _Follow:
     if package.startswith("namedtuple_"):  # The code that Python writes for their constructors.
         return _Follow.CALLEES
     if package == "typedgrad":
-        is_engine = part in ("annotations", "core", "jit", "ops", "rules")
+        is_engine = part in ("annotations", "context", "core", "jit", "ops", "rules")
         return _Follow.CALLEES if is_engine else _Follow.ARGUMENTS
     is_standard = package in sys.stdlib_module_names and package != "os"  # It has `environ`.
     if is_standard or package in _WRAPPERS:
@@ -49,7 +50,7 @@ def _to_follow(module: str | None) -> _Follow:
 class Tracer:
     """Python has one trace function, so a debugger's or a coverage tool's is called in turn."""
 
-    def __init__(self, reads: Reads, recorder: tape.Tape) -> None:
+    def __init__(self, reads: Reads, recorder: Observer) -> None:
         self._reads, self._recorder = reads, recorder
         self._outer: Any = sys.gettrace()
         passed_over: set[str | None] = set()
@@ -94,7 +95,7 @@ class Tracer:
         return saw_all
 
     def _enter(self, frame: FrameType, follow: _Follow, local: Any) -> Any:
-        if tape.current.tape is not self._recorder:  # In a step that stays live.
+        if self._recorder not in context.observers and not is_dry():  # In a step that stays live.
             return local
         caller = frame.f_back
         if follow is _Follow.OLD_ARGUMENTS and not (

@@ -1,29 +1,17 @@
 """What happens around a module's `forward`: errors learn which layer they came from."""
 
-import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from typedgrad.core.dry_run import shield
-from typedgrad.core.modes import mode
+from typedgrad.context import announce, context
 from typedgrad.rules.errors import MismatchError
-
-
-class _Watching(threading.local):
-    # In a dry run, it is given each module with its call, which it must make.
-    watcher: Callable[[Any, Callable[[], Any]], Any] | None = None
-
-
-watching = _Watching()
 
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        if mode.undo is not None:
-            shield(module)
-            if watching.watcher is not None:
-                return watching.watcher(module, lambda: module.forward(*args, **kwargs))
+        if context.observers:
+            return announce("module", lambda: module.forward(*args, **kwargs), module)
         return module.forward(*args, **kwargs)
     except MismatchError as error:
         _locate(error, module)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedgrad.backends import tape
 from typedgrad.backends.dtypes import dtype_name
+from typedgrad.context import will_replay
 from typedgrad.core.modes import is_dry
 from typedgrad.core.overflow import narrowed
 from typedgrad.core.state_dicts import host_values
@@ -74,7 +74,7 @@ def load_values(
 
 def _may_overflow(value: Variable, target: Variable) -> bool:
     """Asks the device for the extremes only, so values that fit never go to the host."""
-    has_values = value.size and not is_dry() and tape.current.tape is None
+    has_values = value.size and not is_dry() and not will_replay()
     if not has_values or np.can_cast(value.dtype, target.dtype):
         return False
     backend, axes = backend_for(value), tuple(range(value.ndim))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedgrad.annotations.guards import guard_methods
 from typedgrad.annotations.type_arguments import before_replacing_part
-from typedgrad.backends import tape
+from typedgrad.context import context, listing
 from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.modes import remember
 from typedgrad.core.pytorch_hints import advise_on_class
@@ -96,8 +96,8 @@ class Module(ModuleBase):
     @property
     def training(self) -> bool:
         """Whether dropout and batch norm act as in training. `train` and `eval` set it."""
-        if tape.current.tape is not None:
-            tape.current.tape.reads(self, "_training")
+        for observer in context.observers:
+            observer.reads(self, "_training")
         return self._training
 
     @training.setter
@@ -226,7 +226,7 @@ def _as_member(module: Module, name: str, value: Variable) -> Variable:
     return value
 
 
-@tape.listing
+@listing
 def _walk(module: Module, deep: bool = True, /) -> list[tuple[str, Any]]:
     """Each Parameter, Buffer and module below `module`, by all its paths, in PyTorch's order."""
     found, others = _search(module, deep)

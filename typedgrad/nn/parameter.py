@@ -7,7 +7,7 @@ from typing_extensions import TypeVar
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
-from typedgrad.core.modes import mode
+from typedgrad.context import context
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules.values import need_differentiable
 
@@ -40,7 +40,7 @@ class Parameter(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
 
         def __isub__(self, other):
             # `p -= lr * p.grad` would only rebind the name, and silently train nothing.
-            if not mode.recording:
+            if not context.recording:
                 raise TypeError("-= and the like change no Parameter; write p.assign(p - ...)")
             return NotImplemented
 

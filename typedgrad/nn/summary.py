@@ -1,13 +1,13 @@
 """`tg.summary`: a table of a model's layers, from a dry run."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from typedgrad.core.dry_run import dry_run, flops_so_far, traceless_dry_run
+from typedgrad.context import Observer, Run, context, observing
+from typedgrad.core.dry_run import dry_run, traceless_dry_run
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import Inconclusive
-from typedgrad.nn.calls import watching
 from typedgrad.nn.module import Module
 from typedgrad.rules.sizes import show_shape
 
@@ -77,24 +77,22 @@ def _measure(
     rows: dict[int, Row] = {}
     called: list[Module] = []  # Kept alive, so that no other module gets the id of one.
 
-    def watch(module: Module, call: Callable[[], Any]) -> Any:
-        called.append(module)
-        start = flops_so_far()
-        earlier = rows.setdefault(id(module), Row("", type(module).__name__, (), 0, 0, 0))
-        result = call()
-        rows[id(module)] = earlier._replace(
-            shapes=tuple(x.shape for x in saved_in(result)),
-            parameters=sum(parameter.size for parameter in module.parameters()),
-            flops=earlier.flops + flops_so_far() - start,
-            calls=earlier.calls + 1,
-        )
-        return result
+    class Measuring(Observer):
+        def module(self, run: Run, module: Module) -> Any:
+            called.append(module)
+            start = context.flops_skipped
+            earlier = rows.setdefault(id(module), Row("", type(module).__name__, (), 0, 0, 0))
+            result = run()
+            rows[id(module)] = earlier._replace(
+                shapes=tuple(x.shape for x in saved_in(result)),
+                parameters=sum(parameter.size for parameter in module.parameters()),
+                flops=earlier.flops + context.flops_skipped - start,
+                calls=earlier.calls + 1,
+            )
+            return result
 
-    outer, watching.watcher = watching.watcher, watch
-    try:
-        watch(model, lambda: model(*inputs, **options))  # It may have a __call__ of its own.
-    finally:
-        watching.watcher = outer
+    with observing(*context.observers, measuring := Measuring()):
+        measuring.module(lambda: model(*inputs, **options), model)  # It may have its own __call__.
     # Only now, since the call may have made layers.
     paths = {id(module): path for path, module in model.named_modules()}
     trainable = sum(parameter.size for parameter in model.parameters() if parameter.requires_grad)

@@ -5,16 +5,17 @@ from typing import Any
 
 from typedgrad.annotations.typevars import bool_
 from typedgrad.backends import formula as f
+from typedgrad.context import context
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import edge_to
-from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.dropout import dropout
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.reductions import Extreme
 from typedgrad.ops.softmax import softmax
 from typedgrad.rules import attention as rules
 from typedgrad.rules.spec import FLOAT
@@ -80,20 +81,19 @@ def attend(
     """Unchecked attention of (batch, heads, time, features), with an additive mask."""
     factor = _scale(query, scale)
 
-    def composed(q: Variable, k: Variable, v: Variable, mask: Variable | None) -> tuple[Variable]:
-        return (attention_weights(q, k, mask, causal, dropout_p, factor) @ v,)
+    def composed(q: Variable, k: Variable, v: Variable, mask: Variable | None) -> Variable:
+        return attention_weights(q, k, mask, causal, dropout_p, factor) @ v
 
-    learned_mask = mode.recording and edge_to(mask) is not None
+    learned_mask = context.recording and edge_to(mask) is not None
     if dropout_p or learned_mask or not (query.size and value.size):
-        return composed(query, key, value, mask)[0]
+        return composed(query, key, value, mask)
     if mask is not None:
         mask = stretch(mask, (*query.shape[:3], key.shape[2]))
-    return fuse(
+    return FusedOp(
         "scaled_dot_product_attention",
-        (query, key, value, mask),
         lambda backend, *arrays: backend.attention(*arrays, causal, factor),
         composed,
-    )[0]
+    )(query, key, value, mask)
 
 
 def attention_weights(
@@ -114,7 +114,7 @@ def attention_weights(
     scores = _SCORE.apply(products, _scale(query, scale), 0.0 if mask is None else mask, *places)
     if mask is None or keys == 0:
         return narrowed(dropout(softmax(scores), dropout_p), query)
-    peak: Variable = Variable(backend.reduce("max", scores._array, (3,)))
+    peak = Extreme("max", (3,))(scores.detach())
     weights = _ZERO_IF_BLIND.apply(softmax(_ZERO_IF_BLIND.apply(scores, peak)), peak)
     return narrowed(dropout(weights, dropout_p), query)
 

@@ -1,20 +1,20 @@
 """Broadcasting and summing, each the gradient of the other, and reshaping. All are unchecked."""
 
-from typedgrad.core.function import Op
-from typedgrad.core.modes import mode
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.backends.array import Array
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op, apply
+from typedgrad.core.variable import Variable
 
 
 class Broadcast(Op):
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
 
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x.shape
-        return Variable(x._array.broadcast_to(self.shape))
+    def kernel(self, x: Array) -> Array:
+        return x.broadcast_to(self.shape)
 
-    def backward(self, gy: Variable) -> Variable:
-        return sum_to(gy, self.x_shape)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (sum_to(gy, node.input_layout().shape),)
 
 
 class Sum(Op):
@@ -23,38 +23,30 @@ class Sum(Op):
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
 
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x.shape
-        return Variable(backend_for(x).reduce("sum", x._array, self.axes))
+    def kernel(self, x: Array) -> Array:
+        return x.backend.reduce("sum", x, self.axes)
 
-    def backward(self, gy: Variable) -> Variable:
-        return stretch(gy, self.x_shape)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (stretch(gy, node.input_layout().shape),)
 
 
 class Reshape(Op):
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
 
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x._array.layout.shape
-        return _reshaped(x, self.shape)
+    def kernel(self, x: Array) -> Array:
+        y = x.reshaped(self.shape)
+        if y is None:
+            y = x.backend.reshape(x, self.shape)
+            y.storage.bounds = x.storage.bounds
+        return y
 
-    def backward(self, gy: Variable) -> Variable:
-        return with_shape(gy, self.x_shape)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (with_shape(gy, node.input_layout().shape),)
 
 
 def with_shape(x: Variable, shape: tuple[int, ...]) -> Variable:
-    if x._array.layout.shape == shape:
-        return x
-    return Reshape(shape)(x) if x._requires_grad and mode.recording else _reshaped(x, shape)
-
-
-def _reshaped(x: Variable, shape: tuple[int, ...]) -> Variable:
-    result = x._array.reshaped(shape)
-    if result is None:
-        result = backend_for(x).reshape(x._array, shape)
-        result.storage.bounds = x._array.storage.bounds
-    return Variable(result)
+    return x if x._array.layout.shape == shape else apply(Reshape(shape), (x,))
 
 
 def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:

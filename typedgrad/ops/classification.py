@@ -5,16 +5,19 @@ from typing import Any, overload
 from typedgrad.annotations.ranks import D0, D1
 from typedgrad.annotations.typevars import Axes
 from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
+from typedgrad.context import context
 from typedgrad.core.check import check
-from typedgrad.core.function import Op
-from typedgrad.core.modes import mode
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
-from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.broadcasting import Sum, stretch, with_shape
 from typedgrad.ops.conversion import converted
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.indexing import gather, need_in_range, take
 from typedgrad.ops.losses import WEIGHED, reduced
+from typedgrad.ops.order import Positions
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.softmax import log_softmax
@@ -81,12 +84,11 @@ def cross_entropy(
         losses = _weighed_by_label(_picked(costs, labels, ignore_index), labels, weight)
         losses = WEIGHED.apply(losses, 1 - smoothing) + spread * smoothing
     else:
-        (losses,) = fuse(
+        losses = FusedOp(
             "cross_entropy",
-            (rows, labels),
             lambda backend, *arrays: backend.cross_entropy(*arrays, ignore_index),
-            lambda rows, labels: (-_picked(log_softmax(rows), labels, ignore_index),),
-        )
+            lambda rows, labels: -_picked(log_softmax(rows), labels, ignore_index),
+        )(rows, labels)
         losses = _weighed_by_label(losses, labels, weight)
     return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, x)
 
@@ -120,13 +122,9 @@ def accuracy(
     check(rules.accuracy, x, target, k, ignore_index, axis)
     x, ignore_index = _classes_last(x.detach(), axis), int(ignore_index)
     rows, labels = _rows_and_labels(x, target, ignore_index, "accuracy")
-    backend = backend_for(x)
-    if k == 1:
-        best = backend.arg_reduce("max", rows._array, 1)
-    else:
-        best = backend.top(rows._array, 1, True, int(k))
-    scored = ~gather(rows, Variable(best), 1).isnan()  # A NaN sorts first, but predicts nothing.
-    matches = (with_shape(labels, (labels.size, 1)) == Variable(best)) & scored
+    best = Positions("max" if k == 1 else "descending", 1, int(k))(rows)
+    scored = ~gather(rows, best, 1).isnan()  # A NaN sorts first, but predicts nothing.
+    matches = (with_shape(labels, (labels.size, 1)) == best) & scored
     found = narrowed(matches, rows).sum(axis=1)
     hits = _UNLESS_IGNORED.apply(found, labels, ignore_index)
     return _reduced_over_labels(hits, labels, None, ignore_index, "mean", x)
@@ -184,32 +182,20 @@ def _reduced_over_labels(
     weights = 1.0 if weight is None else _label_weights(labels, weight)
     layout = losses._array.layout
     counted = _UNLESS_IGNORED.run(layout.device, layout.dtype, (weights, labels, ignore_index))
-    return narrowed(_QUOTIENT.apply(_Total()(losses), _Total()(counted)), x)
+    return narrowed(with_shape(_QUOTIENT.apply(*map(Sum((0,)), (losses, counted))), ()), x)
 
 
 class _Mean(Op):
     """The mean of a vector. Most training steps come here, so it is one op."""
 
-    def forward(self, x: Variable) -> Variable:
-        backend, array = backend_for(x), x._array
-        self.count = array.layout.size
-        operands = (backend.reduce("sum", array, (0,)).view((), ()), self.count)
-        return Variable(backend.elementwise(_QUOTIENT.formula, operands, array.layout.dtype)[0])
+    def kernel(self, x: Array) -> Array:
+        backend, layout = x.backend, x.layout
+        operands = (backend.reduce("sum", x, (0,)).view((), ()), layout.size)
+        return backend.elementwise(_QUOTIENT.formula, operands, layout.dtype)[0]
 
-    def backward(self, gy: Variable) -> Variable:
-        if mode.recording:
-            return stretch(_QUOTIENT.apply(gy, self.count), (self.count,))
-        backend, dtype = backend_for(gy), gy._array.layout.dtype
-        (share,) = backend.elementwise(_QUOTIENT.formula, (gy._array, self.count), dtype)
-        return Variable(share.view((self.count,), (0,)))
-
-
-class _Total(Op):
-    """The sum of a vector, with rank 0."""
-
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x.shape
-        return Variable(backend_for(x).reduce("sum", x._array, (0,)).view((), ()))
-
-    def backward(self, gy: Variable) -> Variable:
-        return stretch(gy, self.x_shape)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        count, g = node.input_layout().size, gy._array
+        if context.recording:
+            return (stretch(_QUOTIENT.apply(gy, count), (count,)),)
+        (share,) = g.backend.elementwise(_QUOTIENT.formula, (g, count), g.layout.dtype)
+        return (Variable(share.view((count,), (0,))),)

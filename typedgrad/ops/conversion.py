@@ -3,12 +3,13 @@
 from typing import Any
 
 from typedgrad.annotations.typevars import DT, NewDev, NewDT
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.dtypes import dtype_name
+from typedgrad.context import live_step
 from typedgrad.core.check import check
-from typedgrad.core.function import Op
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops.pointwise import CONVERT
@@ -33,21 +34,20 @@ def converted(x: Variable, dtype: str) -> Variable:
     return y
 
 
-@tape.step
+@live_step
 def _moved(x: Array, device: Device) -> Array:
-    return uploaded(backend_of(x.layout.device).download(x), device)
+    return uploaded(x.backend.download(x), device)
 
 
 class Transfer(Op):
     def __init__(self, device: Device) -> None:
         self.device = device
 
-    def forward(self, x: Variable) -> Variable:
-        self.source = x.device
-        return Variable(_moved(x._array, self.device))
+    def kernel(self, x: Array) -> Array:
+        return _moved(x, self.device)
 
-    def backward(self, gy: Variable) -> Variable:
-        return to(gy, self.source)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (to(gy, node.input_layout().device),)
 
 
 def to(x: Variable[DT, S, Any], device: NewDev) -> Variable[DT, S, NewDev]:

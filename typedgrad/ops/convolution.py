@@ -1,79 +1,82 @@
 """Convolutions. The op and its two gradients are each other's gradients, so all orders exist."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from typedgrad.annotations.ranks import D1, D3, D4
+from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
-from typedgrad.core.check import check
-from typedgrad.core.function import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.check import check, sizes_of
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
 from typedgrad.ops.broadcasting import Sum, with_shape
+from typedgrad.ops.products import Bilinear
 from typedgrad.ops.windows import as_image, like_input, window_of
 from typedgrad.rules import convolution as rules
+from typedgrad.rules.spec import Spec
 
 IntOrInts: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = IntOrInts | str
 
 
-class _Bilinear(Op):
-    """An op that is linear in each of two operands, so each one's gradient reads only the other."""
-
-    a: Variable
-    b: Variable
+class _Windowed(Bilinear):
+    name = "a convolution"
 
     def __init__(self, window: Window) -> None:
         self.window = window
 
-    def __str__(self) -> str:
-        return "a convolution"
-
-    def keep(self, a: Variable, b: Variable) -> None:
-        if b._requires_grad:
-            self.a = a
-        if a._requires_grad:
-            self.b = b
+    def flops(self, arrays: Sequence[Array], output: Array) -> int:
+        weight = output if isinstance(self, FilterGradient) else arrays[1]
+        return 2 * arrays[0].shape[0] * math.prod(self.window.output) * weight.size
 
 
-class Convolve(_Bilinear):
-    def forward(self, x: Variable, weight: Variable, bias: Variable | None = None) -> Variable:
-        self.keep(x, weight)
-        offsets = None if bias is None else bias._array
-        return Variable(backend_for(x).conv2d(x._array, weight._array, offsets, self.window))
+class Convolve(_Windowed):
+    def rule(self, x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+        return x.with_shape((x.shape[0], weight.shape[0], *self.window.output))
 
-    def backward(self, gy: Variable) -> tuple[Variable | None, ...]:
-        needs_x, needs_weight, needs_bias = self.needs_grad
+    def kernel(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        return x.backend.conv2d(x, weight, bias, self.window)
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        x, weight = node.inputs()
         return (
-            DataGradient(self.window)(gy, self.b) if needs_x else None,
-            FilterGradient(self.window)(gy, self.a) if needs_weight else None,
-            with_shape(Sum((0, 2, 3))(gy), gy.shape[1:2]) if needs_bias else None,
+            needs[0] and DataGradient(self.window)(gy, weight),
+            needs[1] and FilterGradient(self.window)(gy, x),
+            needs[2] and with_shape(Sum((0, 2, 3))(gy), gy.shape[1:2]),
         )
 
 
-class DataGradient(_Bilinear):
-    def forward(self, gy: Variable, weight: Variable) -> Variable:
-        self.keep(gy, weight)
-        return Variable(backend_for(gy).conv2d_data_grad(gy._array, weight._array, self.window))
+class DataGradient(_Windowed):
+    def rule(self, gy: Spec, weight: Spec) -> Spec:
+        channels = sizes_of(weight)[1] * self.window.groups
+        return gy.with_shape((gy.shape[0], channels, *self.window.input))
 
-    def backward(self, ggx: Variable) -> tuple[Variable | None, ...]:
-        needs_gy, needs_weight = self.needs_grad
+    def kernel(self, gy: Array, weight: Array) -> Array:
+        return gy.backend.conv2d_data_grad(gy, weight, self.window)
+
+    def backward(self, node: Node, needs: Edges, ggx: Variable) -> Gradients:
+        gy, weight = node.inputs()
         return (
-            Convolve(self.window)(ggx, self.b, None) if needs_gy else None,
-            FilterGradient(self.window)(self.a, ggx) if needs_weight else None,
+            needs[0] and Convolve(self.window)(ggx, weight, None),
+            needs[1] and FilterGradient(self.window)(gy, ggx),
         )
 
 
-class FilterGradient(_Bilinear):
-    def forward(self, gy: Variable, x: Variable) -> Variable:
-        self.keep(gy, x)
-        return Variable(backend_for(gy).conv2d_filter_grad(gy._array, x._array, self.window))
+class FilterGradient(_Windowed):
+    def rule(self, gy: Spec, x: Spec) -> Spec:
+        channels = sizes_of(x)[1] // self.window.groups
+        return gy.with_shape((gy.shape[1], channels, *self.window.kernel))
 
-    def backward(self, ggw: Variable) -> tuple[Variable | None, ...]:
-        needs_gy, needs_x = self.needs_grad
+    def kernel(self, gy: Array, x: Array) -> Array:
+        return gy.backend.conv2d_filter_grad(gy, x, self.window)
+
+    def backward(self, node: Node, needs: Edges, ggw: Variable) -> Gradients:
+        gy, x = node.inputs()
         return (
-            Convolve(self.window)(self.b, ggw, None) if needs_gy else None,
-            DataGradient(self.window)(self.a, ggw) if needs_x else None,
+            needs[0] and Convolve(self.window)(x, ggw, None),
+            needs[1] and DataGradient(self.window)(gy, ggw),
         )
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from typedgrad.annotations.ranks import D2
 from typedgrad.annotations.typevars import Axes, i64
 from typedgrad.backends import formula as f
+from typedgrad.context import context
 from typedgrad.core.check import check
-from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I
 from typedgrad.ops.broadcasting import with_shape
@@ -28,6 +28,6 @@ def embedding(
     count = weight.shape[0]
     need_in_range(x, count, "an index", "embedding", negative=False)
     rows = take(weight, x, 0)
-    if padding_idx is not None and mode.recording:
+    if padding_idx is not None and context.recording:
         rows = _HELD.apply(rows, with_shape(x, (*x.shape, 1)).astype(i64) == padding_idx % count)
     return rows

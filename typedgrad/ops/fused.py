@@ -1,48 +1,55 @@
 """Runs a backend's fused kernel where it has one, and else the composition that defines it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from typedgrad.backends.array import Array, layout_of
+from typedgrad.backends.dry import placeholder
 from typedgrad.backends.fused import Fused
+from typedgrad.context import context
 from typedgrad.core.autograd import pull_back
-from typedgrad.core.function import Op
-from typedgrad.core.modes import mode
-from typedgrad.core.variable import Variable, backend_for
-
-Composition = Callable[..., tuple[Variable, ...]]
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op, Result
+from typedgrad.core.variable import Variable
 
 
-class FusedOp(Op):
-    def __init__(self, name: str, ran: Fused, composed: Composition) -> None:
-        self.name = name
-        self.composed = composed
-        self.outputs = ran.outputs
-        self.kernel_backward = ran.backward
-        self.reads = ran.reads
+class FusedOp(Op[Result]):
+    """Serves one call: `fused(backend, *arrays)`, or `composed(*inputs)` where that gives None.
 
-    def __str__(self) -> str:
-        return self.name
+    Without a `rule`, a dry run follows the composition.
+    """
 
-    def forward(self, *inputs: Variable | None) -> tuple[Variable, ...]:
-        self.inputs = inputs
-        outputs, self.outputs = self.outputs, ()
-        return tuple(map(Variable, outputs))
+    ran: Fused | None = None
 
-    def backward(self, *gradients: Variable | None) -> tuple[Variable | None, ...]:
-        if mode.recording:  # The kernel's gradient is opaque, so differentiate the composition.
-            return pull_back(self.composed, self.inputs, gradients, self.needs_grad)
-        arrays = [None if gy is None else gy._array for gy in gradients]
-        results = self.kernel_backward(arrays, self.needs_grad)
-        return tuple([None if gx is None else Variable(gx) for gx in results])
+    def __init__(
+        self,
+        name: str,
+        fused: Callable[..., Fused | None],
+        composed: Callable[..., Result],
+        rule: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name, self.fused, self.composed, self.rule = name, fused, composed, rule
 
+    def kernel(self, *arrays: Any) -> Array | tuple[Array, ...] | None:
+        ran = self.fused(arrays[0].backend, *arrays)
+        if ran is None:
+            return None
+        self.ran = Fused((), ran.backward, ran.reads)  # The outputs need not stay alive.
+        return ran.outputs[0] if len(ran.outputs) == 1 else ran.outputs
 
-def fuse(
-    name: str,
-    inputs: Sequence[Variable | None],
-    kernel: Callable[..., Fused | None],
-    composed: Composition,
-) -> tuple[Variable, ...]:
-    """`kernel(backend, *arrays)`, or `composed(*inputs)` where that gives None."""
-    first = inputs[0]
-    assert first is not None
-    ran = kernel(backend_for(first), *[None if x is None else x._array for x in inputs])
-    return composed(*inputs) if ran is None else FusedOp(name, ran, composed)(*inputs)
+    def saves(self, arrays: list[Any], output: object, needs: Edges) -> Sequence[Any]:
+        return arrays
+
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
+        if context.recording:  # The kernel's gradient is opaque, so differentiate the composition.
+            return pull_back(self.composed, node.inputs(), gradients, needs)
+        results: Sequence[Array | None]
+        if self.ran is None:  # The rule has answered for the kernel.
+            results = [
+                placeholder(layout_of(x.layout.device, x.dtype, x.shape)) if need else None
+                for x, need in zip(node.saved, needs, strict=True)
+            ]
+        else:
+            arrays = [None if gy is None else gy._array for gy in gradients]
+            results = self.ran.backward(arrays, [*map(bool, needs)])
+        return [None if gx is None else Variable(gx) for gx in results]

@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 from typedgrad.annotations.ranks import D1
 from typedgrad.annotations.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bool_
 from typedgrad.backends import formula as f
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
-from typedgrad.backends.devices import backend_of
 from typedgrad.backends.dtypes import dtype_name
+from typedgrad.context import context, effect, live_step
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.function import Op
-from typedgrad.core.graph import Patch
-from typedgrad.core.modes import is_dry, mode
+from typedgrad.core.graph import Edges, Gradients, Node, Patch, revived
+from typedgrad.core.modes import is_dry
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, I, S
 from typedgrad.ops.arithmetic import add
@@ -60,17 +59,21 @@ class Gather(Op):
         self.axis = axis
         self.order = order
 
-    def forward(self, x: Variable, index: Variable) -> Variable:
-        self.index, self.x_shape, order = index, x.shape, self.order
-        result = backend_for(x).gather(*_in_order(order, self.axis, x, index))
-        result.storage.bounds = x._array.storage.bounds
-        return Variable(result.permute([*map(order.index, range(x.ndim))]) if order else result)
+    def kernel(self, x: Array, index: Array) -> Array:
+        y = x.backend.gather(*_in_order(self.order, self.axis, x, index))
+        y.storage.bounds = x.storage.bounds
+        return y.permute([*map(self.order.index, range(len(x.shape)))]) if self.order else y
 
-    def backward(self, gy: Variable) -> tuple[Patch, None]:
+    def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Array]:
+        return arrays[1:]
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> tuple[Patch, None]:
+        index, shape = revived(node.saved[0], None), node.input_layout().shape
+
         def added_to(total: Variable) -> Variable:
-            return ScatterAdd(self.axis, self.order)(total, self.index, gy)
+            return ScatterAdd(self.axis, self.order)(total, index, gy)
 
-        return Patch(lambda: added_to(_zeros(gy, self.x_shape, self.order)), added_to), None
+        return Patch(lambda: added_to(_zeros(gy, shape, self.order)), added_to), None
 
 
 class ScatterAdd(Op):
@@ -80,20 +83,20 @@ class ScatterAdd(Op):
         self.axis = axis
         self.order = order
 
-    def forward(self, total: Variable, index: Variable, values: Variable) -> Variable:
-        self.index = index
-        backend_for(total).scatter_add(*_in_order(self.order, self.axis, total, index, values))
-        return total.detach()
+    def kernel(self, total: Array, index: Array, values: Array) -> Array:
+        total.backend.scatter_add(*_in_order(self.order, self.axis, total, index, values))
+        return total
 
-    def backward(self, gy: Variable) -> tuple[Variable, None, Variable]:
-        return gy, None, Gather(self.axis, self.order)(gy, self.index)
+    def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Array]:
+        return arrays[1:2]
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return gy, None, Gather(self.axis, self.order)(gy, Variable(node.saved[0]))
 
 
-def _in_order(order: Sequence[int], axis: int, *operands: Variable) -> list[Any]:
+def _in_order(order: Sequence[int], axis: int, *arrays: Array) -> list[Any]:
     """The arrays and the axis, as a kernel takes them."""
-    if not order:
-        return [*[x._array for x in operands], axis]
-    return [*[x._array.permute(order) for x in operands], order.index(axis)]
+    return [*[x.permute(order) for x in arrays], order.index(axis)] if order else [*arrays, axis]
 
 
 def _zeros(like: Variable, shape: tuple[int, ...], order: Sequence[int] = ()) -> Variable:
@@ -132,11 +135,11 @@ def need_in_range(
     negative: bool = True,
 ) -> None:
     """Raise if an index lies outside an axis. A device waits only where no bounds are known."""
-    if index.size and not is_dry():
+    if index.size:
         _need_between(index._array, -size if negative else 0, size, ignore, role, subject)
 
 
-@tape.step
+@effect
 def _need_between(
     index: Array, lowest: int, size: int, ignore: int | None, role: str, subject: str
 ) -> None:
@@ -145,7 +148,7 @@ def _need_between(
         return
     if ignore is not None:
         index = _unless.apply(converted(Variable(index), "i64"), ignore)._array
-    low, high = backend_of(index.layout.device).bounds(index)
+    low, high = index.backend.bounds(index)
     if low < lowest or high >= size:
         valid = f"takes {lowest} to {size - 1}" if size else "has none to take"
         found = high if high >= size else low
@@ -174,7 +177,11 @@ def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
     parsed = Key(x, key)
     items, arrays = parsed.items, parsed.arrays
-    if len(items) == 1 and _is_whole_mask(items[0], x) and not (mode.recording and x.requires_grad):
+    if (
+        len(items) == 1
+        and _is_whole_mask(items[0], x)
+        and not (context.recording and x.requires_grad)
+    ):
         return Variable(backend_for(x).masked_select(x._array, items[0]._array))
     part, shape = parsed.part()
     is_whole = part.region == [(0, size, 1) for size in x.shape]
@@ -259,10 +266,10 @@ class Key:
         return Variable(_counted_positions(index._array, count, broadcasts))
 
 
-@tape.step
+@live_step
 def _counted_positions(mask: Array, count: int, broadcasts: bool) -> Array:
     """Where a mask is true. With their number known, a dry run and a replay can follow."""
-    backend = backend_of(mask.layout.device)
+    backend = mask.backend
     if is_dry():
         return backend.empty((count,), "i64")
     positions = backend.flatnonzero(mask)

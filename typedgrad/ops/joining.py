@@ -6,8 +6,11 @@ from typing import Any, Literal, overload
 
 from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.function import Op, zeros_for
+from typedgrad.core.function import zeros_for
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.broadcasting import with_shape
@@ -22,41 +25,37 @@ class Concat(Op):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def forward(self, *parts: Variable) -> Variable:
-        axis, layout, backend = self.axis, parts[0]._array.layout, backend_for(parts[0])
+    def kernel(self, *parts: Array) -> Array:
+        axis, layout, backend = self.axis, parts[0].layout, parts[0].backend
         self.sizes = [part.shape[axis] for part in parts]
         shape = (*layout.shape[:axis], sum(self.sizes), *layout.shape[axis + 1 :])
         order = layout.axis_order() if layout.dense and not layout.contiguous else ()
         whole, start = backend.empty(shape, layout.dtype, order), 0
         for part, size in zip(parts, self.sizes, strict=True):
-            backend.initialise(whole.narrow(axis, start, size), part._array)
+            backend.initialise(whole.narrow(axis, start, size), part)
             start += size
-        bounds = [part._array.storage.bounds for part in parts]
+        bounds = [part.storage.bounds for part in parts]
         if all(bounds):
             limits = [limit for pair in bounds if pair for limit in pair]
             whole.storage.bounds = (min(limits), max(limits))
-        return Variable(whole)
+        return whole
 
-    def backward(self, gy: Variable) -> tuple[Variable, ...]:
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         return Split(self.axis, self.sizes)(gy)
 
 
-class Split(Op):
+class Split(Op[tuple[Variable, ...]]):
     def __init__(self, axis: int, sizes: Sequence[int]) -> None:
         self.axis = axis
         self.sizes = sizes
 
-    def forward(self, x: Variable) -> tuple[Variable, ...]:
-        starts = itertools.accumulate(self.sizes, initial=0)
-        parts = [
-            x._array.narrow(self.axis, *span) for span in zip(starts, self.sizes, strict=False)
-        ]
-        self.layouts = [part.layout for part in parts]
-        return tuple(map(Variable, parts))
+    def kernel(self, x: Array) -> tuple[Array, ...]:
+        spans = zip(itertools.accumulate(self.sizes, initial=0), self.sizes, strict=False)
+        return tuple([x.narrow(self.axis, *span) for span in spans])
 
-    def backward(self, *gradients: Variable | None) -> Variable:
-        pairs = zip(gradients, self.layouts, strict=True)
-        return Concat(self.axis)(*[zeros_for(layout) if gy is None else gy for gy, layout in pairs])
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
+        pairs = zip(gradients, node.outputs, strict=True)
+        return (Concat(self.axis)(*[zeros_for(y) if gy is None else gy for gy, y in pairs]),)
 
 
 def concat(arrays: Sequence[Variable[DT, S, Dev]], axis: int = 0) -> Variable[DT, S, Dev]:

@@ -9,13 +9,13 @@ import numpy as np
 from typedgrad.annotations.ranks import D1
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula
+from typedgrad.context import context
 from typedgrad.core.check import check
-from typedgrad.core.modes import mode
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
 from typedgrad.rules import normalization as rules
@@ -56,7 +56,7 @@ def batch_norm(
     assert running_mean is not None and running_var is not None
     layout, scale = x._array.layout, 1.0 if weight is None else weight
     shape = (layout.shape[1], *[1] * (len(layout.shape) - 2))
-    if mode.recording or weight is None or bias is None or layout.dtype in HALVES:
+    if context.recording or weight is None or bias is None or layout.dtype in HALVES:
         gain = with_shape(_GAIN.apply(widened(running_var), float(eps), scale), shape)
         return _AFFINE.apply(x, with_shape(running_mean, shape), gain, _by_channel(bias, x))
     # Inference on one image spends much of its time between kernels, so this calls them itself.
@@ -89,12 +89,12 @@ def normalise_batch(
 
     if x.size == 0:  # An empty batch has no statistics to track.
         return _AFFINE.apply(x, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
-    y, mean, variance = fuse(
+    y, mean, variance = FusedOp(
         "batch_norm",
-        (x, weight, bias),
         lambda backend, *arrays: backend.batch_norm(*arrays, eps),
         composed,
-    )
+        rule=lambda x, *_: (x, *[x.with_shape(x.shape[1:2])] * 2),
+    )(x, weight, bias)
     if running_mean is not None and running_var is not None:
         count = x.size // x.shape[1]
         running = (running_mean._array, running_var._array)
@@ -129,19 +129,18 @@ def group_norm(
     check(rules.group_norm, x, num_groups, weight, bias, eps)
     groups, eps = int(num_groups), float(eps)
 
-    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> tuple[Variable]:
+    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> Variable:
         rows = with_shape(x, (x.shape[0] * groups, math.prod(x.shape[1:]) // groups))
         y = with_shape(_normalise_rows(rows, None, None, eps), x.shape)
         if weight is None and bias is None:
-            return (y,)
-        return (_AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x)),)
+            return y
+        return _AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
 
-    return fuse(
+    return FusedOp(
         "group_norm",
-        (x, weight, bias),
         lambda backend, *arrays: backend.group_norm(*arrays, groups, eps),
         composed,
-    )[0]
+    )(x, weight, bias)
 
 
 def rms_norm(
@@ -165,20 +164,20 @@ def rms_norm(
 def _normalise_rows(
     x: Variable, weight: Variable | None, bias: Variable | None, eps: float
 ) -> Variable:
-    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> tuple[Variable]:
+    def composed(x: Variable, weight: Variable | None, bias: Variable | None) -> Variable:
         wide = widened(x)
         mean, variance = _moments(wide, (1,))
         y = _AFFINE.apply(wide, mean, _GAIN.apply(variance, eps, 1.0), 0.0)
         if weight is not None or bias is not None:
             y = _AFFINE.apply(y, 0.0, _by_channel(weight, x, 1.0), _by_channel(bias, x))
-        return (narrowed(y, x),)
+        return narrowed(y, x)
 
-    return fuse(
+    return FusedOp(
         "layer_norm",
-        (x, weight, bias),
         lambda backend, *arrays: backend.layer_norm(*arrays, eps) if x.size else None,
         composed,
-    )[0]
+        rule=lambda x, *_: x,
+    )(x, weight, bias)
 
 
 def _moments(x: Variable, axes: tuple[int, ...]) -> tuple[Variable, Variable]:

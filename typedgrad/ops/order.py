@@ -5,7 +5,8 @@ from typing import Any, Literal, overload
 from typedgrad.annotations.typevars import DT, i64
 from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.function import Op
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import signatures
@@ -18,12 +19,33 @@ from typedgrad.ops.shape import Flip
 from typedgrad.ops.signatures import typed_as
 from typedgrad.rules import reductions as rules
 from typedgrad.rules.dtypes import computed_as
+from typedgrad.rules.spec import Spec
 
 
 def positions_in(array: Array, size: int) -> Variable:
     """Marks positions as lying on an axis of `size`, so that indexing with them needs no check."""
     array.storage.bounds = (0, size - 1)
     return Variable(array)
+
+
+class Positions(Op):
+    """Those of the `count` first elements along an axis, in an order. It has no gradient.
+
+    "max" and "min" give the first extreme, or the first NaN. Otherwise NaN is the largest.
+    """
+
+    def __init__(
+        self, order: Literal["max", "min", "ascending", "descending"], axis: int, count: int = 1
+    ) -> None:
+        self.order, self.axis, self.count = order, axis, count
+
+    def rule(self, x: Spec) -> Spec:
+        return x.with_size(self.axis, self.count).with_dtype("i64")
+
+    def kernel(self, x: Array) -> Array:
+        if self.order == "max" or self.order == "min":
+            return x.backend.arg_reduce(self.order, x, self.axis)
+        return x.backend.top(x, self.axis, self.order == "descending", self.count)
 
 
 def _along(x: Variable, axis: int | None) -> tuple[Variable, int]:
@@ -35,8 +57,7 @@ def _position_of(
 ) -> Variable:
     shape = sizes_of(check(rules.extreme_position, x, axis, keepdims, name=f"arg{kind}"))
     x, axis = _along(x.detach(), axis)
-    found = backend_for(x).arg_reduce(kind, x._array, axis)
-    return with_shape(positions_in(found, x.shape[axis]), shape)
+    return with_shape(positions_in(Positions(kind, axis)(x)._array, x.shape[axis]), shape)
 
 
 @typed_as(signatures.position_reduction)
@@ -55,11 +76,11 @@ class Scan(Op):
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
-    def forward(self, x: Variable) -> Variable:
-        return Variable(backend_for(x).scan(x._array, self.axis))
+    def kernel(self, x: Array) -> Array:
+        return x.backend.scan(x, self.axis)
 
-    def backward(self, gy: Variable) -> Variable:
-        return Flip([self.axis])(Scan(self.axis)(Flip([self.axis])(gy)))
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (Flip([self.axis])(self(Flip([self.axis])(gy))),)
 
 
 @overload
@@ -118,6 +139,6 @@ def topk(
 ) -> tuple[Variable[DT, S, Dev], Variable[i64, S, Dev]]:
     """The `k` largest or smallest values along an axis, best first, and their positions."""
     check(rules.topk, x, k, axis)
-    found = backend_for(x).top(x._array, int(axis) % x.ndim, bool(largest), int(k))
-    best = positions_in(found, x.shape[axis])
+    found = Positions("descending" if largest else "ascending", int(axis) % x.ndim, int(k))(x)
+    best = positions_in(found._array, x.shape[axis])
     return gather(x, best, axis), best

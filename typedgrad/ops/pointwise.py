@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term, TermLike, as_term
+from typedgrad.context import context
 from typedgrad.core.check import check, translate
 from typedgrad.core.function import zeros_for
-from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to
-from typedgrad.core.modes import mode
+from typedgrad.core.graph import Edges, Gradients, Node, edge_to, revived
+from typedgrad.core.op import Op, apply
 from typedgrad.core.variable import Variable
 from typedgrad.ops import derivatives
 from typedgrad.ops.broadcasting import sum_to
@@ -21,7 +22,7 @@ from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, Kind
 
 _Write = Callable[..., TermLike]
-_RECIPES_KEPT = 1024
+_OPS_KEPT = 1024
 
 
 class _Partial(NamedTuple):
@@ -44,7 +45,7 @@ class Pointwise:
         self._write = write
         self._gradients = gradients
         self._arity: int | None = None
-        self._recipes: dict[object, _Recipe] = {}
+        self._ops: dict[object, Op] = {}
 
     @functools.cached_property
     def formula(self) -> Formula:
@@ -52,16 +53,18 @@ class Pointwise:
 
     def __call__(self, *operands: Any) -> Variable:
         """Check the operands, which are Variables of one dtype or Python scalars, and run."""
-        key, arrays = _inspect(operands)
-        recipe = self._recipes.get(key)
-        if recipe is None:
+        key: tuple[object, ...] = ()
+        for x in operands:
+            key += (x._array.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
+        op = self._ops.get(key)
+        if op is None:
             check(rules.elementwise, self.kind, *operands, name=self.name)
             layout = next(x._array.layout for x in operands if isinstance(x, Variable))
             odd = any(not isinstance(x, Variable) and type(x) not in (int, float) for x in operands)
             if odd or (int in key and layout.dtype not in FLOAT.dtypes):  # The value decides.
                 return self.run(layout.device, layout.dtype, plain(operands))
-            recipe = self._remember(key, layout.device, layout.dtype, operands)
-        return recipe.follow(operands, arrays)
+            op = self._remember(key, layout.device, layout.dtype, operands)
+        return apply(op, operands)
 
     def apply(self, x: Variable, *others: Variable | float) -> Variable:
         """Run unchecked, in the dtype of `x`. The others broadcast freely, and are converted."""
@@ -69,18 +72,16 @@ class Pointwise:
         return self.run(layout.device, layout.dtype, (x, *others))
 
     def run(self, device: Device, dtype: str, operands: Sequence[Variable | float]) -> Variable:
-        kinds, arrays = _inspect(operands)
-        key = (device, dtype, kinds)
-        recipe = self._recipes.get(key) or self._remember(key, device, dtype, operands)
-        return recipe.follow(operands, arrays)
+        key: tuple[object, ...] = (device, dtype)
+        for x in operands:
+            key += (x._array.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
+        return apply(self._ops.get(key) or self._remember(key, device, dtype, operands), operands)
 
-    def _remember(
-        self, key: object, device: Device, dtype: str, operands: Sequence[Any]
-    ) -> _Recipe:
-        if len(self._recipes) >= _RECIPES_KEPT:
-            self._recipes.clear()
-        recipe = self._recipes[key] = _Recipe(self, device, dtype, operands)
-        return recipe
+    def _remember(self, key: object, device: Device, dtype: str, operands: Sequence[Any]) -> Op:
+        if len(self._ops) >= _OPS_KEPT:
+            self._ops.clear()
+        op = self._ops[key] = Elementwise(self, device, dtype, operands)
+        return op
 
     @functools.cache  # noqa: B019 - ops live as long as the process.
     def partial(self, position: int) -> _Partial | None:
@@ -124,71 +125,42 @@ class Pointwise:
         return Formula(f"{self.name}_grad", write, len(uses))
 
 
-def _inspect(operands: Sequence[Any]) -> tuple[tuple[object, ...], tuple[Any, ...]]:
-    """All that a recipe depends on, and what the kernel takes."""
-    key: tuple[object, ...] = ()
-    arrays: tuple[Any, ...] = ()
-    for x in operands:
-        if isinstance(x, Variable):
-            key += (x._array.layout, x._requires_grad)
-            arrays += (x._array,)
-        else:
-            key += (type(x),)
-            arrays += (x,)
-    return key, arrays
+class Elementwise(Op):
+    """A formula for operands of certain layouts. Calls on such operands share one, for speed."""
 
-
-class _Recipe:
-    """What calls on like operands have in common. Small ops spend most of their time here."""
-
-    def __init__(self, op: Pointwise, device: Device, dtype: str, operands: Sequence[Any]) -> None:
-        self.op, self.formula, self.device, self.dtype = op, op.formula, device, dtype
+    def __init__(self, of: Pointwise, device: Device, dtype: str, operands: Sequence[Any]) -> None:
+        self.of, self.name, self.formula = of, of.name, of.formula
+        self.device, self.dtype = device, dtype
         self.wanted = {
             position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
         }
         self.blanks: list[Any] = [None] * len(operands)
-        self.outputs: tuple[Layout, ...] | None = None  # Known after the first recorded call.
+        self.pick: Callable[[Any], Sequence[Any]] | None = None  # Set by the first recorded call.
 
-    def __str__(self) -> str:
-        return self.op.name
+    def kernel(self, *operands: Array | float) -> Array:
+        return backend_of(self.device).elementwise(self.formula, operands, self.dtype)[0]
 
-    def follow(self, operands: Sequence[Any], arrays: tuple[Any, ...]) -> Variable:
-        array = backend_of(self.device).elementwise(self.formula, arrays, self.dtype)[0]
-        y: Variable = Variable(array)
-        if self.wanted and mode.recording:
-            if self.outputs is None:
-                self._derive(array.layout)
-            if self.outputs:
-                edges = self.blanks.copy()
-                for position in self.wanted:
-                    x = operands[position]
-                    edges[position] = (x._node or x, x._index)
-                y._node = Node(self, edges, self.outputs, self.keep((None, array, *arrays)))
-                y._requires_grad = True
-        return y
+    def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Any]:
+        return (self.pick or self._derive(output.layout))([None, output, *arrays])
 
-    def _derive(self, output: Layout) -> None:
-        """Find what a node must keep, which is only what its gradients read."""
-        if output.dtype not in FLOAT.dtypes:
-            self.outputs = ()
-            return
+    def _derive(self, output: Layout) -> Callable[[Any], Sequence[Any]]:
+        """Find the gradients' formulas, and what they read of (gy, y, *operands)."""
         alike = all(x.spec == output.spec for x in self.wanted.values())
-        self.joint = self.op.joint(tuple(self.wanted)) if alike else None
-        partials = map(self.op.partial, self.wanted)
+        self.joint = self.of.joint(tuple(self.wanted)) if alike else None
+        partials = map(self.of.partial, self.wanted)
         self.uses = sorted({use for partial in partials if partial for use in partial.uses} - {0})
-        # For one item or none, only a slice makes it give a tuple.
+        # For one item or none, only a slice makes it give a sequence.
         first = self.uses[0] if self.uses else 0
         parts = self.uses if len(self.uses) > 1 else [slice(first, first + len(self.uses))]
-        self.keep: Callable[[Any], Any] = operator.itemgetter(*parts)
-        self.outputs = (output,)
+        self.pick = operator.itemgetter(*parts)
+        return self.pick
 
-    def _pull_back(self, node: Node, gradients: Gradients, wanted: Edges) -> Gradients:
-        gy: Any = gradients[0]
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         results = self.blanks.copy()
-        is_partial = wanted is not node.edges and not all(wanted[i] for i in self.wanted)
-        if self.joint is None or mode.recording or is_partial:
+        is_partial = needs is not node.edges and not all(needs[i] for i in self.wanted)
+        if self.joint is None or context.recording or is_partial:
             for position, layout in self.wanted.items():
-                if wanted[position]:
+                if needs[position]:
                     results[position] = self._gradient(node, gy, position, layout)
             return results
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
@@ -198,30 +170,20 @@ class _Recipe:
         return results
 
     def _gradient(self, node: Node, gy: Variable, position: int, layout: Layout) -> Variable:
-        partial, output = self.op.partial(position), node.outputs[0]
+        partial, output = self.of.partial(position), node.outputs[0]
         if partial is None:
             return zeros_for(layout)
         gx = gy
         if partial.op is not None:
             sources = (None, (node, 0), *node.edges)
             saved = dict(zip(self.uses, node.saved, strict=True))
-            values = [_revived(saved[use], sources[use]) if use else gy for use in partial.uses]
+            values = [revived(saved[use], sources[use]) if use else gy for use in partial.uses]
             gx = partial.op.run(output.device, output.dtype, values)
         if layout.shape != output.shape:
             gx = sum_to(gx, layout.shape)
         if layout.dtype != output.dtype:
             gx = CONVERT.run(output.device, layout.dtype, (gx,))
         return gx
-
-
-def _revived(saved: Array | float, edge: Edge | None) -> Variable | float:
-    """A saved operand or result, with its place in the graph."""
-    if not isinstance(saved, Array):
-        return saved
-    if edge is None:
-        return Variable(saved)
-    source, index = edge
-    return source.attach(saved, index) if isinstance(source, Node) else source
 
 
 CONVERT = Pointwise("astype", FLOAT, lambda x: x)

@@ -1,7 +1,7 @@
 """Max, average and adaptive pooling."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,12 +12,13 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.fused import Blend
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.indexing import gather
+from typedgrad.ops.order import Positions
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.windows import Unfold, as_image, constant, like_input, taps, window_of
 from typedgrad.rules import pooling as rules
@@ -113,28 +114,32 @@ def adaptive_max_pool2d(x: Variable[F, D4, Dev], output_size: OutputSize) -> Var
     return _adaptive_max(x, sizes_of(y)[2:])
 
 
+def _pool(name: str, x: Variable, window: Window, composed: Callable[..., Variable]) -> Variable:
+    return FusedOp(
+        name,
+        lambda backend, x: getattr(backend, name)(x, window),
+        composed,
+        rule=lambda x: x.with_shape((*x.shape[:2], *window.output)),
+    )(x)
+
+
 def _max_pool(x: Variable, window: Window) -> Variable:
-    def composed(x: Variable) -> tuple[Variable]:
+    def composed(x: Variable) -> Variable:
         patches = Unfold(window, -np.inf)(x)
         area = window.kernel[0] * window.kernel[1]
-        return (_first_maximum(with_shape(patches, (*patches.shape[:4], area)), 4),)
+        return _first_maximum(with_shape(patches, (*patches.shape[:4], area)), 4)
 
-    return fuse("max_pool2d", (x,), lambda backend, x: backend.max_pool2d(x, window), composed)[0]
+    return _pool("max_pool2d", x, window, composed)
 
 
 def _first_maximum(x: Variable, axis: int) -> Variable:
     """Unlike `max`, it gives the whole gradient to the first of equal elements."""
-    first = gather(x, Variable(backend_for(x).arg_reduce("max", x._array, axis)), axis)
+    first = gather(x, Positions("max", axis)(x), axis)
     return with_shape(first, x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def _window_means(x: Variable, window: Window) -> Variable:
-    return fuse(
-        "avg_pool2d",
-        (x,),
-        lambda backend, x: backend.avg_pool2d(x, window),
-        lambda x: (Unfold(window)(x).mean(axis=(4, 5)),),
-    )[0]
+    return _pool("avg_pool2d", x, window, lambda x: Unfold(window)(x).mean(axis=(4, 5)))
 
 
 def _avg_pool(x: Variable, window: Window, count_include_pad: bool) -> Variable:
@@ -178,16 +183,16 @@ def _adaptive_avg(x: Variable, sizes: tuple[int, ...]) -> Variable:
         return _window_means(x, window)
     blends = list(map(_cell_means, x.shape[2:], sizes))
 
-    def composed(x: Variable) -> tuple[Variable]:
+    def composed(x: Variable) -> Variable:
         x = x.permute(0, 2, 3, 1)  # Then each step moves whole rows.
         for axis, count in zip((1, 2), sizes, strict=True):
             positions, shares = _cells(x.shape[axis], count)
             shares = shares.reshape(*shares.shape, *[1] * (3 - axis))
             x = _SHARE.apply(taps(x, positions, axis), constant(shares, x)).sum(axis=axis + 1)
-        return (x.permute(0, 3, 1, 2),)
+        return x.permute(0, 3, 1, 2)
 
     name = "adaptive_avg_pool"
-    return fuse(name, (x,), lambda backend, x: backend.resample(x, *blends), composed)[0]
+    return FusedOp(name, lambda backend, x: backend.resample(x, *blends), composed)(x)
 
 
 def _adaptive_max(x: Variable, sizes: tuple[int, ...]) -> Variable:

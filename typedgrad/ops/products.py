@@ -1,71 +1,78 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, overload
 
 from typedgrad.annotations.ranks import D1, D2
 from typedgrad.annotations.typevars import Num
 from typedgrad.backends.array import Array
+from typedgrad.context import context
 from typedgrad.core.check import check, sizes_of
-from typedgrad.core.function import Op
-from typedgrad.core.modes import mode
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op, apply
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, sum_to, with_shape
 from typedgrad.rules import products as rules
+from typedgrad.rules.spec import Spec
 
 
-class MatMul(Op):
+class Bilinear(Op):
+    """An op that is linear in its first two inputs, so each one's gradient reads only the other."""
+
+    def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Any]:
+        return needs[1] and arrays[0], needs[0] and arrays[1]
+
+    def flops(self, arrays: Sequence[Array], output: Array) -> int:
+        return 2 * arrays[0].size * output.shape[-1]
+
+
+class MatMul(Bilinear):
     """Of equal batch axes. Either operand may be transposed first, which costs no op."""
 
     def __init__(self, flip_a: bool = False, flip_b: bool = False) -> None:
-        self.flips = (flip_a, flip_b)
+        self.flip_a, self.flip_b = flip_a, flip_b
 
-    def forward(self, a: Variable, b: Variable) -> Variable:
-        # Each gradient reads only the other operand.
-        self.a, self.b = (a if b._requires_grad else None), (b if a._requires_grad else None)
-        left = a._array.swapaxes(-1, -2) if self.flips[0] else a._array
-        right = b._array.swapaxes(-1, -2) if self.flips[1] else b._array
-        return Variable(backend_for(a).matmul(left, right))
+    def rule(self, a: Spec, b: Spec) -> Spec:
+        return a.with_shape((*a.shape[:-2], a.shape[self.flip_a - 2], b.shape[-1 - self.flip_b]))
 
-    def backward(self, gy: Variable) -> tuple[Variable | None, Variable | None]:
-        (flip_a, flip_b), a, b = self.flips, self.a, self.b
+    def kernel(self, a: Array, b: Array) -> Array:
+        left = a.swapaxes(-1, -2) if self.flip_a else a
+        return a.backend.matmul(left, b.swapaxes(-1, -2) if self.flip_b else b)
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        flip_a, flip_b, (a, b) = self.flip_a, self.flip_b, node.inputs()
         ga = gb = None
-        if self.needs_grad[0] and b is not None:
+        if needs[0]:
             ga = MatMul(flip_b, True)(b, gy) if flip_a else MatMul(False, not flip_b)(gy, b)
-        if self.needs_grad[1] and a is not None:
+        if needs[1]:
             gb = MatMul(True, flip_a)(gy, a) if flip_b else MatMul(not flip_a, False)(a, gy)
         return ga, gb
 
 
-class Linear(Op):
-    def forward(self, x: Variable, weight: Variable, bias: Variable | None) -> Variable:
-        self.x = x if weight._requires_grad else None
-        self.weight = weight if x._requires_grad else None
-        added = None if bias is None else bias._array
-        return Variable(backend_for(x).linear(x._array, weight._array, added))
+class Linear(Bilinear):
+    rule = staticmethod(rules.linear)
 
-    def backward(self, gy: Variable) -> tuple[Variable | None, Variable | None, Variable | None]:
-        x, weight, needs = self.x, self.weight, self.needs_grad
-        if not mode.recording:  # Every training step comes here, so it calls the kernels itself.
-            backend, g = backend_for(gy), gy._array
-            gb = (
-                backend.reshape(backend.reduce("sum", g, (0,)), g.layout.shape[1:])
-                if needs[2]
-                else None
+    def kernel(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        return x.backend.linear(x, weight, bias)
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        if context.recording or context.observers:
+            x, weight = node.inputs()
+            return (
+                needs[0] and MatMul()(gy, weight),
+                needs[1] and MatMul(flip_a=True)(gy, x),
+                needs[2] and sum_to(gy, gy.shape[1:]),
             )
-            gw = backend.matmul(g.swapaxes(0, 1), x._array) if needs[1] and x is not None else None
-            gx = backend.matmul(g, weight._array) if needs[0] and weight is not None else None
-            return _wrapped(gx), _wrapped(gw), _wrapped(gb)
-        return (
-            MatMul()(gy, weight) if needs[0] and weight is not None else None,
-            MatMul(flip_a=True)(gy, x) if needs[1] and x is not None else None,
-            sum_to(gy, gy.shape[1:]) if needs[2] else None,
-        )
+        # Every training step comes here, so it calls the kernels itself.
+        (x, weight), g, backend = node.saved, gy._array, gy._array.backend
+        gb = needs[2] and Variable(backend.reshape(backend.reduce("sum", g, (0,)), g.shape[1:]))
+        gw = needs[1] and Variable(backend.matmul(g.swapaxes(0, 1), x))
+        return needs[0] and Variable(backend.matmul(g, weight)), gw, gb
 
 
-def _wrapped(array: Array | None) -> Variable | None:
-    return None if array is None else Variable(array)
+_linear = Linear()
 
 
 def _rows(x: Variable) -> Variable:
@@ -94,5 +101,5 @@ def linear(
     """`x @ weight.T + bias`, from (..., In) to (..., Out), with a weight of (Out, In)."""
     shape = sizes_of(check(rules.linear, x, weight, bias))
     if len(shape) == 2:
-        return Linear()(x, weight, bias)
-    return with_shape(Linear()(_rows(x), weight, bias), shape)
+        return apply(_linear, (x, weight, bias))
+    return with_shape(_linear(_rows(x), weight, bias), shape)

@@ -1,20 +1,22 @@
 """Runs a recurrent cell over time. All unchecked."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.fused import Fused
 from typedgrad.core.variable import Variable
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.cells import CELLS, Cell, on_variables
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.joining import Split, stack
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.products import linear
 from typedgrad.ops.unrolled import unrolled
-from typedgrad.rules.spec import FLOAT
+from typedgrad.rules.spec import FLOAT, Spec
 
 State: TypeAlias = Sequence[Variable]  # (h,), or (h, c) in an LSTM.
 
@@ -28,6 +30,28 @@ class Weights(NamedTuple):
     weight_hh: Variable
     bias_ih: Variable | None
     bias_hh: Variable | None
+
+
+class Sweep(FusedOp[tuple[Variable, ...]]):
+    """Of the input, the state, the two weights and the biases."""
+
+    def __init__(self, name: str, active: Variable | None) -> None:
+        cell = self.cell = CELLS[name]
+
+        def fused(backend: Backend, *arrays: Any) -> Fused:
+            if active is not None:
+                return unrolled(backend, cell, active._array, *arrays)
+            own = {"lstm": backend.lstm, "gru": backend.gru}.get(name)
+            return (own and own(*arrays)) or unrolled(backend, cell, None, *arrays)
+
+        def rule(x: Spec, *others: Spec) -> tuple[Spec, ...]:
+            return x.with_size(2, others[0].shape[1]), *others[: cell.states]
+
+        super().__init__("a recurrent layer", fused, functools.partial(_loop, cell, active), rule)
+
+    def flops(self, arrays: Sequence[Array], output: Array) -> int:
+        w_ih, w_hh = arrays[1 + self.cell.states :][:2]
+        return 2 * output.shape[0] * output.shape[1] * (w_ih.size + w_hh.size)
 
 
 def sweep(
@@ -46,14 +70,7 @@ def sweep(
     if active is not None:  # Whatever fills the padding must not reach a gradient.
         x = _IF_ACTIVE.apply(x, 0.0, active)
 
-    def kernel(backend: Backend, *arrays: Any) -> Fused:
-        if active is not None:
-            return unrolled(backend, cell, active._array, *arrays)
-        own = {"lstm": backend.lstm, "gru": backend.gru}.get(name)
-        return (own and own(*arrays)) or unrolled(backend, cell, None, *arrays)
-
-    inputs = (x, *state, w_ih, w_hh, *biases)
-    y, *last = fuse("a recurrent layer", inputs, kernel, lambda *given: _loop(cell, active, *given))
+    y, *last = Sweep(name, active)(x, *state, w_ih, w_hh, *biases)
     return y if active is None else _IF_ACTIVE.apply(y, 0.0, active), *last
 
 

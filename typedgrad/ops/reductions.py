@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.function import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops import signatures
 from typedgrad.ops.arithmetic import add, clip, divide, equal, multiply, subtract
@@ -18,6 +20,7 @@ from typedgrad.ops.conversion import converted
 from typedgrad.ops.elementwise import abs, exp, square
 from typedgrad.ops.joining import Concat, Split
 from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.regions import TIES
 from typedgrad.ops.signatures import AxisOrAxes, typed_as
 from typedgrad.rules import reductions as rules
 from typedgrad.rules.dtypes import DTYPES
@@ -32,20 +35,17 @@ class Extreme(Op):
         self.kind = kind
         self.axes = axes
 
-    def forward(self, x: Variable) -> Variable:
-        self.x = x
-        self.y = backend_for(x).reduce(self.kind, x._array, self.axes)
-        return Variable(self.y)
+    def kernel(self, x: Array) -> Array:
+        return x.backend.reduce(self.kind, x, self.axes)
 
-    def backward(self, gy: Variable) -> Variable:
-        winners = _winners.apply(_widened(self.x.detach()), Variable(self.y))
+    def saves(self, arrays: list[Any], output: Array, needs: Edges) -> tuple[Array, Array]:
+        return arrays[0], output
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        x, y = node.saved
+        winners = TIES.apply(_widened(Variable(x)), Variable(y))
         shared = multiply(divide(_widened(gy), _sum(winners, self.axes)), winners)
-        return converted(shared, gy._array.dtype)
-
-
-_winners = Pointwise(
-    "winners", FLOAT, lambda x, best: f.where(f.equal(x, best) | f.not_equal(x, x), 1, 0)
-)
+        return (converted(shared, gy._array.dtype),)
 
 
 def _reduce(

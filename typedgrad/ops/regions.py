@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array, merge_axes
 from typedgrad.backends.contract import Backend, Operand
-from typedgrad.backends.devices import backend_of
-from typedgrad.core.function import Op
-from typedgrad.core.graph import Patch
+from typedgrad.core.graph import Edges, Gradients, Node, Patch
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.ops.broadcasting import stretch
 from typedgrad.ops.conversion import converted
@@ -66,7 +65,7 @@ class Part(NamedTuple):
         return tuple(sizes)
 
     def read(self, array: Array) -> Array:
-        backend = backend_of(array.layout.device)
+        backend = array.backend
         if not self.indices:
             return view_of(array, self.region)
         if not math.prod(self.shape):
@@ -77,7 +76,7 @@ class Part(NamedTuple):
 
     def write(self, array: Array, how: Combination, values: Operand) -> None:
         """Combine values, which broadcast to the part, into `array`, at the cost of the part."""
-        backend = backend_of(array.layout.device)
+        backend = array.backend
         if not self.indices:
             view = view_of(array, self.region)
             if how == "set":
@@ -151,22 +150,17 @@ def _steps(
 class Read(Op):
     """The elements of a part: a view, unless it has index arrays."""
 
+    name = "indexing"
+
     def __init__(self, part: Part) -> None:
         self.part = part
 
-    def __str__(self) -> str:
-        return "indexing"
+    def kernel(self, x: Array) -> Array:
+        return self.part.read(x)
 
-    def forward(self, x: Variable) -> Variable:
-        self.x_shape = x.shape
-        return Variable(self.part.read(x._array))
-
-    def backward(self, gy: Variable) -> Patch:
-        part = self.part
-        return Patch(
-            functools.partial(Place(part, self.x_shape), gy),
-            lambda total: Update(part, "add", in_place=True)(total, gy),
-        )
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> tuple[Patch]:
+        whole = functools.partial(Place(self.part, node.input_layout().shape), gy)
+        return (Patch(whole, lambda total: Update(self.part, "add", in_place=True)(total, gy)),)
 
 
 class Place(Op):
@@ -177,20 +171,20 @@ class Place(Op):
         self.shape = shape
         self.fill = fill
 
-    def forward(self, x: Variable) -> Variable:
-        backend, layout, scatters = backend_for(x), x._array.layout, bool(self.part.indices)
+    def kernel(self, x: Array) -> Array:
+        backend, layout, scatters = x.backend, x.layout, bool(self.part.indices)
         keeps_order = layout.dense and not layout.contiguous and not scatters
         order = layout.axis_order() if keeps_order else ()
         whole = backend.full(self.shape, self.fill, layout.dtype, order)
         with backend.filling(whole):
-            self.part.write(whole, "add" if scatters else "set", x._array)
-        return Variable(whole)
+            self.part.write(whole, "add" if scatters else "set", x)
+        return whole
 
-    def backward(self, gy: Variable) -> Variable:
-        return Read(self.part)(gy)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (Read(self.part)(gy),)
 
 
-_ties = Pointwise("ties", FLOAT, lambda x, y: f.where(f.equal(x, y) | f.not_equal(x, x), 1, 0))
+TIES = Pointwise("ties", FLOAT, lambda x, y: f.where(f.equal(x, y) | f.not_equal(x, x), 1, 0))
 _only_where = Pointwise("where", FLOAT, lambda x, kept: f.where(kept, x, 0))
 
 
@@ -204,37 +198,35 @@ class Update(Op):
         self.part = part
         self.how = how
         self.in_place = in_place
+        self.name = f"at[...].{how}"
 
-    def __str__(self) -> str:
-        return f"at[...].{self.how}"
+    def kernel(self, x: Array, values: Array) -> Array:
+        y = x if self.in_place else x.backend.copy(x)
+        with x.backend.filling(y):
+            self.part.write(y, self.how, values)
+        return y
 
-    def forward(self, x: Variable, values: Variable) -> Variable:
-        backend = backend_for(x)
-        y = x._array if self.in_place else backend.copy(x._array)
-        with backend.filling(y):
-            self.part.write(y, self.how, values._array)
+    def saves(self, arrays: list[Array], output: Array, needs: Edges) -> Sequence[Array]:
+        return (*arrays, output) if self.how in ("max", "min") else ()
+
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         if self.how in ("max", "min"):
-            self.saved = (x._array, values._array, y)
-        return Variable(y)
-
-    def backward(self, gy: Variable) -> tuple[Variable | None, Variable | None]:
-        if self.how in ("max", "min"):
-            return self._shared_among_ties(gy)
+            return self._shared_among_ties(gy, node.saved)
         part, gx, gvalues = self.part, None, None
-        if self.needs_grad[0]:
+        if needs[0]:
             zero = Variable(backend_for(gy).full((), 0, gy._array.dtype))
             gx = gy if self.how == "add" else Update(part, "set")(gy, stretch(zero, part.shape))
-        if self.needs_grad[1]:
+        if needs[1]:
             gvalues = Read(part)(gy)
             if self.how == "set" and part.length > 1:
                 gvalues = _only_where.apply(gvalues, part.last_writes())
         return gx, gvalues
 
-    def _shared_among_ties(self, gy: Variable) -> tuple[Variable, Variable]:
+    def _shared_among_ties(self, gy: Variable, saved: Sequence[Array]) -> Gradients:
         dtype = gy._array.dtype
         wide = computed_as(dtype)  # f16 cannot count past 2048.
-        x, values, y, gy = (converted(v, wide) for v in (*map(Variable, self.saved), gy))
-        x_wins, values_win = _ties.apply(x, y), _ties.apply(values, Read(self.part)(y))
+        x, values, y, gy = (converted(v, wide) for v in (*map(Variable, saved), gy))
+        x_wins, values_win = TIES.apply(x, y), TIES.apply(values, Read(self.part)(y))
         share = gy / Update(self.part, "add")(x_wins, values_win)
         gvalues = _only_where.apply(Read(self.part)(share), values_win)
         return converted(_only_where.apply(share, x_wins), dtype), converted(gvalues, dtype)

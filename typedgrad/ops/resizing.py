@@ -13,7 +13,7 @@ from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.windows import constant, taps
@@ -48,7 +48,7 @@ def interpolate(
     axes = zip(x.shape[2:], sizes, steps.tolist(), strict=True)
     blends = [_blend(*axis, mode, bool(align_corners)) for axis in axes]
 
-    def composed(x: Variable) -> tuple[Variable]:
+    def composed(x: Variable) -> Variable:
         # With channels last, each step moves whole rows, and convolutions get the order they like.
         y: Variable = x.permute(0, *range(2, x.ndim), 1)
         if mode.startswith("nearest"):
@@ -57,11 +57,11 @@ def interpolate(
             y = widened(y)
             for axis in range(len(sizes), 0, -1):
                 y = _blended(y, axis, blends[axis - 1])
-        return (narrowed(y, x).permute(0, x.ndim - 1, *range(1, x.ndim - 1)),)
+        return narrowed(y, x).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
 
     if x.ndim != 4:
-        return composed(x)[0]
-    return fuse("interpolate", (x,), lambda backend, x: backend.resample(x, *blends), composed)[0]
+        return composed(x)
+    return FusedOp("interpolate", lambda backend, x: backend.resample(x, *blends), composed)(x)
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,8 +6,10 @@ from typing import Any, Literal, overload
 from typedgrad.annotations.ranks import D1, D2, D3, D4
 from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
+from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.function import Op
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.broadcasting import stretch, with_shape
@@ -20,25 +22,24 @@ class Permute(Op):
     def __init__(self, axes: Sequence[int]) -> None:
         self.axes = axes
 
-    def forward(self, x: Variable) -> Variable:
-        return Variable(x._array.permute(self.axes))
+    def kernel(self, x: Array) -> Array:
+        return x.permute(self.axes)
 
-    def backward(self, gy: Variable) -> Variable:
-        return Permute(sorted(range(len(self.axes)), key=self.axes.__getitem__))(gy)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (Permute(sorted(range(len(self.axes)), key=self.axes.__getitem__))(gy),)
 
 
 class Flip(Op):
     def __init__(self, axes: Sequence[int]) -> None:
         self.axes = axes
 
-    def forward(self, x: Variable) -> Variable:
-        array = x._array
+    def kernel(self, x: Array) -> Array:
         for axis in self.axes:
-            array = array.narrow(axis, array.shape[axis] - 1, array.shape[axis], -1)
-        return Variable(array)
+            x = x.narrow(axis, x.shape[axis] - 1, x.shape[axis], -1)
+        return x
 
-    def backward(self, gy: Variable) -> Variable:
-        return Flip(self.axes)(gy)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (self(gy),)
 
 
 @overload

@@ -2,12 +2,13 @@
 
 from typedgrad.backends import formula as f
 from typedgrad.core.check import check
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.broadcasting import Sum
-from typedgrad.ops.fused import fuse
+from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.reductions import Extreme
 from typedgrad.rules import layers as rules
 from typedgrad.rules.spec import FLOAT
 
@@ -31,12 +32,11 @@ def log_softmax(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
 def _along(x: Variable, axis: int, log: bool) -> Variable:
     if axis != x.ndim - 1:
         return _along(x.swapaxes(axis, -1), x.ndim - 1, log).swapaxes(axis, -1)
-    return fuse(
+    return FusedOp(
         "log_softmax" if log else "softmax",
-        (x,),
         lambda backend, x: backend.softmax(x, log) if x.size else None,
-        lambda x: (_composed(x, log),),
-    )[0]
+        lambda x: _composed(x, log),
+    )(x)
 
 
 def _composed(x: Variable, log: bool) -> Variable:
@@ -44,7 +44,7 @@ def _composed(x: Variable, log: bool) -> Variable:
         return x * 1
     wide, last = widened(x), (x.ndim - 1,)
     # The result does not depend on the shift, so no gradient needs to follow it.
-    peak: Variable = Variable(backend_for(x).reduce("max", wide._array, last))
+    peak = Extreme("max", last)(wide.detach())
     powers = _SHIFTED_EXP.apply(wide, peak)
     total = Sum(last)(powers)
     return narrowed(_LOG_SHARE.apply(wide, peak, _LOG.apply(total)) if log else powers / total, x)

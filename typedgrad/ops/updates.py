@@ -7,8 +7,9 @@ from typing import Any, Generic, Self, overload
 from typedgrad.annotations.typevars import DT, Num
 from typedgrad.backends.array import Storage
 from typedgrad.backends.contract import Operand
+from typedgrad.context import context
 from typedgrad.core.check import check
-from typedgrad.core.modes import mode, recording
+from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops import arithmetic, exchange
@@ -166,7 +167,7 @@ def _warn_if_lost(written: weakref.ref[Storage] | None) -> bool:
 
 
 def _warn_of_cut_gradient(value: Variable | float) -> None:
-    if mode.recording and isinstance(value, Variable) and value._requires_grad:
+    if context.recording and isinstance(value, Variable) and value._requires_grad:
         warnings.warn(
             "assign records nothing, so no gradient will reach its value. Use "
             "x = x.at[index].set(value) to keep the gradient; if none is wanted, assign "

@@ -3,23 +3,21 @@
 import math
 from collections.abc import Callable
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
-from typedgrad.backends.devices import backend_of
-from typedgrad.core.modes import is_dry
+from typedgrad.context import effect
 from typedgrad.core.variable import Variable
 from typedgrad.rules.errors import OptionError
 
 
 def check_extremes(x: Variable, check: Callable[[float], None]) -> None:
     """Call `check` on the least and the greatest value of `x`, or on a NaN in it."""
-    if x.size and not is_dry():
+    if x.size:
         _check_extremes(x._array, check)
 
 
-@tape.step
+@effect
 def _check_extremes(x: Array, check: Callable[[float], None]) -> None:
-    backend, axes = backend_of(x.layout.device), tuple(range(len(x.shape)))
+    backend, axes = x.backend, tuple(range(len(x.shape)))
     for extreme in (backend.reduce("min", x, axes), backend.reduce("max", x, axes)):
         check(backend.download(extreme).item())
 

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends import windows
+from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
-from typedgrad.core.function import Op
+from typedgrad.core.graph import Edges, Gradients, Node
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.indexing import take
@@ -63,19 +65,19 @@ class Unfold(Op):
         self.window = window
         self.fill = fill
 
-    def forward(self, x: Variable) -> Variable:
-        return Variable(windows.unfold(backend_for(x), x._array, self.window, self.fill))
+    def kernel(self, x: Array) -> Array:
+        return windows.unfold(x.backend, x, self.window, self.fill)
 
-    def backward(self, gy: Variable) -> Variable:
-        return Fold(self.window)(gy)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (Fold(self.window)(gy),)
 
 
 class Fold(Op):
     def __init__(self, window: Window) -> None:
         self.window = window
 
-    def forward(self, patches: Variable) -> Variable:
-        return Variable(windows.fold(backend_for(patches), patches._array, self.window))
+    def kernel(self, patches: Array) -> Array:
+        return windows.fold(patches.backend, patches, self.window)
 
-    def backward(self, gy: Variable) -> Variable:
-        return Unfold(self.window)(gy)
+    def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
+        return (Unfold(self.window)(gy),)

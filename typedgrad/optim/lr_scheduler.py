@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from typedgrad.annotations.ranks import D0
-from typedgrad.backends import tape
+from typedgrad.context import live_step, will_replay
 from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.state_dicts import number
 from typedgrad.core.variable import Variable
@@ -258,7 +258,7 @@ class OneCycleLR(LRScheduler):
                 group["max_momentum"], group["base_momentum"] = momenta[:2]
         super().__init__(optimizer, last_epoch)
 
-    @tape.step
+    @live_step
     def step(self) -> None:
         if self.last_epoch >= self.total_steps and not is_dry():
             raise OptionError(f"was stepped more than total_steps={self.total_steps}", "OneCycleLR")
@@ -340,7 +340,7 @@ class ReduceLROnPlateau(Schedule):
 
     def step(self, metrics: float | Variable[Any, D0, Any]) -> None:
         """Take the metric, usually an epoch's validation loss."""
-        if tape.current.tape is not None:
+        if will_replay():
             raise RuntimeError("a replay would not step ReduceLROnPlateau; step it outside tg.jit")
         value = float(metrics)
         remember(self, *self._SAVED)

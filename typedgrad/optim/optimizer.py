@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
+from typedgrad.context import live_step, will_replay
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
 from typedgrad.core.overflow import narrowed
@@ -221,7 +221,7 @@ def zero_gradients(parameters: Iterable[Variable]) -> None:
 def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
     """A replay calls `step` again on its own gradients, so rates, counts and state stay live."""
 
-    @tape.step
+    @live_step
     def step_on(optimizer: Optimizer, found: Sequence[Any], *args: Any, **kwargs: Any) -> None:
         for parameter, gradient in found:
             parameter._grad = gradient and Borrowed(gradient)
@@ -229,7 +229,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
 
     @functools.wraps(step)
     def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> object:
-        if tape.current.tape is None:
+        if not will_replay():
             return step(optimizer, *args, **kwargs)
         # A closure belongs in the record: called again, it would see the first call's inputs.
         closure = kwargs.pop("closure", None)

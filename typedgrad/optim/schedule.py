@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from typedgrad.backends import tape
+from typedgrad.context import live_step
 from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.state_dicts import flatten, leaves, number
 from typedgrad.core.variable import Variable
@@ -105,7 +105,7 @@ class LRScheduler(Schedule):
         """Each group's rate for `self.last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} has no get_lr method")
 
-    @tape.step
+    @live_step
     def step(self) -> None:
         """Give the optimizer its next rates."""
         remember(self, "last_epoch")

@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.cpu.reference import ReferenceBackend
-from typedgrad.backends.devices import CPU, Device, routed_to
+from typedgrad.backends.devices import CPU, Device
 from typedgrad.backends.dry import NoValuesError
+from typedgrad.context import Observer, observing
 from typedgrad.core.dry_run import dry_run, guesses_so_far, traceless_dry_run
 from typedgrad.core.isolation import Inconclusive, in_a_copy
 from typedgrad.core.modes import is_dry
@@ -56,15 +57,19 @@ def _doubt_in(stages: Stages) -> str | None:
     return None
 
 
-def _run_with_values(stages: Stages) -> None:
-    """On NumPy's kernels, since a forked process can neither compile nor reach a GPU."""
-    host = ReferenceBackend(CPU())
+class _OnNumPy(Observer):
+    """A forked process can neither compile nor reach a GPU."""
 
-    def serve(device: Device) -> Backend:
+    def __init__(self) -> None:
+        self.host = ReferenceBackend(CPU())
+
+    def backend(self, device: Device) -> Backend:
         if device is not CPU():
             raise Inconclusive(f"it runs on {device.label}")
-        return host
+        return self.host
 
+
+def _run_with_values(stages: Stages) -> None:
     # A loss that is not finite is left to the real run, which knows the step.
-    with routed_to(serve), contextlib.suppress(FloatingPointError):
+    with observing(_OnNumPy()), contextlib.suppress(FloatingPointError):
         _run(stages)

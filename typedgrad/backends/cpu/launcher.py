@@ -6,11 +6,11 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
+from typedgrad.context import context
 from typedgrad.rules.dtypes import DTYPES
 
 _address = struct.Struct("q").pack
@@ -29,9 +29,9 @@ class Launcher(ReferenceBackend):
 
         The block holds all that a kernel uses, so a launch can be recorded and replayed.
         """
-        watching = tape.current.tape
-        if watching is not None and watching.defers(self._prepare, (kernel, numbers, *arrays)):
-            return
+        for observer in context.observers:
+            if observer.defers(self._prepare, (kernel, numbers, *arrays)):
+                return
         for x in arrays:
             if x is None:
                 numbers += _NULL

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.arrays import reduction_prelude
 from typedgrad.backends.cpu.launcher import Launcher, integers, takes
 from typedgrad.backends.cpu.storage import adopt, as_numpy
+from typedgrad.context import live_step
 from typedgrad.rules.dtypes import HALVES
 
 _NAN = 0x7F800001  # The least bits that are one.
@@ -35,7 +35,7 @@ class OrderKernels(Launcher):
         self.launch(kernel, integers(*sizes, count, descending), self.contiguous(x), y)
         return y
 
-    @tape.step
+    @live_step
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
         """NumPy sorts integers with vectors, so each value and its position become one of those."""
         if not takes(x) or x.shape[axis] >> 32:

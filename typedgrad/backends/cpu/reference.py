@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.contract import (
     Backend,
@@ -23,6 +22,7 @@ from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.program import Plan, Step
+from typedgrad.context import live_step
 from typedgrad.rules.dtypes import computed_as
 
 
@@ -53,7 +53,7 @@ class ReferenceBackend(Backend):
     def elementwise_kernel(self, plan: Plan) -> ElementwiseKernel:
         program = plan.program
 
-        @tape.step
+        @live_step
         def run(operands: Sequence[Operand], results: Sequence[Array]) -> None:
             values: list[Any] = []
             with np.errstate(all="ignore"):
@@ -67,7 +67,7 @@ class ReferenceBackend(Backend):
 
         return run
 
-    @tape.step
+    @live_step
     @np.errstate(all="ignore")
     def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
         values = as_numpy(x)
@@ -75,19 +75,19 @@ class ReferenceBackend(Backend):
         reduced = _REDUCERS[kind].reduce(values, axes, wide, keepdims=True)
         return adopt(np.array(reduced, values.dtype))
 
-    @tape.step
+    @live_step
     def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
         values = as_numpy(x)
         find = values.argmax if kind == "max" else values.argmin
         return adopt(find(axis, keepdims=True).astype(np.int64))
 
-    @tape.step
+    @live_step
     @np.errstate(all="ignore")
     def scan(self, x: Array, axis: int) -> Array:
         values = as_numpy(x)
         return adopt(values.cumsum(axis, _accumulator(values)).astype(values.dtype, copy=False))
 
-    @tape.step
+    @live_step
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
         values = as_numpy(x)
         if not descending:
@@ -95,17 +95,17 @@ class ReferenceBackend(Backend):
         backwards = np.flip(np.flip(values, axis).argsort(axis, kind="stable"), axis)
         return adopt((x.shape[axis] - 1 - backwards).astype(np.int64, copy=False))
 
-    @tape.step
+    @live_step
     @np.errstate(all="ignore")
     def matmul(self, a: Array, b: Array) -> Array:
         left, right = (np.asarray(as_numpy(x), NUMPY_TYPES[computed_as(x.dtype)]) for x in (a, b))
         return adopt((left @ right).astype(NUMPY_TYPES[a.dtype], copy=False))
 
-    @tape.step
+    @live_step
     def gather(self, x: Array, index: Array, axis: int) -> Array:
         return adopt(as_numpy(x)[_selection(index, axis, x.shape[axis])])
 
-    @tape.step
+    @live_step
     @np.errstate(all="ignore")
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
         total, selection = as_numpy(target), [*_selection(index, axis, target.shape[axis])]
@@ -119,7 +119,7 @@ class ReferenceBackend(Backend):
         np.add.at(wide, tuple(selection), as_numpy(values))
         total[touched] = wide
 
-    @tape.step
+    @live_step
     @np.errstate(all="ignore")
     def scatter(
         self, how: Replacement, target: Array, index: Array, values: Array, axis: int
@@ -130,7 +130,7 @@ class ReferenceBackend(Backend):
         else:
             _REDUCERS[how].at(table, selection, as_numpy(values))
 
-    @tape.step
+    @live_step
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         if dtype == "f32":
             return adopt((_philox(key, draw, count) >> 8).astype(np.float32) * np.float32(2**-24))

@@ -1,6 +1,6 @@
 """The switch for Winograd convolutions."""
 
-from typedgrad.backends import tape
+from typedgrad.context import context
 
 
 class _Settings:
@@ -22,6 +22,6 @@ def set_winograd(enabled: bool) -> None:
 
 
 def uses_winograd() -> bool:
-    if tape.current.tape is not None:  # A jitted function records again when it changes.
-        tape.current.tape.reads(_settings, "winograd")
+    for observer in context.observers:  # A jitted function records again when it changes.
+        observer.reads(_settings, "winograd")
     return _settings.winograd

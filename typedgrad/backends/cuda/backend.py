@@ -4,13 +4,13 @@ import math
 
 import cupy
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Storage, layout_of
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.cuda.driver import CudaDriver
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.gpu.backend import GpuBackend
+from typedgrad.context import live_step
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DeviceError
 
@@ -36,7 +36,7 @@ class CudaBackend(GpuBackend):
         laid_out = self.contiguous if batch else self.dense
         return self._gemm(laid_out(a), laid_out(b))
 
-    @tape.step
+    @live_step
     def _gemm(self, a: Array, b: Array) -> Array:
         y = self.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
         left, right, out = map(self._as_cupy, (a, b, y))

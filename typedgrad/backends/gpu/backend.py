@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, Layout, Storage, layout_in_order
 from typedgrad.backends.contract import (
     Backend,
@@ -30,9 +29,9 @@ from typedgrad.backends.gpu import (
     reductions,
 )
 from typedgrad.backends.gpu.driver import Driver, ceil_divide
-from typedgrad.backends.profile import note_transfer
 from typedgrad.backends.program import Plan
 from typedgrad.backends.windows import Window
+from typedgrad.context import context, will_replay
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DeviceError
 
@@ -89,11 +88,12 @@ class GpuBackend(Backend):
         x = self.empty(values.shape, dtype_name(values.dtype))
         if x.size:
             self.driver.write(x.storage.buffer, np.ascontiguousarray(values).reshape(-1))
-            note_transfer("upload", x.layout)
+            for observer in context.observers:
+                observer.transferred("upload", x.layout)
         return x
 
     def table(self, values: NDArray[Any]) -> Array:
-        if tape.current.tape or values.nbytes > _LARGEST_TABLE:  # A record keeps its own.
+        if will_replay() or values.nbytes > _LARGEST_TABLE:  # A record keeps its own.
             return self.upload(values)
         key = (values.dtype, values.shape, values.tobytes())
         kept = self._tables.get(key)
@@ -109,7 +109,8 @@ class GpuBackend(Backend):
         if x.size:
             x = self.contiguous(x)
             self.driver.read(x.storage.buffer, x.offset * values.itemsize, values)
-            note_transfer("download", x.layout)
+            for observer in context.observers:
+                observer.transferred("download", x.layout)
         return values.reshape(x.shape)
 
     def layout(self, shape: tuple[int, ...], dtype: str, order: tuple[int, ...]) -> Layout:

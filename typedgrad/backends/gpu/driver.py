@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import tape
 from typedgrad.backends.array import Array, merge_axes
 from typedgrad.backends.contract import Properties
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.gpu.source import Source, assemble
+from typedgrad.context import context
 from typedgrad.rules.errors import DeviceError
 
 # Takes the number of work-groups, the buffers, and the bytes of the struct of arguments.
@@ -198,8 +198,10 @@ class Launch:
             )
         if self._guard.forked:
             self._guard.check()
-        watching = tape.current.tape
-        if self._groups and not (watching and watching.defers(_prepare, (self, arrays, scalars))):
+        if self._groups:
+            for observer in context.observers:
+                if observer.defers(_prepare, (self, arrays, scalars)):
+                    return
             self._enqueue(*self._arguments(arrays, scalars))
 
     def _arguments(

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import dataclasses
-import functools
 import math
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from typedgrad.backends.announcing import FUSED, MOVES
 from typedgrad.backends.array import Array, Layout
-from typedgrad.backends.devices import Device, _routing, own_backend, routed_to
-from typedgrad.backends.fused import Fused, FusedKernels
+from typedgrad.backends.devices import Device
+from typedgrad.backends.fused import Fused
 from typedgrad.backends.program import lower
+from typedgrad.context import Observer, Run, context, observing
 from typedgrad.rules.dtypes import DTYPES
 
 if TYPE_CHECKING:
@@ -51,7 +50,6 @@ class Profile:
     def __init__(self) -> None:
         self.transfers: list[Transfer] = []
         self._totals: dict[tuple[str, Device], KernelTotals] = {}
-        self._in_kernel = False
 
     @property
     def kernels(self) -> list[KernelTotals]:
@@ -71,13 +69,6 @@ class Profile:
         return f"{_table(rows)}\n\n{last}"
 
 
-class _Active(threading.local):
-    profiles: tuple[Profile, ...] = ()
-
-
-_active = _Active()
-
-
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
     """Record this thread's kernels, and its transfers between host and device.
@@ -85,18 +76,39 @@ def profile() -> Iterator[Profile]:
     It waits for the device around each kernel, so the code inside runs more slowly than usual. A
     kernel's first call may include its build: profile a step after the first.
     """
-    report, outside, outer_backend = Profile(), _active.profiles, _routing.stand_in or own_backend
-    _active.profiles = (*outside, report)
-    try:
-        with routed_to(functools.cache(lambda device: _watched(outer_backend(device), report))):
-            yield report
-    finally:
-        _active.profiles = outside
+    report = Profile()
+    with observing(*context.observers, _Profiler(report)):
+        yield report
 
 
-def note_transfer(direction: Literal["upload", "download"], x: Layout) -> None:
-    for report in _active.profiles:
-        report.transfers.append(Transfer(direction, x.device, x.dtype, x.shape, x.nbytes))
+class _Profiler(Observer):
+    def __init__(self, report: Profile) -> None:
+        self.report = report
+        self.in_kernel = False  # The kernels that a kernel calls count as part of it.
+
+    def transferred(self, direction: Literal["upload", "download"], x: Layout) -> None:
+        self.report.transfers.append(Transfer(direction, x.device, x.dtype, x.shape, x.nbytes))
+
+    def kernel(self, run: Run, backend: Backend, name: str, given: tuple[Any, ...]) -> Any:
+        if self.in_kernel or name in MOVES:
+            return run()
+        backend.synchronize()
+        self.in_kernel, start = True, time.perf_counter_ns()
+        try:
+            result = run()
+            backend.synchronize()
+        finally:
+            self.in_kernel = False
+        seconds = max(time.perf_counter_ns() - start, 1) / 1e9
+        if result is None and name in FUSED:  # The backend declined.
+            return None
+        key = (given[0].name if name == "elementwise" else name, backend.device)
+        totals = self.report._totals.setdefault(key, KernelTotals(*key))
+        totals.calls += 1
+        totals.seconds += seconds
+        totals.flops += _FLOPS[name](result, *given) if name in _FLOPS else 0
+        totals.nbytes += _bytes_in((given[:3] if name == "elementwise" else given, result))
+        return result
 
 
 def _formula_flops(y: Sequence[Array], formula: Any, operands: Any, dtype: str, *_: object) -> int:
@@ -117,51 +129,6 @@ _FLOPS: dict[str, Callable[..., int]] = {
     "conv2d_data_grad": lambda gx, gy, weight, *_: 2 * gy.size * math.prod(weight.shape[1:]),
     "conv2d_filter_grad": lambda grad, gy, *_: 2 * gy.size * math.prod(grad.shape[1:]),
 }
-_KERNELS = (
-    *_FLOPS,
-    *("arg_reduce", "sort", "top", "gather", "scatter", "random", "arange"),
-    *("masked_select", "flatnonzero"),
-    *(name for name in vars(FusedKernels) if not name.startswith("_")),
-)
-
-
-def _watched(backend: Backend, report: Profile) -> Backend:
-    """A twin of the backend whose kernels are timed, also where it calls them itself."""
-    twin = copy.copy(backend)
-    for name in _KERNELS:
-        setattr(twin, name, _timed(getattr(twin, name), name, backend, report))
-    return twin
-
-
-def _timed(
-    kernel: Callable[..., Any], name: str, backend: Backend, report: Profile
-) -> Callable[..., Any]:
-    def run(*args: Any, **options: Any) -> Any:
-        if report._in_kernel or report not in _active.profiles:
-            return kernel(*args, **options)
-        backend.synchronize()
-        report._in_kernel, start = True, time.perf_counter_ns()
-        try:
-            result = kernel(*args, **options)
-            backend.synchronize()
-        finally:
-            report._in_kernel = False
-        seconds = max(time.perf_counter_ns() - start, 1) / 1e9
-        if result is None and hasattr(FusedKernels, name):  # The backend declined.
-            return None
-        given = (*args, *options.values())
-        key = (given[0].name if name == "elementwise" else name, backend.device)
-        totals = report._totals.setdefault(key, KernelTotals(*key))
-        totals.calls += 1
-        totals.seconds += seconds
-        totals.flops += _FLOPS[name](result, *given) if name in _FLOPS else 0
-        totals.nbytes += _bytes_in((given[:3] if name == "elementwise" else given, result))
-        if isinstance(result, Fused):
-            backward = _timed(result.backward, f"{name}_grad", backend, report)
-            return result._replace(backward=backward)
-        return result
-
-    return run
 
 
 def _bytes_in(value: object) -> int:
