@@ -92,3 +92,10 @@ def test_dlpack_shares_dense_memory_in_any_order(tuned):
     tuned.write(tuned.from_dlpack(values), 1)
     tuned.write(tuned.from_dlpack(values[::2]), 2)  # It has gaps, so it is copied.
     assert (values == 1).all()
+
+
+def test_the_shortcut_can_be_turned_off(tuned, monkeypatch):
+    monkeypatch.setenv("TYPEDGRAD_CPU_SHORTCUT", "0")
+    plain = type(tuned)(tuned.device, tuned.library)
+    assert "elementwise" in vars(tuned) and "elementwise" not in vars(plain)
+    assert as_numpy(plain.copy(plain.full((3,), 2, "f32"))).tolist() == [2, 2, 2]

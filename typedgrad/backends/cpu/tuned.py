@@ -1,5 +1,6 @@
 """The CPU backend with C kernels. docs/speed.md lists what it leaves to NumPy."""
 
+import os
 import sys
 from typing import Any
 
@@ -34,8 +35,9 @@ class TunedBackend(
 
     def __init__(self, device: Device, library: Library) -> None:
         super().__init__(device, library)
+        is_wanted = os.environ.get("TYPEDGRAD_CPU_SHORTCUT") != "0"
         # A subclass may watch launches, which the shortcut would hide from it.
-        if type(self) is TunedBackend and sys.implementation.name == "cpython":
+        if is_wanted and type(self) is TunedBackend and sys.implementation.name == "cpython":
             vars(self)["elementwise"] = shortcut(self)
 
     def upload(self, values: NDArray[Any]) -> Array:
