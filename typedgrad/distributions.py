@@ -15,14 +15,14 @@ from typedgrad.core.modes import no_grad
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops.activations import sigmoid, softplus
-from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.creation import full_like
 from typedgrad.ops.indexing import need_in_range, take_along_axis
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.random import drawn_classes, flips, randn
 from typedgrad.ops.softmax import log_softmax, softmax
-from typedgrad.ops.value_checks import need_between
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.value_checks import need_between
 from typedgrad.rules import distributions as rules
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import OptionError

@@ -20,12 +20,12 @@ from typedgrad.core.random_stream import draw
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.data.batching import DT2, S2
 from typedgrad.dims import Dev, F, I, S
-from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.indexing import Slice, need_in_range, one_hot, take
 from typedgrad.ops.joining import pad
-from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.random import randint, randperm
+from typedgrad.ops.support.broadcasting import Sum, with_shape
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import data as rules
 from typedgrad.rules.spec import ANY, FLOAT
 

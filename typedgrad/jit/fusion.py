@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from typedgrad.backends.formula import Formula, Term
 from typedgrad.jit.steps import Elementwise, Slot, Step, View, views_in
-from typedgrad.ops.derivatives import replace
+from typedgrad.ops.support.derivatives import replace
 from typedgrad.rules.dtypes import HALVES
 
 # Longer kernels take long to build, and run out of registers or of arguments.

@@ -14,9 +14,9 @@ from typedgrad.nn.layer import Config, D, Dev, F, Layer, OrNone, blank, check_op
 from typedgrad.nn.linear import Linear
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops.attention import additive, attend, attention_weights
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.joining import split
 from typedgrad.ops.products import linear
+from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.rules import attention as rules
 
 

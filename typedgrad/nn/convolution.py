@@ -26,7 +26,7 @@ from typedgrad.nn.layer import (
 from typedgrad.nn.parameter import Parameter
 from typedgrad.ops import convolution as ops
 from typedgrad.ops.convolution import IntOrInts, Padding
-from typedgrad.ops.windows import padded_from_inside
+from typedgrad.ops.support.windows import padded_from_inside
 from typedgrad.rules import convolution as rules
 
 

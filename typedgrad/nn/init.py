@@ -13,9 +13,9 @@ from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable
 from typedgrad.ops.creation import eye, variable
-from typedgrad.ops.float_ranges import held_range, largest
-from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.random import is_coarse, rand, rand_like, randn, randn_like, uniform_between
+from typedgrad.ops.support.float_ranges import held_range, largest
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import initializers as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -16,8 +16,8 @@ from typedgrad.nn import init
 from typedgrad.nn.layer import C, Config, D, Dev, F, Layer, LayerRule, OrNone, blank, check_options
 from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.ops import normalization as ops
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.creation import ones, zeros
-from typedgrad.ops.precision import narrowed, widened
 from typedgrad.rules import normalization as rules
 
 

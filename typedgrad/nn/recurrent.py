@@ -23,14 +23,14 @@ from typedgrad.nn.layer import (
     fill_uniformly,
 )
 from typedgrad.nn.parameter import Parameter
-from typedgrad.ops.broadcasting import with_shape
-from typedgrad.ops.cells import CELLS
 from typedgrad.ops.creation import arange, zeros
 from typedgrad.ops.dropout import dropout
 from typedgrad.ops.indexing import need_in_range
 from typedgrad.ops.joining import concat, stack
 from typedgrad.ops.recurrent import State, Weights, sweep, unstack
 from typedgrad.ops.shape import flip
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.cells import CELLS
 from typedgrad.rules import recurrent as rules
 
 

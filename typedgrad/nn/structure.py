@@ -14,8 +14,8 @@ from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.nn.module import Module
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.shape import flatten
+from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.rules import layers as rules
 
 if TYPE_CHECKING:

@@ -1,3 +1,3 @@
-"""The Functions and their typed entry points, one family a file."""
+"""The ops and their typed entry points, one family a file."""
 
 import typedgrad.ops.methods  # noqa: F401 - gives Variable its operators, whichever op is imported.

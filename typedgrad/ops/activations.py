@@ -9,7 +9,7 @@ from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, NUMBER
 

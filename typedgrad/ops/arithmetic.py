@@ -7,10 +7,10 @@ from typedgrad.backends import formula as f
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
-from typedgrad.ops import signatures
-from typedgrad.ops.pointwise import Pointwise, plain
-from typedgrad.ops.signatures import typed_as
-from typedgrad.ops.value_checks import check_extremes
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.pointwise import Pointwise, plain
+from typedgrad.ops.support.signatures import typed_as
+from typedgrad.ops.support.value_checks import check_extremes
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER

@@ -10,13 +10,13 @@ from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import edge_to
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.dropout import dropout
-from typedgrad.ops.fused import FusedOp
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.reductions import Extreme
 from typedgrad.ops.softmax import softmax
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import attention as rules
 from typedgrad.rules.spec import FLOAT
 

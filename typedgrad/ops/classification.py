@@ -12,15 +12,14 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
-from typedgrad.ops.broadcasting import Sum, stretch, with_shape
-from typedgrad.ops.conversion import converted
-from typedgrad.ops.fused import FusedOp
+from typedgrad.ops.conversion import converted, narrowed, widened
 from typedgrad.ops.indexing import gather, need_in_range, take
 from typedgrad.ops.losses import WEIGHED, reduced
 from typedgrad.ops.order import Positions
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.softmax import log_softmax
+from typedgrad.ops.support.broadcasting import Sum, stretch, with_shape
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import losses as rules
 from typedgrad.rules.spec import ANY, FLOAT
 

@@ -12,8 +12,9 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
-from typedgrad.ops.pointwise import CONVERT
+from typedgrad.ops.support.pointwise import CONVERT
 from typedgrad.rules import elementwise
+from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.errors import DeviceError
 from typedgrad.rules.spec import BITS
 
@@ -32,6 +33,15 @@ def converted(x: Variable, dtype: str) -> Variable:
     if dtype == "i64" and x._array.dtype in BITS.dtypes:
         y._array.storage.bounds = x._array.storage.bounds
     return y
+
+
+def widened(x: Variable) -> Variable:
+    """In f32 if it is a half, whose sums and squares overflow early."""
+    return converted(x, "f32") if x._array.layout.dtype in HALVES else x
+
+
+def narrowed(y: Variable, like: Variable) -> Variable:
+    return converted(y, like._array.layout.dtype)
 
 
 @live_step

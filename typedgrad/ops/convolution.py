@@ -11,9 +11,9 @@ from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
-from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.products import Bilinear
-from typedgrad.ops.windows import as_image, like_input, window_of
+from typedgrad.ops.support.broadcasting import Sum, with_shape
+from typedgrad.ops.support.windows import as_image, like_input, window_of
 from typedgrad.rules import convolution as rules
 from typedgrad.rules.spec import Spec
 

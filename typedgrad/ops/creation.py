@@ -29,9 +29,9 @@ from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.variable import Variable, to_host
-from typedgrad.ops import signatures
 from typedgrad.ops.conversion import need_device, uploaded
-from typedgrad.ops.signatures import typed_as
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.signatures import typed_as
 from typedgrad.rules import creation as rules
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import DTypeError, ShapeError

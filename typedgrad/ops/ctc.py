@@ -12,14 +12,14 @@ from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, I
 from typedgrad.ops.arithmetic import where
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.creation import arange, variable
 from typedgrad.ops.indexing import gather, need_in_range, take
 from typedgrad.ops.joining import pad
 from typedgrad.ops.losses import reduced
 from typedgrad.ops.order import cumsum
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
 from typedgrad.ops.recurrent import unstack
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import losses as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -8,8 +8,8 @@ from typedgrad.core import random_stream
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.conversion import narrowed, widened
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import layers as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -8,12 +8,12 @@ from typedgrad.annotations.typevars import Num
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev
-from typedgrad.ops.broadcasting import Sum, stretch, with_shape
-from typedgrad.ops.contraction_order import choose_order
 from typedgrad.ops.creation import arange
 from typedgrad.ops.indexing import getitem
 from typedgrad.ops.products import MatMul
 from typedgrad.ops.shape import Permute
+from typedgrad.ops.support.broadcasting import Sum, stretch, with_shape
+from typedgrad.ops.support.contraction_order import choose_order
 from typedgrad.rules import products as rules
 
 _Labelled = tuple[Variable, list[str]]

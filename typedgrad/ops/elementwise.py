@@ -6,8 +6,8 @@ from typedgrad.annotations.typevars import Bits, Num, bool_
 from typedgrad.backends import formula as f
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops import derivatives
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.support import derivatives
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER
 
 _neg = Pointwise("neg", NUMBER, lambda x: -x)

@@ -9,9 +9,9 @@ from typedgrad.context import context
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.indexing import need_in_range, take
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import layers as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -22,10 +22,10 @@ from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, I, S
 from typedgrad.ops.arithmetic import add
-from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.conversion import converted, uploaded
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.regions import Part, Place, Read, Region
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.regions import Part, Place, Read, Region
 from typedgrad.rules import indexing as rules
 from typedgrad.rules.errors import DTypeError, IndexRangeError, ShapeError
 from typedgrad.rules.spec import ANY

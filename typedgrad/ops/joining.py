@@ -13,9 +13,9 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.indexing import Embed, Slice, narrow, take
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import joining as rules
 from typedgrad.rules import shape as shape_rules
 from typedgrad.rules.spec import ANY

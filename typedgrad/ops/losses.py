@@ -9,9 +9,9 @@ from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.activations import logistic
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
-from typedgrad.ops.value_checks import need_between
+from typedgrad.ops.conversion import narrowed, widened
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.value_checks import need_between
 from typedgrad.rules import losses as rules
 from typedgrad.rules.spec import FLOAT
 

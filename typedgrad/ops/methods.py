@@ -29,11 +29,11 @@ from typedgrad.ops import (
     products,
     reductions,
     shape,
-    signatures,
     softmax,
     updates,
 )
-from typedgrad.ops.signatures import typed_as
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.signatures import typed_as
 from typedgrad.rules import pytorch_hints
 from typedgrad.rules import shape as shape_rules
 from typedgrad.rules.errors import ShapeError

@@ -13,11 +13,11 @@ from typedgrad.context import context
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.broadcasting import with_shape
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import FusedOp
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import normalization as rules
 from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.spec import FLOAT

@@ -9,14 +9,14 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops import signatures
 from typedgrad.ops.arithmetic import multiply
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.indexing import gather, narrow
 from typedgrad.ops.joining import Concat
 from typedgrad.ops.shape import Flip
-from typedgrad.ops.signatures import typed_as
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.signatures import typed_as
 from typedgrad.rules import reductions as rules
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.spec import Spec

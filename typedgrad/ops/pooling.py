@@ -14,13 +14,13 @@ from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.indexing import gather
 from typedgrad.ops.order import Positions
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.windows import Unfold, as_image, constant, like_input, taps, window_of
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.windows import Unfold, as_image, constant, like_input, taps, window_of
 from typedgrad.rules import pooling as rules
 from typedgrad.rules.spec import FLOAT
 

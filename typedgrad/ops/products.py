@@ -13,7 +13,7 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op, apply
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.broadcasting import stretch, sum_to, with_shape
+from typedgrad.ops.support.broadcasting import stretch, sum_to, with_shape
 from typedgrad.rules import products as rules
 from typedgrad.rules.spec import Spec
 

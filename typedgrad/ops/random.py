@@ -22,15 +22,16 @@ from typedgrad.core.check import check
 from typedgrad.core.random_stream import draw
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops import reductions, signatures
+from typedgrad.ops import reductions
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.creation import Shape, leaf, like, planned
-from typedgrad.ops.float_ranges import HeldRange, held_range, largest, need_exact_integers
 from typedgrad.ops.indexing import gather, narrow
 from typedgrad.ops.order import argmax, cumsum, positions_in, topk
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.signatures import typed_as
-from typedgrad.ops.value_checks import check_extremes, need_between
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.float_ranges import HeldRange, held_range, largest, need_exact_integers
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.signatures import typed_as
+from typedgrad.ops.support.value_checks import check_extremes, need_between
 from typedgrad.rules import creation as rules
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import OptionError

@@ -9,13 +9,13 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.fused import Fused
 from typedgrad.core.variable import Variable
-from typedgrad.ops.broadcasting import with_shape
-from typedgrad.ops.cells import CELLS, Cell, on_variables
-from typedgrad.ops.fused import FusedOp
 from typedgrad.ops.joining import Split, stack
-from typedgrad.ops.pointwise import Pointwise
 from typedgrad.ops.products import linear
-from typedgrad.ops.unrolled import unrolled
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.cells import CELLS, Cell, on_variables
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.unrolled import unrolled
 from typedgrad.rules.spec import FLOAT, Spec
 
 State: TypeAlias = Sequence[Variable]  # (h,), or (h, c) in an LSTM.

@@ -13,15 +13,15 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops import signatures
 from typedgrad.ops.arithmetic import add, clip, divide, equal, multiply, subtract
-from typedgrad.ops.broadcasting import Sum, with_shape
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.elementwise import abs, exp, square
 from typedgrad.ops.joining import Concat, Split
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.regions import TIES
-from typedgrad.ops.signatures import AxisOrAxes, typed_as
+from typedgrad.ops.support import signatures
+from typedgrad.ops.support.broadcasting import Sum, with_shape
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.regions import TIES
+from typedgrad.ops.support.signatures import AxisOrAxes, typed_as
 from typedgrad.rules import reductions as rules
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import OptionError

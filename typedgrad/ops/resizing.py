@@ -11,12 +11,12 @@ from typedgrad.backends.fused import Blend
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.broadcasting import stretch, with_shape
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.convolution import IntOrInts
-from typedgrad.ops.fused import FusedOp
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
-from typedgrad.ops.windows import constant, taps
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.windows import constant, taps
 from typedgrad.rules import pooling as rules
 from typedgrad.rules.spec import FLOAT
 

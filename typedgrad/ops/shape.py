@@ -12,8 +12,8 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
-from typedgrad.ops.broadcasting import stretch, with_shape
-from typedgrad.ops.pointwise import CONVERT, Pointwise
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.pointwise import CONVERT, Pointwise
 from typedgrad.rules import shape as rules
 from typedgrad.rules.spec import ANY, find_axes
 

@@ -4,11 +4,11 @@ from typedgrad.backends import formula as f
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.broadcasting import Sum
-from typedgrad.ops.fused import FusedOp
-from typedgrad.ops.pointwise import Pointwise
-from typedgrad.ops.precision import narrowed, widened
+from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.reductions import Extreme
+from typedgrad.ops.support.broadcasting import Sum
+from typedgrad.ops.support.fused import FusedOp
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import layers as rules
 from typedgrad.rules.spec import FLOAT
 

@@ -13,10 +13,10 @@ from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops import arithmetic, exchange
-from typedgrad.ops.broadcasting import stretch, with_shape
 from typedgrad.ops.indexing import Index, Key
-from typedgrad.ops.pointwise import plain
-from typedgrad.ops.regions import Combination, Part, Read, Update
+from typedgrad.ops.support.broadcasting import stretch, with_shape
+from typedgrad.ops.support.pointwise import plain
+from typedgrad.ops.support.regions import Combination, Part, Read, Update
 from typedgrad.rules import indexing as rules
 from typedgrad.rules import values as value_rules
 

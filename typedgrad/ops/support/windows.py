@@ -13,8 +13,8 @@ from typedgrad.backends.windows import Window
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.ops.broadcasting import with_shape
 from typedgrad.ops.indexing import take
+from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.rules.windows import Sliding
 
 

@@ -16,8 +16,8 @@ from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Gradients, Node, edge_to, revived
 from typedgrad.core.op import Op, apply
 from typedgrad.core.variable import Variable
-from typedgrad.ops import derivatives
-from typedgrad.ops.broadcasting import sum_to
+from typedgrad.ops.support import derivatives
+from typedgrad.ops.support.broadcasting import sum_to
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, Kind
 

@@ -11,9 +11,9 @@ from typedgrad.backends.contract import Backend, Operand
 from typedgrad.core.graph import Edges, Gradients, Node, Patch
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
-from typedgrad.ops.broadcasting import stretch
 from typedgrad.ops.conversion import converted
-from typedgrad.ops.pointwise import Pointwise
+from typedgrad.ops.support.broadcasting import stretch
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.spec import FLOAT
 

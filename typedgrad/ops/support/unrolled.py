@@ -9,7 +9,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.formula import ADD
 from typedgrad.backends.fused import Fused, only_needed
-from typedgrad.ops.cells import Cell
+from typedgrad.ops.support.cells import Cell
 
 
 def unrolled(

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula, Term
-from typedgrad.ops import activations, derivatives, elementwise
+from typedgrad.ops import activations, elementwise
+from typedgrad.ops.support import derivatives
 
 _Values: TypeAlias = Sequence[Any]  # All Variables, or all terms.
 

@@ -1,0 +1,1 @@
+"""What the families of ops share. Nothing here is public."""
