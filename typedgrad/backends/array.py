@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from typedgrad.backends.devices import Device, backend_of
+from typedgrad.context import context
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.spec import Spec
 
@@ -125,7 +126,8 @@ class Array:
 
     @property
     def backend(self) -> Backend:
-        return backend_of(self.layout.device)
+        device = self.layout.device  # Most kernel calls come here, so it spares them a call.
+        return (not context.observers and device._backend) or backend_of(device)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Array:
         """Any view of the same storage. The caller keeps it within bounds."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from heapq import heappop, heappush
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, final
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
 from typedgrad.context import announce, context
@@ -20,6 +20,7 @@ Edges: TypeAlias = Sequence[Edge | None]
 _PLAIN = {int, bool, float, str, type(None)}
 
 
+@final
 class Patch(NamedTuple):
     """A gradient that is zero outside a part. Many of them add up at the cost of their parts."""
 
@@ -125,12 +126,11 @@ def propagate(
             results = announce(
                 "gradient", partial(function.backward, node, edges, *gradients), node
             )
-        assert len(results) == len(edges)
         for position, edge in enumerate(edges):
             gradient = results[position]
             if edge is None or gradient is None:
                 continue
-            if isinstance(gradient, Patch):
+            if type(gradient) is Patch:
                 if edge in patched:
                     arrived[edge] = gradient.added_to(arrived[edge])
                     continue

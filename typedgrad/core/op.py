@@ -45,47 +45,45 @@ class Op(Generic[Result]):
         return 0
 
     def __call__(self, *inputs: Variable | None) -> Result:
-        return apply(self, inputs)
+        arrays: list[Array | None] = []
+        tracked = False
+        for x in inputs:
+            arrays.append(None if x is None else x._array)
+            tracked = tracked or (x is not None and x._requires_grad)
+        return apply(self, inputs, arrays, tracked)
 
     def __str__(self) -> str:
         return self.name or type(self).__name__
 
 
-def apply(op: Op[Result], inputs: Sequence[Any]) -> Result:
-    """Run an op on Variables, numbers and Nones, tell the observers, and record it in the graph."""
-    arrays: list[Any] = []
-    edges: list[Edge | None] = []
-    tracked = False
-    for x in inputs:
-        if not isinstance(x, Variable):
-            arrays.append(x)
-            edges.append(None)
-        elif x._requires_grad:
-            arrays.append(x._array)
-            edges.append((x._node or x, x._index))
-            tracked = True
-        else:
-            arrays.append(x._array)
-            edges.append(None)
+def apply(op: Op[Result], inputs: Sequence[Any], arrays: list[Any], tracked: bool) -> Result:
+    """Run an op, tell the observers, and record it in the graph.
+
+    `arrays` are the inputs with each Variable's array in its place, and `tracked` says whether one
+    requires a gradient. Small ops spend most of their time here, so measure any change.
+    """
     observers = context.observers
     if observers:
         output = announce("op", functools.partial(op.kernel, *arrays), op, arrays)
+    elif len(arrays) == 1:  # A call without a star is much faster.
+        output = op.kernel(arrays[0])
     else:
-        output = op.kernel(*arrays)
-    result: Any
-    if type(output) is Array:
-        result = Variable(output)
-        if not (tracked and context.recording and output.layout.dtype in _FLOATS):
-            return result  # type: ignore[no-any-return]
-        result._node = node = Node(op, edges, (output.layout,), op.saves(arrays, output, edges))
-        result._requires_grad = True
-    elif output is None:
+        output = op.kernel(arrays[0], arrays[1]) if len(arrays) == 2 else op.kernel(*arrays)
+    if output is None:
         return op.composed(*inputs)
-    elif tracked and context.recording:
-        node = Node(op, edges, [y.layout for y in output], op.saves(arrays, output, edges))
-        result = tuple(node.attach_floats(output))
-    else:
-        return tuple(map(Variable, output))  # type: ignore[return-value]
-    for observer in observers:
-        observer.recorded(node)
+    is_one = type(output) is Array
+    result: Any = Variable(output) if is_one else tuple(map(Variable, output))
+    if tracked and context.recording and (not is_one or output.layout.dtype in _FLOATS):
+        edges: list[Edge | None] = []
+        for x in inputs:
+            is_tracked = isinstance(x, Variable) and x._requires_grad
+            edges.append((x._node or x, x._index) if is_tracked else None)
+        layouts = (output.layout,) if is_one else [y.layout for y in output]
+        node = Node(op, edges, layouts, op.saves(arrays, output, edges))
+        if is_one:
+            result._node, result._requires_grad = node, True
+        else:
+            result = tuple(node.attach_floats(output))
+        for observer in observers:
+            observer.recorded(node)
     return result  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from typedgrad.backends.array import Array
 from typedgrad.context import context
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node
-from typedgrad.core.op import Op, apply
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.support.broadcasting import stretch, sum_to, with_shape
@@ -101,5 +101,5 @@ def linear(
     """`x @ weight.T + bias`, from (..., In) to (..., Out), with a weight of (Out, In)."""
     shape = sizes_of(check(rules.linear, x, weight, bias))
     if len(shape) == 2:
-        return apply(_linear, (x, weight, bias))
+        return _linear(x, weight, bias)
     return with_shape(_linear(_rows(x), weight, bias), shape)

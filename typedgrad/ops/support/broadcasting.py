@@ -1,8 +1,9 @@
 """Broadcasting and summing, each the gradient of the other, and reshaping. All are unchecked."""
 
 from typedgrad.backends.array import Array
+from typedgrad.context import context
 from typedgrad.core.graph import Edges, Gradients, Node
-from typedgrad.core.op import Op, apply
+from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 
 
@@ -35,18 +36,26 @@ class Reshape(Op):
         self.shape = shape
 
     def kernel(self, x: Array) -> Array:
-        y = x.reshaped(self.shape)
-        if y is None:
-            y = x.backend.reshape(x, self.shape)
-            y.storage.bounds = x.storage.bounds
-        return y
+        return _reshaped(x, self.shape)
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         return (with_shape(gy, node.input_layout().shape),)
 
 
 def with_shape(x: Variable, shape: tuple[int, ...]) -> Variable:
-    return x if x._array.layout.shape == shape else apply(Reshape(shape), (x,))
+    if x._array.layout.shape == shape:
+        return x
+    if (x._requires_grad and context.recording) or context.observers:
+        return Reshape(shape)(x)
+    return Variable(_reshaped(x._array, shape))  # Nobody needs the op, and most functions reshape.
+
+
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    y = x.reshaped(shape)
+    if y is None:
+        y = x.backend.reshape(x, shape)
+        y.storage.bounds = x.storage.bounds
+    return y
 
 
 def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:

@@ -5,7 +5,7 @@ from typing import Any
 
 from typedgrad.backends.array import Array, layout_of
 from typedgrad.backends.dry import placeholder
-from typedgrad.backends.fused import Fused
+from typedgrad.backends.fused import Fused, FusedBackward
 from typedgrad.context import context
 from typedgrad.core.autograd import pull_back
 from typedgrad.core.graph import Edges, Gradients, Node
@@ -19,7 +19,7 @@ class FusedOp(Op[Result]):
     Without a `rule`, a dry run follows the composition.
     """
 
-    ran: Fused | None = None
+    fused_backward: FusedBackward | None = None
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class FusedOp(Op[Result]):
         ran = self.fused(arrays[0].backend, *arrays)
         if ran is None:
             return None
-        self.ran = Fused((), ran.backward, ran.reads)  # The outputs need not stay alive.
+        self.fused_backward, self.reads = ran.backward, ran.reads
         return ran.outputs[0] if len(ran.outputs) == 1 else ran.outputs
 
     def saves(self, arrays: list[Any], output: object, needs: Edges) -> Sequence[Any]:
@@ -44,12 +44,12 @@ class FusedOp(Op[Result]):
         if context.recording:  # The kernel's gradient is opaque, so differentiate the composition.
             return pull_back(self.composed, node.inputs(), gradients, needs)
         results: Sequence[Array | None]
-        if self.ran is None:  # The rule has answered for the kernel.
+        if self.fused_backward is None:  # The rule has answered for the kernel.
             results = [
                 placeholder(layout_of(x.layout.device, x.dtype, x.shape)) if need else None
                 for x, need in zip(node.saved, needs, strict=True)
             ]
         else:
             arrays = [None if gy is None else gy._array for gy in gradients]
-            results = self.ran.backward(arrays, [*map(bool, needs)])
+            results = self.fused_backward(arrays, [*map(bool, needs)])
         return [None if gx is None else Variable(gx) for gx in results]

@@ -45,7 +45,7 @@ class Pointwise:
         self._write = write
         self._gradients = gradients
         self._arity: int | None = None
-        self._ops: dict[object, Op] = {}
+        self._ops: dict[object, Elementwise] = {}
 
     @functools.cached_property
     def formula(self) -> Formula:
@@ -54,8 +54,14 @@ class Pointwise:
     def __call__(self, *operands: Any) -> Variable:
         """Check the operands, which are Variables of one dtype or Python scalars, and run."""
         key: tuple[object, ...] = ()
+        arrays = []
         for x in operands:
-            key += (x._array.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
+            if isinstance(x, Variable):
+                key += (x._array.layout, x._requires_grad)
+                arrays.append(x._array)
+            else:
+                key += (type(x),)
+                arrays.append(x)
         op = self._ops.get(key)
         if op is None:
             check(rules.elementwise, self.kind, *operands, name=self.name)
@@ -64,7 +70,7 @@ class Pointwise:
             if odd or (int in key and layout.dtype not in FLOAT.dtypes):  # The value decides.
                 return self.run(layout.device, layout.dtype, plain(operands))
             op = self._remember(key, layout.device, layout.dtype, operands)
-        return apply(op, operands)
+        return apply(op, operands, arrays, op.tracked)
 
     def apply(self, x: Variable, *others: Variable | float) -> Variable:
         """Run unchecked, in the dtype of `x`. The others broadcast freely, and are converted."""
@@ -73,11 +79,16 @@ class Pointwise:
 
     def run(self, device: Device, dtype: str, operands: Sequence[Variable | float]) -> Variable:
         key: tuple[object, ...] = (device, dtype)
+        arrays = []
         for x in operands:
             key += (x._array.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
-        return apply(self._ops.get(key) or self._remember(key, device, dtype, operands), operands)
+            arrays.append(x._array if isinstance(x, Variable) else x)
+        op = self._ops.get(key) or self._remember(key, device, dtype, operands)
+        return apply(op, operands, arrays, op.tracked)
 
-    def _remember(self, key: object, device: Device, dtype: str, operands: Sequence[Any]) -> Op:
+    def _remember(
+        self, key: object, device: Device, dtype: str, operands: Sequence[Any]
+    ) -> Elementwise:
         if len(self._ops) >= _OPS_KEPT:
             self._ops.clear()
         op = self._ops[key] = Elementwise(self, device, dtype, operands)
@@ -134,14 +145,16 @@ class Elementwise(Op):
         self.wanted = {
             position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
         }
+        self.tracked = bool(self.wanted)
         self.blanks: list[Any] = [None] * len(operands)
         self.pick: Callable[[Any], Sequence[Any]] | None = None  # Set by the first recorded call.
 
     def kernel(self, *operands: Array | float) -> Array:
-        return backend_of(self.device).elementwise(self.formula, operands, self.dtype)[0]
+        backend = (not context.observers and self.device._backend) or backend_of(self.device)
+        return backend.elementwise(self.formula, operands, self.dtype)[0]
 
     def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Any]:
-        return (self.pick or self._derive(output.layout))([None, output, *arrays])
+        return (self.pick or self._derive(output.layout))((None, output, *arrays))
 
     def _derive(self, output: Layout) -> Callable[[Any], Sequence[Any]]:
         """Find the gradients' formulas, and what they read of (gy, y, *operands)."""
@@ -164,7 +177,8 @@ class Elementwise(Op):
                     results[position] = self._gradient(node, gy, position, layout)
             return results
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
-        made = backend_of(self.device).elementwise(self.joint, (gy._array, *node.saved), self.dtype)
+        backend = (not context.observers and self.device._backend) or backend_of(self.device)
+        made = backend.elementwise(self.joint, (gy._array, *node.saved), self.dtype)
         for index, position in enumerate(self.wanted):
             results[position] = Variable(made[index])
         return results
