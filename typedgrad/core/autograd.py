@@ -158,4 +158,5 @@ def _run(
 
 def _sum(a: Variable, b: Variable) -> Variable:
     """Unrecorded. Most passes add many gradients, so this goes straight to the kernel."""
-    return Variable(_add.kernel(a._array, b._array))
+    x = a._array
+    return Variable(x.backend.elementwise(ADD, (x, b._array), x.layout.dtype)[0])

@@ -126,8 +126,9 @@ def propagate(
             results = announce(
                 "gradient", partial(function.backward, node, edges, *gradients), node
             )
-        for position, edge in enumerate(edges):
-            gradient = results[position]
+        position = -1  # It is faster than `zip` or `enumerate`.
+        for edge in edges:
+            gradient = results[position := position + 1]
             if edge is None or gradient is None:
                 continue
             if type(gradient) is Patch:

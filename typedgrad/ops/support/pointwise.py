@@ -146,7 +146,6 @@ class Elementwise(Op):
             position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
         }
         self.tracked = bool(self.wanted)
-        self.blanks: list[Any] = [None] * len(operands)
         self.pick: Callable[[Any], Sequence[Any]] | None = None  # Set by the first recorded call.
 
     def kernel(self, *operands: Array | float) -> Array:
@@ -169,18 +168,18 @@ class Elementwise(Op):
         return self.pick
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        results = self.blanks.copy()
         is_partial = needs is not node.edges and not all(needs[i] for i in self.wanted)
         if self.joint is None or context.recording or is_partial:
-            for position, layout in self.wanted.items():
-                if needs[position]:
-                    results[position] = self._gradient(node, gy, position, layout)
-            return results
+            return [
+                self._gradient(node, gy, position, self.wanted[position]) if need else None
+                for position, need in enumerate(needs)
+            ]
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
         backend = (not context.observers and self.device._backend) or backend_of(self.device)
-        made = backend.elementwise(self.joint, (gy._array, *node.saved), self.dtype)
-        for index, position in enumerate(self.wanted):
-            results[position] = Variable(made[index])
+        made = iter(backend.elementwise(self.joint, (gy._array, *node.saved), self.dtype))
+        results: list[Variable | None] = []
+        for need in needs:
+            results.append(need and Variable(next(made)))
         return results
 
     def _gradient(self, node: Node, gy: Variable, position: int, layout: Layout) -> Variable:
