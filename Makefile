@@ -6,9 +6,9 @@ PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup --maxprocesses 8
 .PHONY: demo test lint slow-test docs bench
 
 demo: .venv/has-demo
-	@echo "mypy reads examples/mistakes/quickstart.py, and finds two faults without running it:"
+	@echo "mypy reads examples/mistakes/quickstart.py, and finds a fault without running it:"
 	@$(BIN)/mypy --pretty examples/mistakes/quickstart.py; test $$? -eq 1
-	@echo; echo "examples/quickstart.py mends both, and trains:"
+	@echo; echo "examples/quickstart.py mends it, and trains:"
 	@$(BIN)/mypy examples/quickstart.py
 	@$(BIN)/python examples/quickstart.py
 

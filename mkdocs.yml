@@ -9,6 +9,8 @@ nav:
   - index.md
   - types.md
   - checking.md
+  - plain-code.md
+  - axes.md
   - dry-run.md
   - script-check.md
   - testing.md

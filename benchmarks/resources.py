@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks import registry
 from benchmarks.editing import editing
+from benchmarks.following import following
 from benchmarks.footprint import footprint
 from benchmarks.ranks import ranks
 from benchmarks.registry import Step
@@ -87,6 +88,7 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "ranks": ranks,
     "mypy": type_checking,
     "editing": editing,
+    "infer": following,
 }
 
 

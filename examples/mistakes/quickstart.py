@@ -1,24 +1,20 @@
-"""A model with two faults, for mypy to find. ../quickstart.py mends them."""
-
-from typing import Generic
+"""A model with a fault, for mypy to find. It has no annotations. ../quickstart.py mends it."""
 
 import typedgrad as tg
-from typedgrad import D2, D4, OpenCL, Variable, f32, nn, optim
-from typedgrad.dims import B, Dev
+from typedgrad import f32, nn, optim
 
 
-class Net(nn.Module, Generic[Dev]):
-    def __init__(self, device: Dev) -> None:
+class Net(nn.Module):
+    def __init__(self, channels, side=28):
         super().__init__()
-        self.conv = nn.Conv2d(1, 32, 3, device=device)
-        self.fc = nn.Linear(32 * 14 * 14, 10, device=device)
+        self.conv = nn.Conv2d(1, channels, 3)
+        self.fc = nn.Linear(channels * (side // 2) ** 2, 10)
 
-    def forward(self, x: Variable[f32, D4[B, 1, 28, 28], Dev]) -> Variable[f32, D2[B, 10], Dev]:
-        h = tg.max_pool2d(tg.relu(self.conv(x)), 2)
-        return self.fc(h.flatten(1))
+    def forward(self, x):
+        return self.fc(tg.max_pool2d(tg.relu(self.conv(x)), 2).flatten(1))
 
 
-model = Net(OpenCL())
+model = Net(32)
 optimizer = optim.Adam(model.parameters(), lr=1e-3)
 images, labels = tg.data.fashion_sample().train
 for x, y in tg.data.batches(images.astype(f32) / 255, labels, batch_size=64, shuffle=True):

@@ -1,7 +1,7 @@
 """Reads the corpus: faulty programs, each with a mended twin, in the .txt files beside this one.
 
-=== name                  starts a program. After the name, "(beyond mypy)" says that only a
-                          dry run can see the fault, and "(runs)" that only mypy can.
+=== name                  starts a program. After the name, "(runs)" says that only mypy can see
+                          the fault.
 -line                     is only in the faulty program, and
 +line                     only in its twin. Before a space, the mark stands for a space.
 line  # shape: 5408 B     is where the error is, with its code and words of its message.

@@ -33,14 +33,14 @@ def execute(source, monkeypatch):
     exec(compile(source, "program.py", "exec"), vars(module))
 
 
-def test_mypy_is_held_to_nine_in_ten():
-    assert len({program.name for program in PROGRAMS}) == len(PROGRAMS) >= 80
-    assert {program.note for program in PROGRAMS} == {"", "runs", "beyond mypy"}
-    assert sum(program.note == "beyond mypy" for program in PROGRAMS) <= len(PROGRAMS) / 10
+def test_the_figures_in_the_manual():
+    assert len({program.name for program in PROGRAMS}) == len(PROGRAMS) == 160
+    assert sorted(program.note for program in PROGRAMS) == [""] * 152 + ["runs"] * 8
+    assert "160 of 160 | 152 of 160" in (running.ROOT / "docs/checking.md").read_text()
 
 
 @running.shares_the_cache
-@each(but="beyond mypy")
+@each()
 def test_mypy_finds_the_fault(program, errors):
     found = errors[f"faulty_{program.name}"]
     running.assert_errors(found, [running.Error(program.line, program.code, program.words)])

@@ -14,6 +14,8 @@ import numpy as np
 import typedgrad as tg
 from typedgrad import infer
 from typedgrad.infer.findings import span_of
+from typedgrad.infer.runs import follow
+from typedgrad.infer.sources import Project
 from typedgrad.rules.patterns import find_run
 
 _NAMES = {np.dtype(getattr(tg, x)): x for x in ("f16", "f32", "f64", "i32", "i64", "u8", "bool_")}
@@ -63,6 +65,16 @@ def as_a_script(folder, arguments=()):
                     del sys.modules[name]
 
 
+@contextlib.contextmanager
+def without_modules(names):
+    """Other tests may have imported modules of these names."""
+    hidden = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    try:
+        yield
+    finally:
+        sys.modules.update(hidden)
+
+
 def run(folder, arguments=()):
     with as_a_script(folder, arguments):
         runpy.run_path(str(folder / "main.py"), run_name="__main__")
@@ -106,9 +118,11 @@ def compare(folder, arguments=()):
     """The findings, the claims that the run refutes, and which expressions are known."""
     findings = infer.analyse([folder / "main.py"])
     assert not findings.failures
+    # Those of this one script, as the other files would add the shapes of their own runs.
+    shapes = follow(Project(folder / "main.py"), with_shapes=True, reached=()).shapes
     wrong, known = [], {}
     for span, values in observe(folder, arguments).items():
-        claims = findings.shapes.get(span, ())
+        claims = shapes.get(span, ())
         known[span] = bool(claims) and all(map(is_known, claims))
         wrong += [
             f"{span.path.name}:{span.line}:{span.column} gives {value}, not one of {claims}"

@@ -1,4 +1,4 @@
-"""Reads the programs in `faulty/` and `correct/`, which have no sizes in their annotations.
+"""Reads the programs in the folders beside this file. All are model-written.
 
 === name --flag     starts a program, with the arguments that its fault needs.
 --- file.py         starts one of its files. Without such lines, all of it is main.py.
@@ -47,6 +47,15 @@ def read(folder, kept="+", dropped="-"):
     return found
 
 
+# Both were written without sight of `infer/`, and the second was kept aside until it was built.
 FAULTY = read("faulty", "-", "+")
-TWINS = read("faulty")
+UNSEEN = read("unseen", "-", "+")
+TWINS = read("faulty") + read("unseen")
 TEMPTING = read("correct")
+# A few lines each, for one piece of Python or of the library.
+SMALL_CORRECT = read("small")
+SMALL_FAULTY = [x for x in read("small", "-", "+") if x not in SMALL_CORRECT]
+# Faults in which every size fits, and programs that mix samples or reshape oddly on purpose.
+SILENT = read("silent", "-", "+")
+SILENT_TWINS = read("silent")
+ON_PURPOSE = read("on_purpose")

@@ -48,8 +48,8 @@ def test_the_wheel_checks_and_trains_the_first_example(tmp_path):
     (tmp_path / "wrong.py").write_text(wrong)
     assert "6272" in run(python, "-m", "mypy", "--strict", "wrong.py", cwd=tmp_path, status=1)
     (tmp_path / "wrong.py").write_text((ROOT / "examples/mistakes/quickstart.py").read_text())
-    report = run(python, "-m", "mypy", "--strict", "wrong.py", cwd=tmp_path, status=1)
-    assert re.findall(r"error: .*", report) == blocks("README.md", "text")[0].splitlines()
+    report = run(python, "-m", "mypy", "wrong.py", cwd=tmp_path, status=1)
+    assert re.findall(r"(?:error|note): .*", report) == blocks("README.md", "text")[0].splitlines()
 
 
 def test_the_core_install_is_under_a_quarter_of_pytorchs():

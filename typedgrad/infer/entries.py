@@ -28,6 +28,7 @@ from typedgrad.infer.library.modules import FUNCTION, MODULE
 from typedgrad.infer.python.records import taken_fields
 from typedgrad.infer.sources import Source
 from typedgrad.rules.matching import Bindings
+from typedgrad.rules.meanings import meaning_of_name
 from typedgrad.rules.sizes import Size
 
 _KINDS: dict[Class, type] = {INT: int, FLOAT: float, BOOL: bool, STR: str}
@@ -35,7 +36,7 @@ _KINDS: dict[Class, type] = {INT: int, FLOAT: float, BOOL: bool, STR: str}
 
 def run_script(run: Execution, source: Source) -> Scope:
     """Its top level, as `__main__`. Afterwards the heap is as on the paths that got to its end."""
-    scope = imports.module_scope(run, source, "__main__")
+    scope = run.main = imports.module_scope(run, source, "__main__")
     assert source.tree is not None
     outcomes = _reporting(run, functools.partial(statements.block, run, scope, source.tree.body))
     flow.merge(run, [x for x in outcomes if x.target is None] or outcomes[-1:], trusted=False)
@@ -93,12 +94,8 @@ def run_escaped(run: Execution) -> None:
 
 
 def _call_with_anything(run: Execution, function: Function) -> None:
-    is_doubtful = function.node in run.reached or function.node in run.expected_to_raise
-    run.doubts += is_doubtful
-    try:
+    with run.doubting(function.node in run.reached or function.node in run.expected_to_raise):
         _exhausted(run, calls.call(run, function, (), {calls.ANY_KEYWORDS: None}))
-    finally:
-        run.doubts -= is_doubtful
 
 
 def _exhausted(run: Execution, result: Value) -> None:
@@ -122,6 +119,10 @@ def _enter_class(run: Execution, cls: Class) -> None:
     names = ["forward"] if MODULE in cls.mro or FUNCTION in cls.mro else ["__call__"]
     if type(attributes.inherited(run, cls.mro, names[0])) is not Function:
         names = [name for name in cls.fields if type(name) is str and name[0] != "_"]
+    for other in (x for one in cls.mro if one.scope for x in one.scope.defined):
+        if other.node not in run.reached and [other.name] != names:  # Its user may call it first.
+            for name in names_in(other.node).assigned_attributes:
+                forget_field(run, made, name)
     for name in names:
         method = attributes.inherited(run, cls.mro, name)
         if type(method) is Function and calls.parameters_of(method):
@@ -180,7 +181,8 @@ def _placeholder(
     """Any value of the annotated type. `sizes` has a symbol for each name in the signature."""
     if (pattern := annotations.pattern_of(run, scope, hint)) is not None:
         bindings = Bindings()
-        bindings.sizes = {own: sizes.setdefault(own, symbol(own)) for own in pattern.names()}
+        for own in pattern.names():
+            bindings.sizes[own] = sizes.setdefault(own, symbol(own, meaning=meaning_of_name(own)))
         # The annotation names only the kind of device.
         spec = bindings.instantiate(pattern)
         return Tensor(spec._replace(device=spec.device if spec.device == "CPU" else None))

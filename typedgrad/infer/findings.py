@@ -60,8 +60,8 @@ class Findings:
 
     def add(self, other: Findings) -> None:
         """Take in what another script's runs have found."""
-        lines = {(fault.span.path, fault.line) for fault in self.faults}
-        self.faults += [x for x in other.faults if (x.span.path, x.line) not in lines]
+        lines = {(fault.span.path, fault.line, fault.code) for fault in self.faults}
+        self.faults += [x for x in other.faults if (x.span.path, x.line, x.code) not in lines]
         for span, specs in other.shapes.items():
             self.shapes[span] = tuple(dict.fromkeys(self.shapes.get(span, ()) + specs))
         self.lost = other.lost | self.lost

@@ -44,8 +44,9 @@ def _explore(
         with _undone(first):
             scope = entries.run_script(first, source)
             finished, steps = first.heap.now(), first.steps
-            for arguments in [*first.flags][:_MOST_COMMAND_LINES]:
-                if steps > _STEPS_FOR_ALL_RUNS:
+            others = list(first.flags)
+            for tried, arguments in enumerate(others):
+                if steps > _STEPS_FOR_ALL_RUNS or tried == _MOST_COMMAND_LINES:
                     findings.lost[span_of(source.path, top.node)] = "not every flag was tried"
                     break
                 first.heap.go(first.heap.start)
@@ -53,6 +54,7 @@ def _explore(
                     entries.run_script(other, source)
                     entries.run_escaped(other)
                 steps += other.steps
+                others += [flags for flags in other.flags if flags not in others]
             first.heap.go(finished)
             here = {line for path, line in findings.reached if path == source.path}
             entries.run_unreached(first, scope, here.union(reached))

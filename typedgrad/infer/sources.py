@@ -1,10 +1,13 @@
 """Finds and parses the user's files. Nothing here imports or runs them."""
 
 import ast
+import contextlib
 import functools
 import importlib.util
+import io
 import re
 import sys
+import tokenize
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -54,11 +57,25 @@ def _versions(path: Path) -> Callable[[str], Source]:
 
 def ignoring_line(lines: Sequence[str], fault: Fault) -> int | None:
     """The line of the `type: ignore` comment that covers a fault, if there is one."""
-    for line in range(fault.span.line, min(fault.span.end_line, len(lines)) + 1):
-        comment = _IGNORE.search(lines[line - 1])
+    comments = _comments("\n".join(lines))
+    first: int = next((n for n, text in enumerate(lines, 1) if text.strip()[:1] not in ("", "#")), 1)
+    # One above the first statement is for the whole file.
+    places: list[int] = [*range(1, first), *range(fault.span.line, fault.span.end_line + 1)]
+    for line in places:
+        comment = _IGNORE.match(comments.get(line, ""))
         if comment and fault.code in re.split(r"[\s,]+", comment[1] or fault.code):
             return line
     return None
+
+
+def _comments(text: str) -> dict[int, str]:
+    found = {}
+    if _IGNORE.search(text):
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):
+            for token in tokenize.generate_tokens(io.StringIO(text).readline):
+                if token.type == tokenize.COMMENT:
+                    found[token.start[0]] = token.string
+    return found
 
 
 class Project:

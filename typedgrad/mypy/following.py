@@ -5,6 +5,7 @@ files of a build are analysed before any is checked, and each fault is filed und
 Like `internals`, this goes beyond mypy's plugin interface.
 """
 
+import dataclasses
 import gc
 import os
 from pathlib import Path
@@ -16,7 +17,7 @@ from mypy.errors import ErrorInfo, Errors
 from mypy.options import Options
 from mypy.util import get_mypy_comments
 
-from typedgrad.infer import Fault, Findings, analyse
+from typedgrad.infer import Fault, Findings, Span, analyse
 from typedgrad.infer.sources import ignoring_line
 from typedgrad.mypy.memo import DiskMemo
 from typedgrad.mypy.messages import internal_error_note
@@ -52,10 +53,14 @@ class Follower:
             return
         manager, errors = self._manager, self._manager.errors
         self._map, self._filed = errors.error_info_map, []
+        named = {
+            module: path or manager.find_module_cache.find_module(module)
+            for module, path in manager.source_set.source_modules.items()
+        }
         listed = {
             Path(path).absolute(): (module, path)
-            for module, path in manager.source_set.source_modules.items()
-            if path.endswith(".py") and not Path(path).resolve().is_relative_to(_PACKAGE)
+            for module, path in named.items()
+            if isinstance(path, str) and _is_the_users(Path(path))
         }
         roots = [Path(root) for root in (*manager.search_paths.mypy_path, os.curdir)]
         memo = DiskMemo(self._options)
@@ -65,10 +70,10 @@ class Follower:
         self._findings = analyse(listed, roots, shadows, with_shapes=False, memo=memo)
         memo.save()
         for fault in self._findings.faults:
-            if (
-                known := listed.get(fault.span.path) or _found(manager, fault.span.path)
-            ) is not None:
-                self._file(errors, *known, fault, shadows.get(fault.span.path))
+            for span in (fault.span, *fault.related):
+                if (known := listed.get(span.path) or _found(manager, span.path)) is not None:
+                    self._file(errors, *known, _seen_from(span, fault), shadows.get(span.path))
+                    break
         for path, error in self._findings.failures.items():
             if self._options.show_traceback or self._options.raise_exceptions:
                 raise error
@@ -121,6 +126,18 @@ class Follower:
                 assert self._manager is not None
                 kept = self._manager.errors.error_info_map.get(own, [])
                 kept[:] = [one for one in kept if one not in infos]
+
+
+def _is_the_users(path: Path) -> bool:
+    return path.suffix != ".pyi" and not path.resolve().is_relative_to(_PACKAGE)
+
+
+def _seen_from(span: Span, fault: Fault) -> Fault:
+    """A fault in a file that mypy does not find is shown at the call that leads there."""
+    if span is fault.span:
+        return fault
+    where = f"this is on line {fault.line} of {fault.span.path}"
+    return dataclasses.replace(fault, span=span, line=span.line, notes=(where, *fault.notes))
 
 
 def _found(manager: BuildManager, path: Path) -> tuple[str, str] | None:

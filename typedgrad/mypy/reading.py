@@ -19,6 +19,7 @@ from mypy.types import (
     ProperType,
     TupleType,
     Type,
+    TypeAliasType,
     TypeType,
     TypeVarLikeType,
     TypeVarTupleType,
@@ -110,6 +111,8 @@ class Reader:
         """An argument. One that may be None is read as when it is not."""
         if type(t) is Instance:
             return self._instance(t)
+        if isinstance(t, TypeAliasType) and t.is_recursive:  # As that of nested lists is.
+            return OPAQUE
         options = walk.alternatives(t)
         options = [option for option in options if not walk.is_leniency(option)] or options
         if len(options) == 1:

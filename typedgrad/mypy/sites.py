@@ -35,6 +35,9 @@ CODES = {
     "shape": ErrorCode("shape", "Check the ranks and sizes of Variables", "typedgrad"),
     "dtype": ErrorCode("dtype", "Check the dtypes of Variables", "typedgrad"),
     "device": ErrorCode("device", "Check the devices of Variables", "typedgrad"),
+    "axis": ErrorCode(
+        "axis", "Warn where axes are used against their meaning", "typedgrad", default_enabled=False
+    ),
     "arg-type": errorcodes.ARG_TYPE,
 }
 

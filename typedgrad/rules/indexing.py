@@ -40,6 +40,8 @@ def slice_size(size: Size, piece: slice) -> Size:
     start, stop, step = piece.start, piece.stop, 1 if piece.step is None else piece.step
     if step == 0:
         raise OptionError("got a slice with a step of 0")
+    if piece == slice(None):
+        return size
     if isinstance(size, int) and not any(isinstance(n, Symbolic) for n in (start, stop, step)):
         return len(range(size)[piece])
     if isinstance(step, Symbolic) or (step < 0 and (start, stop) != (None, None)):

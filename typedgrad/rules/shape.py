@@ -8,6 +8,7 @@ from typedgrad.rules.errors import ShapeError
 from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import (
     UNKNOWN,
+    Free,
     Polynomial,
     Shape,
     Size,
@@ -101,6 +102,8 @@ def _need_same_order(x: Spec, shape: Shape) -> None:
     for size in x.shape:
         if not isinstance(size, Polynomial) or size not in shape:
             continue
+        if any(isinstance(name, Free) for name in names_in(size)):
+            continue  # `meanings` judges those.
         before = [product(x.shape[:i]) for i, own in enumerate(x.shape) if own == size]
         after = [product(shape[:i]) for i, own in enumerate(shape) if own == size]
         if all(differ(a, b) for a in before for b in after):

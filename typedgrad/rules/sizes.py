@@ -247,12 +247,16 @@ def _from_terms(terms: Iterable[tuple[_Monomial, int]]) -> Size:
 def _add(a: Size, b: Size) -> Size:
     if isinstance(a, Unknown) or isinstance(b, Unknown):
         return UNKNOWN
+    if isinstance(a, Polynomial) and b == 0:
+        return a
     return _from_terms([*_terms(a).items(), *_terms(b).items()])
 
 
 def _multiply(a: Size, b: Size) -> Size:
     if isinstance(a, Unknown) or isinstance(b, Unknown):
         return UNKNOWN
+    if isinstance(a, Polynomial) and b == 1:
+        return a
     pairs = itertools.product(_terms(a).items(), _terms(b).items())
     return _from_terms((tuple(sorted(m + n, key=str)), c * d) for (m, c), (n, d) in pairs)
 

@@ -35,9 +35,11 @@ from typedgrad.infer.engine.values import (
     harmless,
     is_constant,
 )
+from typedgrad.rules.meanings import Axis
 
 _CLASSES = {
     int: models.INT, Traced: models.INT, bool: models.BOOL, float: models.FLOAT, str: models.STR,
+    Axis: models.INT,
     tuple: models.TUPLE, range: models.RANGE, slice: models.SLICE, type(None): models.NONE,
     DType: models.DTYPE,
     Class: models.TYPE, Function: models.FUNCTION, Native: models.FUNCTION, Bound: models.FUNCTION,
@@ -121,8 +123,12 @@ def find(run: Execution, value: Value, name: str) -> Value:
         )  # fmt: skip
     if kind in (Function, Bound):  # It may lead to what the function holds, as `__self__` does.
         escape(run, value if name.startswith("__") and name != "__name__" else None)
-        return run.unknown(f"{name} has no model")
-    return harmless() if cls.is_partial or name.startswith("_") else MISSING
+        return _no_model(run, name)
+    if not cls.is_partial and not name.startswith("_"):
+        return MISSING
+    member = harmless()
+    member.is_guess = value.is_guess if kind is Unknown else cls is not models.PATH
+    return member
 
 
 def _on_constants(function: Any, run: Execution, /, *args: Value, **kwargs: Value) -> Value:
@@ -189,7 +195,13 @@ def _unmodelled(run: Execution, owner: Instance, name: str) -> Value:
     """What has no model may change the object, or call the user's own methods."""
     if models.ITEMS in owner.fields or any(cls.source for cls in owner.cls.mro):
         escape(run, owner)
-    return run.unknown(f"{name} has no model")
+    return _no_model(run, name)
+
+
+def _no_model(run: Execution, name: str) -> Unknown:
+    unknown = run.unknown(f"{name} has no model")
+    unknown.is_guess = True
+    return unknown
 
 
 def namespace_of(run: Execution, owner: Object) -> Instance:
@@ -207,7 +219,7 @@ def _of_class(run: Execution, cls: Class, name: str) -> Value:
         return _bind(run, member, MISSING, cls)
     if name in ("__dict__", "__subclasses__", "__mro__", "__bases__"):
         escape(run, cls)
-    return run.unknown(f"{name} has no model") if cls.is_partial or name[0] == "_" else MISSING
+    return _no_model(run, name) if cls.is_partial or name[0] == "_" else MISSING
 
 
 def _of_super(run: Execution, proxy: Super, name: str) -> Value:

@@ -20,6 +20,7 @@ from typedgrad.infer.engine.values import (
     Tensor,
     Unknown,
     Value,
+    guess,
     is_constant,
     kind_of,
 )
@@ -89,7 +90,9 @@ def host_call(
         given = [to_host(run, value) for value in args]
         named = {name: to_host(run, value) for name, value in (kwargs or {}).items()}
     except NotConstant:
-        return run.unknown("this depends on a value that is not known", kind)
+        unknown = run.unknown("this depends on a value that is not known", kind)
+        unknown.is_guess = all(getattr(value, "is_guess", True) for value in args)
+        return unknown
     if _is_too_large(function, given):
         return run.unknown("this is too large to work out", kind)
     try:
@@ -120,7 +123,7 @@ def as_text(run: Execution, value: Value, spec: Value = "", convert: Any = None)
     value = flow.decided(run, value)
     if isinstance(value, int | float | str | PurePath | None) and isinstance(spec, str):
         return host_call(run, format, [convert(value) if convert else value, spec], kind=str)
-    return Unknown(str)
+    return guess(str)
 
 
 def as_key(run: Execution, value: Value) -> Any:

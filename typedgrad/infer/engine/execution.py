@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from typedgrad.infer.engine.heap import Heap, Moment
@@ -14,6 +16,7 @@ from typedgrad.infer.engine.values import (
     Instance,
     Object,
     Place,
+    Scope,
     Tensor,
     Unknown,
     Value,
@@ -71,11 +74,13 @@ class Execution:
     # How far a mismatch here can be believed; see `flow.is_doubtful`.
     open_choices: int = 0
     doubts: int = 0
+    is_ahead: bool = False  # Whether items are being made that the program may never take.
     summarised_loops: int = 0
 
     steps: int = 0
     guesses: int = 0  # Counts the moments at which an exception might be raised unseen.
     forks: int = 0
+    yields: int = 0
     mismatches: int = 0
     unseen_calls: int = 0
     wrote_somewhere: bool = False  # Whether it has written a file whose name is not known.
@@ -83,6 +88,7 @@ class Execution:
     backward_passes: int = 0
 
     modules: Object = dataclasses.field(default_factory=Object)  # By their files.
+    main: Scope | None = None
     libraries: dict[str, Instance] = dataclasses.field(default_factory=dict)
     ranks: Object = dataclasses.field(default_factory=Object)  # Of Tensors, once they are seen.
     saved: Object = dataclasses.field(default_factory=Object)  # Checkpoints, by their paths.
@@ -101,6 +107,15 @@ class Execution:
         if definition not in self.reached:
             self.reached.add(definition)
             self.findings.reached.add((source.path, definition.lineno))
+
+    @contextlib.contextmanager
+    def doubting(self, is_doubtful: bool = True) -> Iterator[None]:
+        """Inside, a mismatch ends its path without a report, as no run may get there."""
+        before, self.doubts = self.doubts, self.doubts + is_doubtful
+        try:
+            yield
+        finally:
+            self.doubts = before
 
     def new(self, cls: Class) -> Instance:
         return Instance(cls, self.assumed)

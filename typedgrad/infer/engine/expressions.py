@@ -9,8 +9,9 @@ from typedgrad.infer.engine import attributes, calls, flow, iteration, loops, op
 from typedgrad.infer.engine.constants import as_text, new_dict, new_list
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.flow import Action, Jump
-from typedgrad.infer.engine.forgetting import escape, load
+from typedgrad.infer.engine.forgetting import escape, load, unseen_call
 from typedgrad.infer.engine.models import DICT, HARMLESS, MODELS, SET, TUPLE, fail
+from typedgrad.infer.engine.sequences import LONGEST
 from typedgrad.infer.engine.values import (
     MISSING,
     Bound,
@@ -28,7 +29,7 @@ from typedgrad.infer.engine.values import (
     Unknown,
     Value,
     alternatives,
-    harmless,
+    is_untraced,
     traced,
 )
 from typedgrad.infer.findings import Written
@@ -84,7 +85,9 @@ def look_up(run: Execution, scope: Scope, name: str) -> Value:
     run.heap.get(scope.module, name)  # It counts as read, in case it is bound later.
     if (builtin := MODELS.get(f"builtins.{name}")) is not None:
         return builtin
-    return harmless() if f"builtins.{name}" in HARMLESS else run.unknown(f"{name} is not known")
+    unknown = run.unknown(f"{name} is not known")
+    unknown.is_harmless, unknown.is_guess = f"builtins.{name}" in HARMLESS, True
+    return unknown
 
 
 def _where_bound(value: Value) -> Value:
@@ -255,8 +258,19 @@ def _display(run: Execution, scope: Scope, node: ast.Tuple | ast.List | ast.Set)
         return made if isinstance(node, ast.List) else calls.call(run, SET, [made])
 
     if type(node) is ast.Tuple and ast.Starred not in map(type, node.elts):
-        return tuple(values)
+        return tuple(values) if _is_small(values) else unseen_call(run, None, *values)
     return flow.retrying(run, build)
+
+
+def _is_small(values: list[Value]) -> bool:
+    """Tuples that hold one another twice over double in size with each level."""
+    waiting = values[:]
+    for value in waiting:
+        if isinstance(value, tuple):
+            waiting += value
+            if len(waiting) > LONGEST:
+                return False
+    return True
 
 
 def _dict(run: Execution, scope: Scope, node: ast.Dict) -> Value:
@@ -277,7 +291,8 @@ def _comprehension(run: Execution, scope: Scope, node: Any) -> Value:
         inner = Scope(scope.source, scope, run.assumed)
         inner.function, inner.is_comprehension = scope.function, True
         outermost = iteration.series_of(run, first)
-        series = iteration.collected(run, functools.partial(turns, inner, outermost, 0))
+        collect = iteration.yielded if isinstance(node, ast.GeneratorExp) else iteration.collected
+        series = collect(run, functools.partial(turns, inner, outermost, 0))
         return Series(series.items, series.more, outermost.count) if is_plain else series
 
     def turns(inner: Scope, series: Series, depth: int, give: Callable[[Value], None]) -> None:
@@ -317,6 +332,7 @@ def _comprehension(run: Execution, scope: Scope, node: Any) -> Value:
 def _yield(run: Execution, scope: Scope, node: ast.Yield | ast.YieldFrom) -> Value:
     value = None if node.value is None else evaluate(run, scope, node.value)
     give = scope.on_yield or (lambda item: escape(run, item))
+    run.yields += 1
     if isinstance(node, ast.Yield):
         give(value)
     else:
@@ -377,15 +393,17 @@ def _takes_sizes(callee: Value) -> bool:
 
 
 def _traced(run: Execution, scope: Scope, node: ast.expr, value: Value) -> Value:
-    if type(value) is int:
-        return traced(value, Place(scope.source, node))
+    if is_untraced(value):
+        size = traced(value, Place(scope.source, node))
+        size.call = run.stack[-1].place if run.stack and scope.function else None
+        return size
     if type(value) is not tuple:
         return value
     written = node.elts if isinstance(node, ast.Tuple) else []
     if len(written) == len(value) and ast.Starred not in map(type, written):
         return tuple(_traced(run, scope, x, item) for x, item in zip(written, value, strict=True))
     place = Place(scope.source, node.value if isinstance(node, ast.Starred) else node)
-    return tuple(traced(x, place, "is in {}") if type(x) is int else x for x in value)
+    return tuple(traced(x, place, "is in {}") if is_untraced(x) else x for x in value)
 
 
 _EVALUATORS: dict[type[ast.AST], Callable[[Execution, Scope, Any], Value]] = {

@@ -179,7 +179,7 @@ def all_outcomes(run: Execution, action: Action) -> list[Outcome]:
     return found
 
 
-def landing(run: Execution, target: object, action: Action) -> Value:
+def landing(run: Execution, target: object, action: Action, trusted: bool = True) -> Value:
     """Run `action`, and go on with the paths that end normally or jump to `target`."""
     before = len(run.waiting)
     try:
@@ -192,7 +192,8 @@ def landing(run: Execution, target: object, action: Action) -> Value:
         raise Jump(ended, value)
     outcomes = [*run.waiting[before:], here(run, ended, value)]
     del run.waiting[before:]
-    return settle(run, [x._replace(target=None) if x.target is target else x for x in outcomes])
+    landed = [x._replace(target=None) if x.target is target else x for x in outcomes]
+    return settle(run, landed, trusted)
 
 
 def settle(run: Execution, outcomes: Sequence[Outcome], trusted: bool = True) -> Value:

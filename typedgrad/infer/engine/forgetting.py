@@ -1,5 +1,6 @@
 """Forgets whatever unseen code might change, now or at any later time."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -31,6 +32,7 @@ from typedgrad.infer.engine.values import (
 # The key of an object that unseen code cannot change, though it may change what that holds.
 FROZEN = Marker("FROZEN")
 LIBRARY = Marker("LIBRARY")  # The key of an imported library's dotted name.
+_CONFIG_NAME = re.compile(r"[\w.-]+\.(?:json|toml)\b")
 
 
 def is_forgotten(run: Execution, owner: Object) -> bool:
@@ -54,7 +56,9 @@ def load(run: Execution, owner: Object, key: Any) -> Value:
         heap.get(owner, EVERY_FIELD) is LOST
         and not (isinstance(owner, Scope | Class) and is_definition(value))
     ):
-        return run.unknown("code that cannot be seen may have changed this")
+        unknown = run.unknown("code that cannot be seen may have changed this")
+        unknown.is_guess = value is not LOST  # It may as well have left it alone.
+        return unknown
     return value
 
 
@@ -73,7 +77,8 @@ def escape(run: Execution, *values: Value) -> None:
             if value not in seen:
                 seen.add(value)
                 waiting += _reached_through(run, value)
-        elif isinstance(value, tuple):
+        elif isinstance(value, tuple) and id(value) not in seen:
+            seen.add(id(value))
             waiting += value
             if type(value) is Record:
                 waiting += _methods(value.cls)
@@ -92,8 +97,16 @@ def escape(run: Execution, *values: Value) -> None:
             waiting += (value.function, value.receiver)
         elif type(value) is Member:
             waiting += (value.function, value.setter)
-        elif isinstance(value, str | PurePath) and str(value).endswith((".json", ".toml")):
-            run.findings.files_written.add(PurePath(value).name)
+        elif isinstance(value, str | PurePath):
+            run.findings.files_written.update(_CONFIG_NAME.findall(str(value)[:1000]))
+            waiting += _modules_named_in(run, str(value))
+
+
+def _modules_named_in(run: Execution, text: str) -> list[Scope]:
+    """As in `mock.patch("config.WIDTH", 8)`."""
+    names = text.split(".")[:-1] if len(text) < 200 else []
+    modules = [run.main, *run.modules.fields.values()] if names else []
+    return [x for x in modules if type(x) is Scope and x.fields.get("__name__") == names[-1]]
 
 
 def _reached_through(run: Execution, owner: Object) -> list[Value]:
@@ -158,17 +171,24 @@ def unseen_call(run: Execution, callee: Value, *arguments: Value, why: str = "")
     """The result of a call that cannot be followed."""
     if type(callee) is Unknown and callee.is_harmless:
         result = run.unknown("this call is not followed")
-        result.is_harmless = True
+        result.is_harmless, result.is_guess = True, callee.is_guess
         if any(type(value) in (Function, Bound) for value in arguments):
             escape(run, *arguments)
         return result
     run.unseen_calls += 1
-    if any(type(x) is Class and x.mro[-2:][0].name == "BaseException" for x in arguments):
+    expected = [x for x in (*arguments, *getattr(callee, "holds", ())) if _is_exception(x)]
+    if expected:
         # As in `pytest.raises(ShapeError, function)`.
         functions = (getattr(value, "function", value) for value in arguments)
         run.expected_to_raise.update(x.node for x in functions if type(x) is Function)
     escape(run, callee, *arguments)
     result = run.unknown(why or "this call is not followed")
+    result.holds = tuple(expected)
+    result.is_guess = type(callee) is not Unknown or callee.is_guess
     if type(callee) is Unknown and callee.why:
         result.why = callee.why
     return result
+
+
+def _is_exception(value: Value) -> bool:
+    return type(value) is Class and any(cls.name == "BaseException" for cls in value.mro)

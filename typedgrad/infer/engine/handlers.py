@@ -10,7 +10,7 @@ from typedgrad.infer.engine.flow import RAISE, Action, Jump
 from typedgrad.infer.engine.heap import Moment, changes
 from typedgrad.infer.engine.joins import Joiner
 from typedgrad.infer.engine.models import exception_class, throw
-from typedgrad.infer.engine.reports import catches
+from typedgrad.infer.engine.reports import catches, fault_of, set_doubtful
 from typedgrad.infer.engine.values import (
     MISSING,
     Choice,
@@ -55,13 +55,13 @@ def guarded(
         if caught:
             flow.merge(run, [outcome._replace(value=None) for outcome in caught])
             ended.append(_handled(run, handle, caught[-1].value))
+        for outcome in caught:  # If it goes on, it may only seem to.
+            if catches(kinds, outcome.value) is None and fault_of(outcome.value):
+                set_doubtful(outcome.value, True)
         if unseen is not None:
             flow.resume(run, unseen)
-            run.doubts += 1
-            try:
+            with run.doubting():
                 ended.append(_handled(run, handle, harmless()))
-            finally:
-                run.doubts -= 1
     return flow.settle(run, [*raised, *ended], trusted=unseen is None)
 
 

@@ -85,7 +85,7 @@ class Heap:
         """Count these as read again, by whoever is watching."""
         if self._reads is not None:
             limit = self._watched
-            self._reads.update((key, x) for key, x in reads.items() if key[0].born < limit)
+            self._reads.update({key: x for key, x in reads.items() if key[0].born < limit})
 
 
 def still_hold(reads: Reads) -> bool:

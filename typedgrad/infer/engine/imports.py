@@ -2,12 +2,14 @@
 
 import ast
 import functools
+import os
+import sys
 from pathlib import Path
 
 from typedgrad.infer.engine import attributes, flow, iteration, statements
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import LIBRARY, escape, is_definition, load
-from typedgrad.infer.engine.models import HARMLESS, LIBRARY_MODULE, MODELS, method, model
+from typedgrad.infer.engine.models import HARMLESS, LIBRARY_MODULE, MODELS, built_in, method, model
 from typedgrad.infer.engine.values import (
     MISSING,
     Class,
@@ -21,6 +23,12 @@ from typedgrad.infer.engine.values import (
     harmless,
 )
 from typedgrad.infer.sources import Source, folders_of
+
+# What these give follows from their arguments.
+_WITHOUT_INPUT = sys.stdlib_module_names - {
+    "os", "sys", "random", "secrets", "time", "datetime", "pathlib", "glob", "shutil", "io", "json",
+    "csv", "pickle", "configparser", "sqlite3", "subprocess", "socket", "urllib", "getpass",
+}  # fmt: skip
 
 
 def module_scope(run: Execution, source: Source, name: str) -> Scope:
@@ -131,7 +139,7 @@ def _prefixes() -> frozenset[str]:
     return frozenset(".".join(one[:end]) for one in parts for end in range(1, len(one)))
 
 
-def _is_harmless(name: str) -> bool:
+def is_harmless(name: str) -> bool:
     parts = name.split(".")
     return any(".".join(parts[:end]) in HARMLESS for end in range(1, len(parts) + 1))
 
@@ -146,7 +154,10 @@ def library(run: Execution, name: str) -> Value:
         found = MODELS[name]
         return found.function(run) if type(found) is Native and found.is_variable else found
     if name not in _prefixes():
-        return harmless() if _is_harmless(name) else run.unknown(f"{name} has no model")
+        value = harmless() if is_harmless(name) else run.unknown(f"{name} has no model")
+        top = name.partition(".")[0]
+        value.is_guess = top in _WITHOUT_INPUT or (top == "numpy" and "random" not in name)
+        return value
     if name not in run.libraries:
         run.libraries[name] = Instance(LIBRARY_MODULE)
         run.libraries[name].fields[LIBRARY] = name
@@ -166,4 +177,27 @@ def _import_module(run: Execution, name: Value, package: Value = None) -> Value:
     # It may be one of the user's files, which may register itself with any of the others.
     modules = [module for _, module in run.heap.items(run.modules) if type(module) is Scope]
     escape(run, *(x for one in modules for x in one.fields.values() if type(x) is not Class))
-    return run.unknown("it is not known which module this is")
+    unknown = run.unknown("it is not known which module this is")
+    unknown.holds = modules
+    return unknown
+
+
+_MODULES, _SEARCH_PATH = (
+    built_in("sys.modules", is_partial=True),
+    built_in("sys.path", is_partial=True),
+)
+for _cls in (_MODULES, _SEARCH_PATH):
+    model(f"sys.{_cls.name}", is_variable=True)(functools.partial(Execution.new, cls=_cls))
+
+
+@method(_MODULES, "__getitem__", "get")
+def _loaded(run: Execution, modules: Instance, name: Value) -> Value:
+    return run.main if name == "__main__" else _import_module(run, name)
+
+
+@method(_SEARCH_PATH, "append", "insert")
+def _search_also(run: Execution, path: Instance, *arguments: Value) -> None:
+    if arguments and isinstance(arguments[-1], str):
+        folder = Path(os.path.normpath(run.project.script.parent / arguments[-1]))
+        if folder not in run.project.roots:
+            run.project.roots.insert(0 if len(arguments) > 1 else len(run.project.roots), folder)

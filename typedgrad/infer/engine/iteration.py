@@ -8,14 +8,14 @@ once something that it read has changed.
 import functools
 from collections.abc import Callable, Sequence
 
-from typedgrad.infer.engine import attributes, calls, flow, loops
+from typedgrad.infer.engine import attributes, calls, flow, handlers, loops
 from typedgrad.infer.engine.constants import new_list
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape, forget_field, load
 from typedgrad.infer.engine.heap import ALL_KEYS, Reads, changes, still_hold
 from typedgrad.infer.engine.joins import any_item, join
 from typedgrad.infer.engine.models import ITEMS, ITERATOR, fail, is_a
-from typedgrad.infer.engine.sequences import LONGEST
+from typedgrad.infer.engine.sequences import LONGEST, parts_of
 from typedgrad.infer.engine.values import (
     MISSING,
     Bound,
@@ -89,10 +89,48 @@ def collected(run: Execution, action: Callable[[Callable[[Value], None]], object
     return series if type(series) is Series else Series((), series)
 
 
+def yielded(run: Execution, body: Callable[[Callable[[Value], None]], object]) -> Series:
+    """As `collected`, for a generator. What it does after its first item may never happen."""
+    if not run.is_ahead:
+        return collected(run, body)
+
+    def as_far_as_it_gets(give: Callable[[Value], None]) -> None:
+        has_given = False
+
+        def give_and_doubt(item: Value) -> None:
+            nonlocal has_given
+            give(item)
+            has_given, run.doubts = True, run.doubts + 1
+
+        run.is_ahead = False
+        try:
+            with run.doubting(False):
+                outcomes = flow.all_outcomes(run, lambda: body(give_and_doubt))
+        finally:
+            run.is_ahead = True
+        last = outcomes[-1]
+        if has_given and all(outcome.target is flow.RAISE for outcome in outcomes):
+            flow.resume(run, last)
+            loops.any_number_of_times(run, lambda: give(Unknown()))
+            outcomes[-1] = flow.here(run)
+        flow.settle(run, outcomes)
+
+    return collected(run, as_far_as_it_gets)
+
+
 def generator(run: Execution, body: Callable[..., Value], held: Sequence[Value]) -> Instance:
-    made = lazy(run, lambda: collected(run, body), held)
+    made = lazy(run, lambda: yielded(run, body), held)
     made.fields[RESUMABLE] = body
     return made
+
+
+def some_series_of(run: Execution, value: Value) -> Series:
+    """As `series_of`, for a consumer that may stop early."""
+    before, run.is_ahead = run.is_ahead, True
+    try:
+        return series_of(run, value)
+    finally:
+        run.is_ahead = before
 
 
 def series_of(run: Execution, value: Value) -> Series:
@@ -117,11 +155,23 @@ def series_of(run: Execution, value: Value) -> Series:
         made = flow.blurred(run, calls.call(run, method, ()))
         if is_a(made, ITERATOR) or type(made) is Unknown:
             return series_of(run, made)
+        if (step := attributes.special(run, made, "__next__")) is not MISSING:
+            return yielded(run, functools.partial(_until_stopped, run, step))
         value = made
     if value is None:
         fail(run, TypeError)
     escape(run, value)
     return Series((), run.unknown("this way of iterating is not followed"))
+
+
+def _until_stopped(run: Execution, step: Value, give: Callable[[Value], None]) -> None:
+    def turn() -> None:
+        item = handlers.otherwise(run, lambda: calls.call(run, step, ()), StopIteration)
+        flow.split(run, item, lambda x: flow.jump(stopped) if x is MISSING else give(x))
+        run.yields += 1
+
+    stopped = object()
+    flow.landing(run, stopped, lambda: loops.for_ever(run, turn), trusted=False)
 
 
 def _drained(run: Execution, source: Instance) -> Series:
@@ -147,8 +197,12 @@ def _remaining(run: Execution, source: Instance) -> Series:
 def _in_advance(run: Execution, action: Callable[[], Series]) -> tuple[Series, Reads]:
     """Work out items that the program takes one by one, and what they depend on."""
     start, born = run.heap.now(), serial()
-    with run.heap.watching() as reads:
-        series = action()
+    before, run.is_ahead = run.is_ahead, True
+    try:
+        with run.heap.watching() as reads:
+            series = action()
+    finally:
+        run.is_ahead = before
     written = changes(start, run.heap.now())
     for owner, key in written:
         is_bookkeeping = is_a(owner, ITERATOR) or owner in (run.ranks, run.modules)
@@ -200,29 +254,38 @@ def _for_each(run: Execution, iterable: Value, body: loops.Body) -> None:
 
     def turn(item: Value) -> None:
         nonlocal turns
-        if _is_ahead_unchanged(reads, turns):
+        if _is_ahead_unchanged(reads, series, turns):
             body(item)
         else:
             flow.either(run, stale_turn, lambda: None)
         turns += 1
 
     loops.over(run, series, turn)
-    if not _is_ahead_unchanged(reads, len(series.items)):
+    if not _is_ahead_unchanged(reads, series, len(series.items)):
         loops.any_number_of_times(run, stale_turn)
 
 
-def _is_ahead_unchanged(reads: Reads, done: int) -> bool:
-    """As `still_hold`, but a list may have changed in the items that the loop has passed."""
-    for cell, old in reads.items():
-        if not still_hold({cell: old}):
-            new = cell[0].fields.get(cell[1])
-            if type(old) is not Series or type(new) is not Series or is_a(cell[0], ITERATOR):
-                return False
+def _is_ahead_unchanged(reads: Reads, series: Series, done: int) -> bool:
+    """As `still_hold`, but a list or a dict may have changed where the loop has passed."""
+    replaced = []
+    for (owner, key, _), old in reads.items():
+        if still_hold({(owner, key, 0): old}):
+            continue
+        new = owner.fields.get(key)
+        if type(owner) is Object and key in list(owner.fields)[:done]:
+            replaced.append(old)
+        elif type(old) is type(new) is Series and not is_a(owner, ITERATOR):
             if new.more is not old.more or len(new.items) != len(old.items):
                 return False
-            if any(a is not b for a, b in zip(old.items[done:], new.items[done:], strict=True)):
+            pairs = list(zip(old.items, new.items, strict=True))
+            if any(a is not b for a, b in pairs[done:]):
                 return False
-    return True
+            replaced += [a for a, b in pairs if a is not b]
+        else:
+            return False
+    ahead = parts_of(series.items[done:]) if replaced else ()
+    ahead = [part for item in ahead for part in (item if type(item) is tuple else [item])]
+    return not {*map(id, replaced)} & {*map(id, ahead)}
 
 
 def unpacked(run: Execution, value: Value, before: int, after: int | None = None) -> list[Value]:

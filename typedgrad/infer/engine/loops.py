@@ -1,6 +1,7 @@
 """Runs a loop turn by turn within a budget, and past that until nothing changes."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from typedgrad.infer.engine import flow
 from typedgrad.infer.engine.execution import MOST_STEPS, Execution, Outcome
@@ -26,6 +27,7 @@ _STEPS_FOR_A_LOOP = 5000
 _STEPS_FOR_A_LAYER = 150  # A loop over a model's layers is followed however many there are.
 _MOST_LAYERS = 5000
 _FEW_TURNS = 8
+_MOST_YIELDS = 64  # From a `while` loop, which is often endless.
 _MOST_PASSES = 6
 
 
@@ -58,17 +60,40 @@ class Budget:
 
 def over(run: Execution, series: Series, body: Body) -> None:
     """Run `body` on each item."""
-    items, budget, done = series.items, Budget(run), 0
-    while done < len(items) and budget.allows(len(items) - done, not isinstance(items, tuple)):
-        body(items[done])
-        done += 1
-    if rest := items[done:]:
-        middle = rest[:-1] if ends_differently(rest) else rest
-        summarise(run, lambda: body(renewed(any_item(run, middle))))
-        if middle is not rest:
-            body(rest[-1])
-    if not series.is_exact:
-        any_number_of_times(run, lambda: body(renewed(series.more)))
+    with run.doubting(False):
+        items, budget, done = series.items, Budget(run), 0
+        while done < len(items) and budget.allows(len(items) - done, not isinstance(items, tuple)):
+            with _may_be_last(run):
+                body(items[done])
+            done += 1
+        if rest := items[done:]:
+            middle = rest[:-1] if ends_differently(rest) else rest
+            summarise(run, lambda: body(renewed(any_item(run, middle))))
+            if middle is not rest:
+                body(rest[-1])
+        if not series.is_exact:
+            any_number_of_times(run, lambda: body(renewed(series.more)))
+
+
+def for_ever(run: Execution, turn: Callable[[], object]) -> None:
+    """Run `turn` until it jumps out."""
+    budget, waiting, yields = Budget(run), len(run.waiting), run.yields
+    with run.doubting(False):
+        while (
+            len(run.waiting) == waiting and run.yields < yields + _MOST_YIELDS and budget.allows(2)
+        ):
+            with _may_be_last(run):
+                turn()
+        summarise(run, turn)
+    flow.jump(flow.ENDLESS)
+
+
+@contextlib.contextmanager
+def _may_be_last(run: Execution) -> Iterator[None]:
+    """If a turn may leave its loop, the later ones are in doubt, until `run.doubting` ends."""
+    before = len(run.waiting)
+    yield
+    run.doubts += any(outcome.target is not flow.RAISE for outcome in run.waiting[before:])
 
 
 def renewed(value: Value) -> Value:

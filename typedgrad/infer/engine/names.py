@@ -13,6 +13,7 @@ class Names(NamedTuple):
     rebound: frozenset[str]  # Under `global` or `nonlocal`.
     altered: frozenset[str]  # As `a` is in `a.b = 1` and `setattr(a, ...)`.
     attributes: frozenset[str]
+    assigned_attributes: frozenset[str]
 
 
 _names: weakref.WeakKeyDictionary[ast.AST, Names] = weakref.WeakKeyDictionary()
@@ -22,7 +23,7 @@ _generators: weakref.WeakKeyDictionary[ast.AST, bool] = weakref.WeakKeyDictionar
 def names_in(definition: ast.AST) -> Names:
     if (known := _names.get(definition)) is not None:
         return known
-    mentioned, rebound, altered, attributes = set(), set(), set(), set()
+    mentioned, rebound, altered, attributes, assigned = (set[str]() for _ in range(5))
     for node in ast.walk(definition):
         target = None
         if isinstance(node, ast.Name):
@@ -32,11 +33,14 @@ def names_in(definition: ast.AST) -> Names:
         elif isinstance(node, ast.Attribute):
             attributes.add(node.attr)
             target = None if isinstance(node.ctx, ast.Load) else node.value
+            assigned.update([node.attr] if target else ())
         elif isinstance(node, ast.Call) and getattr(node.func, "id", "") in _SETTERS and node.args:
             target = node.args[0]
         if isinstance(target, ast.Name):
             altered.add(target.id)
-    known = _names[definition] = Names(*map(frozenset, (mentioned, rebound, altered, attributes)))
+    known = _names[definition] = Names(
+        *map(frozenset, (mentioned, rebound, altered, attributes, assigned))
+    )
     return known
 
 

@@ -14,7 +14,6 @@ from typedgrad.infer.engine.values import (
     Bound,
     Choice,
     Class,
-    FromData,
     Instance,
     Marker,
     Object,
@@ -22,8 +21,10 @@ from typedgrad.infer.engine.values import (
     Tensor,
     Test,
     Unknown,
+    Unreliable,
     Value,
     from_size,
+    guess,
     is_constant,
     kind_of,
     undecorated,
@@ -91,6 +92,7 @@ def _unknown_arithmetic(run: Execution, name: str, a: Value, b: Value) -> Value:
     else:
         result = Unknown(kind)
     if type(result) is Unknown:
+        result.is_guess = any(type(x) is Unknown and x.is_guess for x in (a, b))
         result.why = getattr(a, "why", None) or getattr(b, "why", None)
         result.is_harmless = attributes.class_of(a) is PATH or getattr(a, "is_harmless", False)
     return result
@@ -128,7 +130,7 @@ def truth_of(run: Execution, value: Value) -> Value:
         if (method := attributes.special(run, value, name)) is not MISSING:
             return truth_of(run, calls.call(run, method, ()))
     cls = attributes.class_of(value)
-    return Unknown(bool) if type(value) is Instance and cls and cls.is_partial else True
+    return guess() if type(value) is Instance and cls and cls.is_partial else True
 
 
 def branch(run: Execution, value: Value, yes: Action, no: Action) -> Value:
@@ -139,19 +141,17 @@ def branch(run: Execution, value: Value, yes: Action, no: Action) -> Value:
     if type(truth) is Choice:
         return flow.split(run, truth, lambda side: branch(run, side, yes, no))
     test, when = truth.test
-    # A test of labels or lengths often picks the side that fits the sizes.
-    is_doubtful = _reads_data(test)
-    run.doubts += is_doubtful
-    try:
+    is_doubtful = _may_have_a_dead_side(test)
+    with run.doubting(is_doubtful):
         return flow.fork(run, test, *((yes, no) if when else (no, yes)), not is_doubtful)
-    finally:
-        run.doubts -= is_doubtful
 
 
-def _reads_data(test: Test) -> bool:
+def _may_have_a_dead_side(test: Test) -> bool:
     if isinstance(test, tuple | frozenset):
-        return any(map(_reads_data, test))
-    return isinstance(test, Polynomial) and FromData in map(type, names_in(test))
+        return any(map(_may_have_a_dead_side, test))
+    if type(test) is Unknown:
+        return test.is_guess
+    return isinstance(test, Polynomial) and Unreliable in map(type, names_in(test))
 
 
 def compare(run: Execution, name: str, a: Value, b: Value) -> Value:
@@ -174,7 +174,7 @@ def compare(run: Execution, name: str, a: Value, b: Value) -> Value:
     if Unknown in (type(a), type(b)):
         return _compare_unknowns(name, a, b)
     is_partial = any(type(x) is Instance and x.cls.is_partial for x in (a, b))
-    return _identical(a, b) if name == "eq" and not is_partial else Unknown(bool)
+    return _identical(a, b) if name == "eq" and not is_partial else guess()
 
 
 def _identical(a: Value, b: Value) -> Value:
@@ -187,11 +187,11 @@ def _identical(a: Value, b: Value) -> Value:
             return unknown_truth(a.test[0], a.test[1] is b)
         return a is b or unknown_truth(("is", a, _token(b)))
     if isinstance(a, Object) and isinstance(b, Object) and a.twins and b in a.twins:
-        return Unknown(bool)
+        return guess()
     if a is None or b is None or bool in (type(a), type(b)) or isinstance(a, Object):
         return a is b
     if type(a) is type(b) and type(a) in (Tensor, Bound, tuple, Record):
-        return Unknown(bool)
+        return guess()
     return is_constant(a) and is_constant(b) and a == b or a is b  # noqa: RUF021
 
 
@@ -229,7 +229,8 @@ def _contains(run: Execution, container: Value, item: Value) -> Value:
     if (method := attributes.special(run, container, "__contains__")) is not MISSING:
         return truth_of(run, calls.call(run, method, [item]))
     if not isinstance(container, tuple) and not is_a(container, LIST):
-        return unknown_truth(("in", _token(item), _token(container)))
+        is_open = Unknown in (type(item), type(container))
+        return unknown_truth(("in", _token(item), _token(container))) if is_open else guess()
     return is_among(run, item, container)
 
 
@@ -239,7 +240,7 @@ def is_among(run: Execution, item: Value, container: Value) -> Value:
     if any(answer is True for answer in each):
         return True
     if not series.is_exact:
-        return Unknown(bool)
+        return guess()
     undecided = [answer for answer in each if answer is not False]
     if len(undecided) < 2:
         return undecided[0] if undecided else False
@@ -250,7 +251,7 @@ def all_of(run: Execution, answers: list[Value]) -> Value:
     undecided = [x for answer in answers if (x := truth_of(run, answer)) is not True]
     if any(answer is False for answer in undecided):
         return False
-    return True if not undecided else undecided[0] if len(undecided) == 1 else Unknown(bool)
+    return True if not undecided else undecided[0] if len(undecided) == 1 else guess()
 
 
 def get_item(run: Execution, container: Value, key: Value) -> Value:
@@ -301,10 +302,13 @@ def is_instance(run: Execution, value: Value, kinds: Value) -> Value:
         return _identical(value, None)
     cls = attributes.class_of(value)
     if cls is None or type(kinds) is not Class:
-        return unknown_truth(("isinstance", _token(value), _token(kinds)))
+        is_open = type(value) is Unknown and value.kind is None
+        return unknown_truth(("isinstance", value, _token(kinds))) if is_open else guess()
+    if type(value) is Tensor and value.kind == "ndarray" and value.loose.shape == ():
+        return guess()  # It stands for a NumPy scalar too.
     if kinds in cls.mro:
         return True
     if (check := kinds.fields.get("__instancecheck__")) is not None:
         return calls.call(run, check, [value])
     has_unknown_bases = any(one.source and is_forgotten(run, one) for one in cls.mro)
-    return Unknown(bool) if has_unknown_bases and kinds.source is None else False
+    return guess() if has_unknown_bases and kinds.source is None else False

@@ -70,6 +70,14 @@ def report(run: Execution, error: Instance) -> None:
     findings.blamed |= suspicion.causes
 
 
+def report_silent(run: Execution, suspicion: Suspicion) -> None:
+    """A fault that no run raises, and so no program catches. What follows it is still checked."""
+    key = (suspicion.fault.span.path, suspicion.fault.line, suspicion.fault.code)
+    if key not in run.findings.blamed and run.findings.blamed.isdisjoint(suspicion.causes):
+        run.findings.blamed.add(key)
+        run.findings.faults.append(suspicion.fault)
+
+
 def describe(
     run: Execution, error: MismatchError, subject: str, given: Sequence[Value]
 ) -> Suspicion:
@@ -83,7 +91,7 @@ def describe(
         notes.append(f"with the arguments {' '.join(run.arguments)}")
     line = _line_of(node)
     places = [frame.place for frame in reversed(run.stack) if frame.place != run.place]
-    places += [x.made_at for x in _flat(given) if type(x) is Tensor and x.made_at is not None]
+    places += [x.made_at for x in flat(given) if type(x) is Tensor and x.made_at is not None]
     calls = tuple(dict.fromkeys(span_of(one.source.path, one.node) for one in places))
     span = span_of(source.path, node)
     fault = Fault(span, line, error.code, message, tuple(filter(None, notes)), calls)
@@ -91,8 +99,10 @@ def describe(
     # One wrong size or one wrong Variable often clashes with several ops in a row.
     clash = frozenset(map(int, origins)) or error.code
     causes |= {(size.place, clash) for size in origins if len(origins) > 1}
+    if error.code != "shape":
+        causes.add((message, tuple(x for x in given if type(x) is Traced)))
     causes |= {(value, clash) for value in given if type(value) is Tensor}
-    causes |= {value for value in _flat(given) if follows_a_fault(run, value)}
+    causes |= {value for value in flat(given) if follows_a_fault(run, value)}
     return Suspicion(fault, causes)
 
 
@@ -104,17 +114,17 @@ def follows_a_fault(run: Execution, value: Value) -> bool:
 
 
 def pass_on_blame(run: Execution, given: Sequence[Value], result: Value) -> None:
-    if run.findings.faults and any(follows_a_fault(run, value) for value in _flat(given)):
-        run.findings.blamed.update(x for x in _flat([result]) if type(x) in (Tensor, Unknown))
+    if run.findings.faults and any(follows_a_fault(run, value) for value in flat(given)):
+        run.findings.blamed.update(x for x in flat([result]) if type(x) in (Tensor, Unknown))
 
 
-def _flat(values: Sequence[Value]) -> Iterator[Value]:
+def flat(values: Sequence[Value]) -> Iterator[Value]:
     """With the items of tuples and lists."""
     for value in values:
         inner = value.fields.values() if type(value) is Instance else ()
         for series in (field for field in inner if type(field) is Series):
             yield from (*parts_of(series.items), series.more)
-        yield from _flat(value) if isinstance(value, tuple) else [value]
+        yield from flat(value) if isinstance(value, tuple) else [value]
 
 
 def _line_of(node: ast.expr | ast.stmt) -> int:
@@ -137,6 +147,10 @@ def _origins(message: str, given: Sequence[Value]) -> Iterator[Traced]:
             for number in numbers
             if any(other.count(number) != numbers.count(number) for other in each)
         ]
+        if each and len(each[0]) == len(each[-1]):  # What is wanted, and what is given.
+            pairs = [pair for pair in zip(each[0], each[-1], strict=True) if pair[0] != pair[1]]
+            places = (shapes[0].start() - 1, shapes[-1].start())
+            named = [x for pair in pairs for x in zip(pair, places, strict=True)] or named
     for number in dict.fromkeys(number for number, _ in named[:4]):
         position = next(position for other, position in named if other == number)
         # A message says what is wanted before it shows the input.
@@ -149,7 +163,7 @@ def _origins(message: str, given: Sequence[Value]) -> Iterator[Traced]:
 
 def _sizes_in(given: Sequence[Value]) -> tuple[list[Traced], list[Traced]]:
     """Those that are given as numbers, and those of Variables, from their last axes."""
-    values = list(_flat(given))
+    values = list(flat(given))
     axes = (size for x in values if type(x) is Tensor for size in reversed(x.loose.shape))
     return [x for x in values if type(x) is Traced], [x for x in axes if type(x) is Traced]
 
@@ -158,7 +172,12 @@ def _explain(size: Traced, here: Place) -> str:
     where = _where(size.place, here)
     if isinstance(size.place.node, ast.Constant):
         return "" if where == f"line {here.node.lineno}" else f"{size} is written on {where}"
-    return f"{size} {size.relation.replace('{}', _text(size.place.node))} ({where})"
+    words = f"{size} {size.relation.replace('{}', _text(size.place.node))} ({where})"
+    if size.call is not None and isinstance(size.place.node, ast.Name) and size.call != here:
+        is_in_a_helper = not isinstance(getattr(size.call.node, "func", None), ast.Attribute)
+        if is_in_a_helper and getattr(size.call.node, "args", None):
+            return f"{words[:-1]}, for {_text(size.call.node)} on {_where(size.call, here)})"
+    return words
 
 
 def _where(place: Place, here: Place) -> str:
@@ -197,7 +216,8 @@ def _module_path(calls: Sequence[Frame]) -> str:
         step = None if above is None else _path_to(above, frame.callee, set())
         node = frame.place.node
         if step is None:
-            step, path = _text(node.func) if isinstance(node, ast.Call) else "", ""
+            text = _text(node.func) if isinstance(node, ast.Call) else ""
+            step, path = "" if text.endswith("summary") else text, ""
         path, above = path + (step or frame.callee.cls.name), frame.callee
     return path
 

@@ -153,10 +153,11 @@ def _loop(run: Execution, scope: Scope, node: ast.For | ast.While) -> None:
             _for(run, scope, node, body)
         else:
             ended = object()
-            flow.landing(run, ended, lambda: _while(run, scope, node, body, ended))
+            flow.landing(run, ended, lambda: _while(run, scope, node, body, ended), trusted=False)
         block(run, scope, node.orelse)
 
-    flow.landing(run, leave, whole)
+    # A loop often runs until a size fits, so it cannot be taken to end after just any turn.
+    flow.landing(run, leave, whole, trusted=False)
 
 
 def _for(run: Execution, scope: Scope, node: ast.For, body: Callable[[], None]) -> None:
@@ -175,11 +176,7 @@ def _while(
     def turn() -> None:
         expressions.when(run, scope, node.test, body, functools.partial(flow.jump, ended))
 
-    budget, waiting = loops.Budget(run), len(run.waiting)
-    while len(run.waiting) == waiting and budget.allows(left=2):
-        turn()
-    loops.summarise(run, turn)
-    raise Jump(flow.ENDLESS)
+    loops.for_ever(run, turn)
 
 
 def _leave_turn(run: Execution, scope: Scope, node: ast.Break | ast.Continue) -> None:

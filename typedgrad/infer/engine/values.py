@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.infer.findings import BARE as BARE
 from typedgrad.infer.sources import Source
+from typedgrad.rules.meanings import Axis, Factor, MeantName
 from typedgrad.rules.patterns import find_run
 from typedgrad.rules.sizes import UNKNOWN, Free, Polynomial, Size
 from typedgrad.rules.spec import Spec
@@ -46,28 +47,37 @@ class Place(NamedTuple):
     node: ast.expr | ast.stmt
 
 
-class Traced(int):
+class Traced(Axis):
     """A size that remembers where it came from. Rules pass it on like any other number."""
 
     place: Place
+    call: Place | None = None  # Of the function that `place` is in.
     relation: str  # How to word that, with {} for the text at `place`.
 
 
 def traced(size: int, place: Place, relation: str = "is {}") -> Traced:
     result = Traced(size)
     result.place, result.relation = place, relation
+    result.factors = size.factors if isinstance(size, Axis) else (Factor(int(size), object()),)
     return result
 
 
-class FromData(Free):
-    """The name of a whole number that was read out of a Variable."""
+class Unreliable(Free):
+    """The name of a guess, or of a number from a Variable. A test of it may have a dead side."""
 
     __slots__ = ()
 
 
-def symbol(name: str = "?", kind: type[Free] = Free) -> Polynomial:
+def symbol(name: str = "?", kind: type[Free] = Free, meaning: str | None = None) -> Polynomial:
     """A size that may equal any other. The number after its name keeps it apart."""
-    return Polynomial({(kind(f"{name}§{serial()}"),): 1})
+    made = (kind if meaning is None else MeantName)(f"{name}§{serial()}")
+    if type(made) is MeantName and meaning is not None:
+        made.meaning = meaning
+    return Polynomial({(made,): 1})
+
+
+def is_untraced(value: Value) -> bool:
+    return type(value) is int or type(value) is Axis
 
 
 def symbol_serial(name: str) -> int:
@@ -81,7 +91,17 @@ def without_serials(text: str) -> str:
 class Unknown:
     """One value that is not known. `kind` is int, float, bool or str, or None for anything."""
 
-    __slots__ = ("_size", "born", "holds", "is_harmless", "kind", "parts", "test", "why")
+    __slots__ = (
+        "_size",
+        "born",
+        "holds",
+        "is_guess",
+        "is_harmless",
+        "kind",
+        "parts",
+        "test",
+        "why",
+    )
 
     def __init__(self, kind: type | None = None, size: Size | None = None) -> None:
         self.kind, self._size, self.born = kind, size, serial()
@@ -89,24 +109,33 @@ class Unknown:
         self.why: tuple[Place, str] | None = None  # Where track of it was lost.
         self.holds: Sequence[Value] = ()  # What it may be, or be a part of.
         self.parts: dict[Value, Unknown] | None = None  # Its members, if they stay the same.
+        self.is_guess = False  # Whether it is unknown only for want of a better model.
         self.is_harmless = False  # Like a logger, it changes nothing that it is given.
 
     @property
     def size(self) -> Size:
         """Its value, if it is a whole number."""
         if self._size is None:
-            self._size = symbol()
+            self._size = symbol(kind=Unreliable if self.is_guess else Free)
         return self._size
 
     def another(self, kind: type | None) -> Unknown:
         """A value that comes from this one."""
         made = Unknown(kind)
         made.why, made.is_harmless, made.holds = self.why, self.is_harmless, self.holds
+        made.is_guess = self.is_guess
         return made
 
     def name_size(self, name: str) -> None:
         """Say what to call it in messages."""
         self._size = symbol(name if name.isidentifier() else "?")
+
+
+def guess(kind: type | None = bool) -> Unknown:
+    """A value that the program's text may well decide, so that one side of a test of it is dead."""
+    value = Unknown(kind)
+    value.is_guess = True
+    return value
 
 
 def harmless(kind: type | None = None) -> Unknown:
@@ -128,11 +157,12 @@ class Tensor:
     `loose` may have unknown sizes. `spec` names them, so that `x.reshape(x.shape[0], -1)` cancels.
     """
 
-    __slots__ = ("_named", "born", "constant", "kind", "loose", "made_at")
+    __slots__ = ("_named", "born", "constant", "kind", "loose", "made_at", "role")
 
     def __init__(self, loose: Spec, kind: str = "Variable") -> None:
         self.loose, self.kind, self.born = loose, kind, serial()
         self._named: Spec | None = None
+        self.role: Any = None  # What `axes` has noted of it.
         self.made_at: Place | None = None
         self.constant: float | None = None  # The value of a NumPy scalar.
 

@@ -17,12 +17,15 @@ from typedgrad.infer.engine.values import (
     Spread,
     Tensor,
     Value,
+    has_rank,
 )
+from typedgrad.infer.library import axes
 from typedgrad.infer.library.rule_calls import mismatch
 from typedgrad.infer.python.functions import wrapper
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, RESULT, Bindings, argument
-from typedgrad.rules.patterns import ANY_SHAPE, JAXTYPING_DTYPES, Pattern, Run, parse_axes
+from typedgrad.rules.meanings import meaning_of_name
+from typedgrad.rules.patterns import ANY_SHAPE, JAXTYPING_DTYPES, Pattern, Run, find_run, parse_axes
 from typedgrad.rules.sizes import UNKNOWN, Shape, Size, named, parse_size
 
 
@@ -110,7 +113,7 @@ def guarded_call(
         return calls.call(run, callee, args, kwargs)
     given = (callee.receiver, *args) if type(callee) is Bound else args
     names = [parameter.arg for parameter in calls.parameters_of(function)]
-    known = [] if Spread in map(type, given) else zip(names, given, strict=False)
+    known = [] if Spread in map(type, given) else list(zip(names, given, strict=False))
     values = {name: flow.decided(run, value) for name, value in (*known, *kwargs.items())}
     patterns = {
         parameter.arg: pattern
@@ -129,7 +132,11 @@ def guarded_call(
         bindings.settle()
     except MismatchError as error:
         return mismatch(run, error, subject, list(values.values()))
-    result = flow.decided(run, calls.call(run, callee, args, kwargs))
+    meant = {name: _with_meanings(run, values.get(name), x) for name, x in patterns.items()}
+    by_position = [meant.get(name) or x for name, x in zip(names, given, strict=False)]
+    by_name = {name: meant.get(name) or value for name, value in kwargs.items()}
+    everything = [*by_position, *given[len(names) :]] if known else given
+    result = flow.decided(run, calls.call(run, function, everything, by_name))
     promised = pattern_of(run, function.scope, getattr(function.node, "returns", None))
     if promised is None or not _is_variable(result):
         return result
@@ -141,6 +148,21 @@ def guarded_call(
         run.place = Place(function.scope.source, returns[0]) if len(returns) == 1 else place
         return mismatch(run, error, subject, [result])
     return result
+
+
+def _with_meanings(run: Execution, value: Value, pattern: Pattern) -> Tensor | None:
+    """`value` with the meanings of the names in its annotation, unless that adds none."""
+    if not _is_variable(value) or not has_rank(value.loose):
+        return None
+    spec, names = value.spec, list(pattern.shape)
+    if (at := find_run(names)) is not None:
+        names[at : at + 1] = [UNKNOWN] * (spec.rank - len(names) + 1)
+    sizes = [
+        axes.with_meaning(size, meaning_of_name(str(name)), run.place)
+        for size, name in zip(spec.shape, names, strict=True)
+    ]
+    is_same = all(new is old for new, old in zip(sizes, spec.shape, strict=True))
+    return None if is_same else Tensor(spec.with_shape(sizes), value.kind)
 
 
 def _is_variable(value: Value) -> bool:

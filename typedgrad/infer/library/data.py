@@ -24,10 +24,12 @@ from typedgrad.infer.engine.values import (
     from_size,
     record,
 )
+from typedgrad.infer.library import axes
 from typedgrad.infer.library.rule_calls import CPU, apply, device_name
 from typedgrad.infer.python import arrays, records
 from typedgrad.infer.python.builtins import length
 from typedgrad.rules import data as rules
+from typedgrad.rules.meanings import BATCH
 from typedgrad.rules.patterns import Run
 from typedgrad.rules.sizes import UNKNOWN, Size
 from typedgrad.rules.spec import Spec
@@ -212,7 +214,7 @@ def _batches(
     rows = next((size for size in sizes if isinstance(size, int)), Unknown(int))
 
     def batch(size: Size) -> Value:
-        first = Tensor(Spec(None, (size,), None)).spec.shape[0]  # One name for all the columns.
+        first = axes.with_meaning(size, BATCH, run.place)  # One name for all the columns.
         return tuple(
             Tensor(
                 Spec(
@@ -271,7 +273,7 @@ def _stacked(run: Execution, item: Value, device: str | None, size: Size) -> Val
         and getattr(item, "kind", None) is None
     ):
         return run.unknown("the items of this data set are not known")
-    first = Tensor(Spec(None, (size,), None)).spec.shape[0]
+    first = axes.with_meaning(size, BATCH, run.place)
     columns = (
         x.loose if type(x) is Tensor else arrays.described(run, x, floats="f32")
         for x in (item if isinstance(item, tuple) else (item,))

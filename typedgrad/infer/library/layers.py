@@ -1,5 +1,6 @@
 """The built-in layers. Each is checked by its rule class, which it keeps for its calls."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Mapping
@@ -18,10 +19,12 @@ from typedgrad.infer.engine.values import (
     Native,
     Spread,
     Tensor,
-    Unknown,
+    Traced,
     Value,
+    guess,
+    has_rank,
 )
-from typedgrad.infer.library import modules, weights
+from typedgrad.infer.library import axes, modules, weights
 from typedgrad.infer.library.ops import op
 from typedgrad.infer.library.rule_calls import (
     RULE,
@@ -33,12 +36,14 @@ from typedgrad.infer.library.rule_calls import (
 )
 from typedgrad.infer.python.builtins import nothing
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
+from typedgrad.rules.meanings import FEATURE
 from typedgrad.rules.registry import all_names, find_layer
 
 LAYER = built_in("Layer", modules.MODULE)
 method(LAYER, "reset_parameters", "reset_running_stats")(nothing)
 # A layer is not told of `train` and `eval`, as they change none of its shapes.
-LAYER.fields["training"] = Member("property", Native("training", lambda *_: Unknown(bool)))
+LAYER.fields["training"] = Member("property", Native("training", lambda *_: guess()))
+_MADE_AXES = {"out_features", "out_channels", "embedding_dim", "hidden_size", "embed_dim"}
 _HARMLESS_OPTIONS = {"training", "p", "eps", "momentum", "dropout"}
 
 
@@ -48,6 +53,8 @@ def _build(
     order = list(parameters(rule))
     if name in ("TransformerEncoder", "TransformerDecoder"):
         order.append("norm")
+    args = (*(_as_features(run, *x) for x in zip(order, args, strict=False)), *args[len(order) :])
+    kwargs = {key: _as_features(run, key, value) for key, value in kwargs.items()}
     arguments, instance = Arguments(run, tries_lengths=False), None
     options = {**dict(zip(order, args, strict=False)), **kwargs}
     run.layers += 1
@@ -66,6 +73,11 @@ def _build(
     for key, value in members.items():
         flow.store(run, layer, key, value)
     run.heap.set(layer, RULE, Checked(instance, tuple(options.values())))
+
+
+def _as_features(run: Execution, option: str, value: Value) -> Value:
+    is_made = option in _MADE_AXES and type(value) is Traced
+    return axes.with_meaning(value, FEATURE, run.place) if is_made else value
 
 
 def _with_defaults(rule: type, options: Mapping[str, Value]) -> dict[str, Value]:
@@ -102,8 +114,20 @@ def _alter(run: Execution, layer: Instance, name: Value, value: Value = MISSING)
     if old is not MISSING and not (
         is_same or same(old, value) or name in _HARMLESS_OPTIONS or is_bias
     ):
-        flow.store(run, layer, RULE, None)
+        flow.store(run, layer, RULE, _with_weight(run, layer, value) if name == "weight" else None)
     modules.set_member(run, layer, name, value)
+
+
+def _with_weight(run: Execution, layer: Instance, weight: Value) -> Checked | None:
+    """The rule of a layer that is nothing but its weight, as when that is tied to another."""
+    checked = run.heap.get(layer, RULE)
+    if type(checked) is not Checked or type(weight) is not Tensor or not has_rank(weight.loose):
+        return None
+    if list(vars(checked.rule)) != ["weight"] or weight.loose.rank != 2:
+        return None
+    rule = copy.copy(checked.rule)
+    rule.weight = weight.spec
+    return Checked(rule, (*weight.spec.shape,))
 
 
 for _name in all_names()[1]:

@@ -50,6 +50,7 @@ SEQUENTIAL = built_in("typedgrad.nn.Sequential", MODULE)
 FUNCTION = built_in("typedgrad.Function")
 _MORE = Marker("MORE")  # The key of a Sequential's layers after those that are known one by one.
 _MOST_REMEMBERED = 4
+_READS_IN_A_STEP = 3
 
 MODULE.fields["training"] = True
 method(MODULE, "zero_grad")(nothing)
@@ -101,6 +102,7 @@ def _once(run: Execution, key: Value, action: Callable[[], Value]) -> Value:
         if still_hold(reads):
             run.heap.repeat(reads)
             run.guesses += 1
+            run.steps += len(reads) // _READS_IN_A_STEP
             return result
     before, born, counts = run.heap.now(), serial(), _counts(run)
     with run.heap.watching() as reads:

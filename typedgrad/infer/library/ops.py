@@ -16,6 +16,7 @@ from typedgrad.infer.engine.models import (
     method,
     model,
 )
+from typedgrad.infer.engine.sequences import LONGEST
 from typedgrad.infer.engine.values import (
     BARE,
     Class,
@@ -41,6 +42,7 @@ from typedgrad.rules.spec import ANY, Spec
 # The positional parameters of the functions whose rules leave out one before the last.
 ORDERS = {
     "avg_pool2d": "x kernel_size stride padding ceil_mode count_include_pad divisor_override",
+    "scaled_dot_product_attention": "query key value attn_mask dropout_p is_causal",
     "norm": "x ord axis",
     "normalize": "x p axis",
     "show": "images labels limit",
@@ -72,7 +74,7 @@ MODELS["typedgrad.AnomalyError"] = built_in("AnomalyError", exception_class(Runt
 MODELS["typedgrad.io.FileFormatError"] = built_in("FileFormatError", exception_class(ValueError))
 HARMLESS.update(f"typedgrad.D{rank}" for rank in "0123456N")
 HARMLESS.update(f"typedgrad.{name}" for name in ("dims", "devices", "profile"))
-model("typedgrad.seed", "typedgrad.set_num_threads")(nothing)
+model("typedgrad.seed", "typedgrad.set_num_threads", "typedgrad.set_winograd")(nothing)
 gives(int, "typedgrad.get_num_threads")
 gives(float, "typedgrad.nn.init.calculate_gain")
 model("typedgrad.jit")(lambda run, step, **options: step)
@@ -139,7 +141,14 @@ def _stack(run: Execution, arrays: Value, axis: Value = 0) -> Value:
     return result
 
 
-_STACK = op("stack")
+@model("typedgrad.split", traces=True)
+def split(run: Execution, x: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
+    if isinstance(indices_or_sections, int) and indices_or_sections > LONGEST:
+        return run.unknown("these are too many parts to follow")
+    return _SPLIT.function(run, x, indices_or_sections, axis)
+
+
+_STACK, _SPLIT = op("stack"), op("split")
 
 
 def _device(run: Execution, cls: Class, index: Value = 0) -> Value:

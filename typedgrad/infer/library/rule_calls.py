@@ -20,9 +20,11 @@ from typedgrad.infer.engine.values import (
     Value,
     has_rank,
     is_constant,
+    is_untraced,
     named_sizes,
     traced,
 )
+from typedgrad.infer.library import axes
 from typedgrad.infer.python.arrays import dtype_name
 from typedgrad.rules import errors, joins
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
@@ -215,6 +217,8 @@ def answered(
         return undecided(run, rule)  # Such arguments are for mypy itself to refuse.
     result = as_value(run, answer, subject)
     reports.pass_on_blame(run, given, result)
+    layer_axis = getattr(getattr(rule, "__self__", None), "axis", -1)
+    axes.observe(run, subject, given, positional, {"layer_axis": layer_axis, **named}, result)
     return result
 
 
@@ -228,9 +232,9 @@ def undecided(run: Execution, rule: Rule) -> Value:
 def as_value(run: Execution, answer: Any, subject: str) -> Value:
     if isinstance(answer, Spec | Pattern):
         shape = answer.shape
-        if int in map(type, shape):
+        if any(map(is_untraced, shape)):
             relation = f"comes from {subject}"
-            shape = tuple(traced(n, run.place, relation) if type(n) is int else n for n in shape)
+            shape = tuple(traced(n, run.place, relation) if is_untraced(n) else n for n in shape)
         dtype = answer.dtype if type(answer.dtype) is str else None
         made = Tensor(named_sizes(Spec(dtype, shape, answer.device)))
         made.made_at = run.place

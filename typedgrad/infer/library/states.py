@@ -5,9 +5,11 @@ from pathlib import PurePath
 from typedgrad.infer.engine import flow
 from typedgrad.infer.engine.constants import new_dict
 from typedgrad.infer.engine.execution import Execution
-from typedgrad.infer.engine.models import DICT, is_a, method, model
+from typedgrad.infer.engine.forgetting import load, unseen_call
+from typedgrad.infer.engine.models import DICT, built_in, is_a, method, model
 from typedgrad.infer.engine.values import (
     Instance,
+    Marker,
     Tensor,
     Unknown,
     Value,
@@ -21,6 +23,8 @@ from typedgrad.rules import states as rules
 from typedgrad.rules.errors import ShapeError
 
 _MOST_LISTED = 3
+_PARTLY_KNOWN = built_in("checkpoint", is_partial=True)  # As one with an optimizer's state is.
+_ENTRIES = Marker("ENTRIES")
 
 
 def _state(run: Execution, module: Instance) -> dict[str, Tensor] | None:
@@ -64,16 +68,25 @@ def _load_state_dict(run: Execution, module: Instance, state: Value, strict: Val
     return harmless()
 
 
+def _flattened(run: Execution, state: Value, prefix: str = "") -> dict[str, Tensor | None]:
+    """Under dotted keys. None stands for a value, or a whole part, that is not known."""
+    state = flow.certain(run, state)
+    if type(state) is Tensor and state.kind != "ndarray":
+        return {prefix: state}
+    pairs = dicts.entries(run, state) if is_a(state, DICT) and prefix.count(".") < 9 else None
+    if pairs is None or not pairs.is_exact or any(type(key) is not str for key, _ in pairs.items):
+        return {prefix: None}
+    parts = (_flattened(run, x, f"{prefix}.{key}" if prefix else key) for key, x in pairs.items)
+    return {key: value for part in parts for key, value in part.items()}
+
+
 @model("typedgrad.save", "typedgrad.io.save")
-def _save(run: Execution, state: Value, path: Value) -> None:
-    saved = _given(run, state)
-    for key in run.heap.keys(run.saved) if not isinstance(path, str | PurePath) else ():
-        run.heap.set(run.saved, key, None)
-    if isinstance(path, str | PurePath) and not any(
-        x.kind == "ndarray" for x in (saved or {}).values()
-    ):
-        kept = None if saved is None else (run.unseen_calls, tuple(saved.items()))
-        run.heap.set(run.saved, PurePath(path), kept)
+def _save(run: Execution, state: Value, path: Value, **options: Value) -> None:
+    saved = _flattened(run, state)
+    if isinstance(path, str | PurePath):
+        run.heap.set(run.saved, PurePath(path), (run.unseen_calls, tuple(saved.items())))
+    else:  # It may replace any of them.
+        run.unseen_calls += 1
 
 
 @model("typedgrad.load", "typedgrad.io.load")
@@ -81,16 +94,31 @@ def _load(run: Execution, path: Value, device: Value = CPU) -> Value:
     run.guesses += 1
     kept = run.heap.get(run.saved, PurePath(path)) if isinstance(path, str | PurePath) else None
     # Any code that was not followed may have replaced the file since.
-    if type(kept) is not tuple or kept[0] != run.unseen_calls:
+    if type(kept) is not tuple or type(kept[1]) is not tuple or kept[0] != run.unseen_calls:
         return run.unknown("this checkpoint is only known at run time")
-    placed = {key: Tensor(x.spec._replace(device=device_name(device))) for key, x in kept[1]}
-    return new_dict(run, placed)
+    placed = {
+        key: Tensor(x.spec._replace(device=device_name(device))) if type(x) is Tensor else None
+        for key, x in kept[1]
+    }
+    if None not in placed.values():
+        return new_dict(run, placed)
+    made = run.new(_PARTLY_KNOWN)
+    made.fields[_ENTRIES] = tuple(placed.items())
+    return made
+
+
+@method(_PARTLY_KNOWN, "__getattr__")
+def _used_otherwise(run: Execution, state: Instance, name: str) -> Value:
+    return unseen_call(run, None, state)
 
 
 @model("typedgrad.io.section")
 def _section(run: Execution, state: Value, name: Value) -> Value:
-    given = _given(run, state)
+    saved = load(run, state, _ENTRIES) if is_a(state, _PARTLY_KNOWN) else None
+    given = dict(saved) if type(saved) is tuple else _given(run, state)
     if given is None or not isinstance(name, str):
         return Unknown()
-    inside = (key for key in given if key.startswith(f"{name}."))
-    return new_dict(run, {key.removeprefix(f"{name}."): given[key] for key in inside})
+    inside = {
+        key.removeprefix(f"{name}."): x for key, x in given.items() if key.startswith(f"{name}.")
+    }
+    return new_dict(run, inside) if inside and None not in inside.values() else Unknown()

@@ -5,6 +5,7 @@ from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape, load
 from typedgrad.infer.engine.models import DICT, RANGE, built_in, is_a, method, model
 from typedgrad.infer.engine.values import (
+    MISSING,
     Bound,
     Function,
     Instance,
@@ -12,11 +13,13 @@ from typedgrad.infer.engine.values import (
     Series,
     Spread,
     Tensor,
+    Unknown,
     Value,
+    guess,
     harmless,
 )
 from typedgrad.infer.library.modules import MODULE
-from typedgrad.infer.python.builtins import gives, nothing, unchanged
+from typedgrad.infer.python.builtins import nothing, unchanged
 from typedgrad.rules.spec import Spec
 
 _OPTIMIZERS = "SGD Adadelta Adagrad Adam AdamW RMSprop"
@@ -26,7 +29,7 @@ _SCHEDULES = """
 """
 _INERT = built_in("inert", is_partial=True)  # It has no say in any dtype, shape or device.
 _TRAINER = built_in("typedgrad.train.Trainer", is_partial=True)
-_OPTIONS = Marker("OPTIONS")
+_OPTIONS, _HAS_RUN = Marker("OPTIONS"), Marker("HAS_RUN")
 
 
 @method(_INERT, "__init__", takes_choices=True, takes_spread=True)
@@ -53,7 +56,7 @@ for _package in ("optim", "nn.utils"):
     model(f"typedgrad.{_package}.clip_grad_value_")(nothing)
     model(f"typedgrad.{_package}.clip_grad_norm_")(lambda *_, **__: Tensor(Spec(None, (), None)))
 model(*(f"typedgrad.train.{x}" for x in ("average_buffers", "average_gradients", "plot")))(nothing)
-gives(int, "typedgrad.train.rank", "typedgrad.train.world_size")
+model("typedgrad.train.rank", "typedgrad.train.world_size")(lambda run: guess(int))
 # With one process, these give what they are given.
 model("typedgrad.train.data_parallel", "typedgrad.train.shard")(unchanged)
 model("typedgrad.train.progress")(lambda run, items, title="": items)
@@ -96,7 +99,10 @@ def _run(run: Execution, trainer: Instance, epochs: Value) -> Value:
         if after_epoch is not None:
             calls.call(run, after_epoch, [harmless()])
 
-    loops.over(run, iteration.series_of(run, calls.call(run, RANGE, [epochs])), epoch)
+    # It counts the epochs of earlier runs too.
+    left = epochs if run.heap.get(trainer, _HAS_RUN) is MISSING else Unknown(int)
+    run.heap.set(trainer, _HAS_RUN, True)
+    loops.over(run, iteration.series_of(run, calls.call(run, RANGE, [left])), epoch)
     attributes.call_method(run, load(run, trainer, "model"), "eval")
     return harmless()
 

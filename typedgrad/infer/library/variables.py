@@ -1,5 +1,6 @@
 """The methods, operators and attributes of a Variable."""
 
+import ast
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typedgrad.infer.engine.joins import join
 from typedgrad.infer.engine.models import (
     CONSTRUCT,
     LIST,
+    MODELS,
     TENSOR_CLASSES,
     TUPLE,
     VARIABLE,
@@ -27,7 +29,6 @@ from typedgrad.infer.engine.values import (
     Class,
     Device,
     DType,
-    FromData,
     Instance,
     Marker,
     Member,
@@ -35,9 +36,10 @@ from typedgrad.infer.engine.values import (
     Series,
     Tensor,
     Unknown,
+    Unreliable,
     Value,
     from_size,
-    harmless,
+    guess,
     has_rank,
     symbol,
 )
@@ -81,7 +83,7 @@ def _equality(native: Native, run: Execution, x: Tensor, other: Value) -> Value:
     return native.function(run, x, other) if is_comparable else NOT_IMPLEMENTED
 
 
-VARIABLE.fields.update({name: op(name) for name in _METHODS.split()})
+VARIABLE.fields.update({name: MODELS[f"typedgrad.{name}"] for name in _METHODS.split()})
 VARIABLE.fields.update({name: Member("property", op(name)) for name in ("T", "mT")})
 for _method, _name in (_OPERATORS | _OTHER_OPERATORS).items():
     VARIABLE.fields[f"__{_method}__"] = op(_name)
@@ -90,7 +92,7 @@ for _method, _name in _OPERATORS.items():
 for _method, _name in (("__eq__", "equal"), ("__ne__", "not_equal")):
     method(VARIABLE, _method)(functools.partial(_equality, op(_name)))
 method(VARIABLE, "__pos__")(unchanged)
-attribute(VARIABLE, "requires_grad")(lambda run, x: Unknown(bool))
+attribute(VARIABLE, "requires_grad")(lambda run, x: guess())
 
 
 def _owned(run: Execution, cls: Class, value: Value, requires_grad: Value = None) -> Value:
@@ -143,7 +145,7 @@ def _show_rank(run: Execution, sizes: Instance, count: int) -> Value:
 @attribute(VARIABLE, "ndim")
 def _ndim(run: Execution, x: Tensor) -> Value:
     spec = run.spec_of(x)
-    return spec.rank if has_rank(spec) else Unknown(int)
+    return spec.rank if has_rank(spec) else guess(int)
 
 
 @attribute(VARIABLE, "size")
@@ -160,12 +162,12 @@ def _length(run: Execution, x: Tensor) -> Value:
 
 @attribute(VARIABLE, "dtype")
 def _dtype(run: Execution, x: Tensor) -> Value:
-    return harmless() if x.loose.dtype is None else DType(x.loose.dtype)
+    return guess(None) if x.loose.dtype is None else DType(x.loose.dtype)
 
 
 @attribute(VARIABLE, "device")
 def _device(run: Execution, x: Tensor) -> Value:
-    return harmless() if x.loose.device is None else Device(x.loose.device)
+    return guess(None) if x.loose.device is None else Device(x.loose.device)
 
 
 @attribute(VARIABLE, "grad")
@@ -182,7 +184,7 @@ def _backward(run: Execution, x: Tensor, gradient: Value = None, **options: Valu
 def _number(x: Tensor) -> Unknown:
     dtype = x.loose.dtype
     kind = float if dtype in FLOAT.dtypes else int if dtype in INTEGER.dtypes else bool
-    return Unknown(None if dtype is None else kind, symbol(kind=FromData))
+    return Unknown(None if dtype is None else kind, symbol(kind=Unreliable))
 
 
 @method(VARIABLE, "item")
@@ -193,7 +195,9 @@ def _item(run: Execution, x: Tensor) -> Value:
 
 def _converted(kind: type, run: Execution, x: Tensor) -> Value:
     _item(run, x)
-    return Unknown(kind, symbol(kind=FromData))
+    # A comparison of floats, such as of two losses, can go either way.
+    is_open = kind is float or (x.made_at is not None and isinstance(x.made_at.node, ast.Compare))
+    return Unknown(kind) if is_open else guess(kind)
 
 
 for _name, _kind in (

@@ -31,6 +31,7 @@ from typedgrad.infer.engine.values import (
     Unknown,
     Value,
     alternatives,
+    guess,
     has_rank,
     kind_of,
 )
@@ -152,7 +153,6 @@ def _full(run: Execution, shape: Value, fill_value: Value, dtype: Value = None) 
 
 
 @model(*(f"numpy.{x}" for x in ("array", "asarray", "ascontiguousarray", "copy")), traces=True)
-@model("numpy.zeros_like", "numpy.ones_like", "numpy.empty_like")
 @method(NDARRAY, "astype", "copy")
 def _array(run: Execution, data: Value, dtype: Value = None, copy: Value = None) -> Value:
     spec = described(run, data)
@@ -161,12 +161,18 @@ def _array(run: Execution, data: Value, dtype: Value = None, copy: Value = None)
     )
 
 
+@model("numpy.zeros_like", "numpy.ones_like", "numpy.empty_like")
+def _like(run: Execution, data: Value, dtype: Value = None) -> Value:
+    return array(*_array(run, data, dtype).loose[:2])
+
+
+model("numpy.full_like")(lambda run, data, fill_value, dtype=None: _like(run, data, dtype))
 method(DTYPE, "__call__")(lambda run, dtype, data=0: _array(run, data, dtype))
 
 
 @method(DTYPE, "__eq__")
 def _same_dtype(run: Execution, dtype: DType, other: Value) -> Value:
-    return Unknown(bool)
+    return guess()
 
 
 @model("numpy.arange", traces=True)
@@ -254,13 +260,14 @@ for _name, _rule in {
     "squeeze": shape_rules.squeeze, "expand_dims": shape_rules.unsqueeze, "tile": shape_rules.tile,
     "ravel": shape_rules.flatten, "flatten": shape_rules.flatten, "repeat": shape_rules.repeat,
     "tril": shape_rules.triangle, "triu": shape_rules.triangle, "roll": shape_rules.roll,
+    "pad": joining.pad,
 }.items():  # fmt: skip
     model(f"numpy.{_name}", traces=True)(functools.partial(_rearranged, _rule))
     method(NDARRAY, _name, traces=True)(functools.partial(_rearranged, _rule))
 attribute(NDARRAY, "T")(functools.partial(_rearranged, _transposed))
 method(NDARRAY, "resize")(lambda run, data, *args, **options: data.forget())
 method(NDARRAY, "__setitem__", "fill", "sort", takes_choices=True)(nothing)
-method(NDARRAY, "__bool__")(lambda run, data: Unknown(bool))
+method(NDARRAY, "__bool__")(lambda run, data: guess())
 
 
 def _as_number(host: type, run: Execution, data: Tensor) -> Value:
@@ -345,6 +352,35 @@ def _arithmetic(name: str, is_reflected: bool, run: Execution, data: Tensor, oth
     if all(isinstance(number, int | float) for number in numbers) and name != "matmul":
         return array(dtype, (), host_call(run, getattr(operator, f"__{name}__"), numbers))
     return by_rule(dtype, products.matmul if name == "matmul" else _broadcast, *specs)
+
+
+def _of_two(name: str, run: Execution, a: Value, b: Value) -> Value:
+    first, second = (a, b) if type(a) is Tensor else (b, a)
+    if type(first) is not Tensor or (name == "matmul" and first is not a):
+        return Unknown()
+    result = _arithmetic(name, False, run, first, second)
+    return array(*result.loose[:2]) if type(result) is Tensor else Unknown()
+
+
+# These promote and broadcast as a sum does.
+model("numpy.maximum", "numpy.minimum", "numpy.add", "numpy.multiply")(
+    functools.partial(_of_two, "add")
+)
+model("numpy.matmul")(functools.partial(_of_two, "matmul"))
+
+
+@model("numpy.clip")
+@method(NDARRAY, "clip")
+def _clip(run: Execution, data: Value, low: Value = None, high: Value = None) -> Value:
+    for bound in (low, high):
+        data = data if bound is None else _of_two("add", run, data, bound)
+    return data if type(data) is Tensor else Unknown()
+
+
+@model("numpy.diag")
+def _diagonal(run: Execution, data: Value) -> Value:
+    spec = described(run, data)
+    return array(spec.dtype, spec.shape * 2 if spec.rank == 1 and has_rank(spec) else ANY_SHAPE)
 
 
 def _broadcast(a: Spec, b: Spec) -> Spec:

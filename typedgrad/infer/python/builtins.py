@@ -25,6 +25,7 @@ from typedgrad.infer.engine.values import (
     Super,
     Unknown,
     Value,
+    guess,
     is_constant,
     kind_of,
 )
@@ -210,8 +211,8 @@ model("builtins.isinstance")(operators.is_instance)
 def _issubclass(run: Execution, cls: Value, kinds: Value) -> Value:
     listed = kinds if isinstance(kinds, tuple) else (kinds,)
     if any(type(one) is not Class for one in (cls, *listed)):
-        return Unknown(bool)
-    return any(one in cls.mro for one in listed) or (cls.is_partial and Unknown(bool))
+        return guess()
+    return any(one in cls.mro for one in listed) or (cls.is_partial and guess())
 
 
 @model("builtins.callable")
@@ -220,7 +221,7 @@ def _callable(run: Execution, value: Value) -> Value:
         return True
     if attributes.special(run, value, "__call__") is not MISSING:
         return True
-    return Unknown(bool) if type(value) in (Unknown, Instance) else False
+    return guess() if type(value) in (Unknown, Instance) else False
 
 
 @model("builtins.getattr")
@@ -241,7 +242,7 @@ def _hasattr(run: Execution, owner: Value, name: Value) -> Value:
 
     def is_there(side: Value) -> Value:
         is_own = isinstance(owner, Object) and owner.fields.get(name) is side
-        return Unknown(bool) if type(side) is Unknown and not is_own else side is not MISSING
+        return guess() if type(side) is Unknown and not is_own else side is not MISSING
 
     return flow.split(run, found, is_there)
 

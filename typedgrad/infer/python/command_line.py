@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 from typedgrad.infer.engine import attributes, calls, flow, iteration
 from typedgrad.infer.engine.constants import NotConstant, from_host, new_list, to_host
 from typedgrad.infer.engine.execution import Execution
-from typedgrad.infer.engine.forgetting import escape, is_forgotten, unseen_call
+from typedgrad.infer.engine.forgetting import escape, is_forgotten
 from typedgrad.infer.engine.models import FLOAT, INT, ITEMS, MODELS, STR, built_in, method, model
 from typedgrad.infer.engine.values import (
     MISSING,
+    Class,
     Instance,
     Marker,
     Series,
@@ -24,6 +25,8 @@ from typedgrad.infer.python.records import NAMESPACE
 _PARSER = built_in("argparse.ArgumentParser", is_partial=True)
 _OPTIONS = Marker("OPTIONS")  # A tuple of the calls of `add_argument`, each (flags, keywords).
 _DEFAULTS = Marker("DEFAULTS")
+_COMMANDS = Marker("COMMANDS")  # Each subcommand's name and parser.
+_SUBPARSERS = built_in("subparsers", is_partial=True)
 _TYPED = Unknown(str)  # Stands for any word of the real command line in `sys.argv`.
 _MOST_CHOICES = 12
 _FOR_THE_HOST = frozenset[str]({"action", "nargs", "dest"})
@@ -52,7 +55,7 @@ def _argv(run: Execution) -> Value:
 
 @method(_PARSER, "__init__")
 def _parser(run: Execution, parser: Instance, /, *args: Value, **options: Value) -> None:
-    parser.fields.update({_OPTIONS: (), _DEFAULTS: ()})
+    parser.fields.update({_OPTIONS: (), _DEFAULTS: (), _COMMANDS: ()})
     for parent in iteration.series_of(run, options.get("parents", ())).items:
         if type(parent) is not Instance or is_forgotten(run, parent):
             return escape(run, parser)
@@ -73,7 +76,13 @@ def _add(run: Execution, parser: Instance, key: Marker, *entries: Value) -> None
 @method(_PARSER, "add_argument")
 def _add_argument(run: Execution, parser: Instance, /, *flags: Value, **options: Value) -> Value:
     _add(run, parser, _OPTIONS, (flags, tuple(options.items())))
-    return Unknown()
+    earlier = run.heap.get(parser, _DEFAULTS)
+    if "default" in options and type(earlier) is tuple:  # It outranks an earlier `set_defaults`.
+        names = {options.get("dest"), *(str(x).lstrip("-").replace("-", "_") for x in flags)}
+        flow.store(run, parser, _DEFAULTS, tuple(x for x in earlier if x[0] not in names))
+    action = Unknown()
+    action.holds = [parser]
+    return action
 
 
 @method(_PARSER, "set_defaults")
@@ -90,7 +99,18 @@ def _group(run: Execution, parser: Instance, /, *args: Value, **options: Value) 
 
 @method(_PARSER, "add_subparsers")
 def _subparsers(run: Execution, parser: Instance, /, **options: Value) -> Value:
-    return unseen_call(run, None, parser, why="subcommands are not followed")
+    made = run.new(_SUBPARSERS)
+    made.fields.update(parser=parser, dest=options.get("dest"))
+    return made
+
+
+@method(_SUBPARSERS, "add_parser")
+def _add_parser(run: Execution, owner: Instance, name: Value, **options: Value) -> Value:
+    made = calls.call(run, _PARSER, (), options)
+    if isinstance(owner.fields["dest"], str):
+        _add(run, made, _DEFAULTS, (owner.fields["dest"], name))
+    _add(run, owner.fields["parser"], _COMMANDS, (name, made))
+    return made
 
 
 method(_PARSER, "print_help", "print_usage")(nothing)
@@ -100,24 +120,22 @@ method(_PARSER, "exit")(lambda run, parser, status=0, message=None: leave(run, s
 
 @method(_PARSER, "parse_known_args")
 def _parse_known(run: Execution, parser: Instance, args: Value = None) -> Value:
-    return _parse(run, parser, args), new_list(run, Series((), Unknown(str)))
+    return _parse(run, parser, args), new_list(
+        run, Series((), _TYPED if args is None else Unknown(str))
+    )
 
 
 @method(_PARSER, "parse_args")
 def _parse(run: Execution, parser: Instance, args: Value = None) -> Value:
     made = run.new(MODELS["argparse.Namespace"])
-    options, defaults = (flow.certain(run, run.heap.get(parser, x)) for x in (_OPTIONS, _DEFAULTS))
     words = items_of(run, run.libraries.get("sys.argv") if args is None else args)
     is_typed = words.more is _TYPED and len(words.items) == (args is None)
     is_typed |= args is None and "sys.argv" not in run.libraries
     try:
-        if is_forgotten(run, parser) or type(options) is not tuple or type(defaults) is not tuple:
-            raise NotConstant
         if args is None and "argv" in run.libraries.get("sys", made).fields:
             raise NotConstant
-        listed = [(to_host(run, flags), dict(keywords)) for flags, keywords in options]
         given = run.arguments if is_typed else to_host(run, new_list(run, words))[args is None :]
-        values = _values(run, listed, dict(defaults), given, is_typed)
+        values = _parsed(run, parser, list(given), () if is_typed else None)
     except (NotConstant, _Refusal, argparse.ArgumentError, TypeError, ValueError):
         escape(run, made, parser)
         return made
@@ -126,12 +144,33 @@ def _parse(run: Execution, parser: Instance, args: Value = None) -> Value:
     return made
 
 
+def _parsed(
+    run: Execution, parser: Value, words: list[str], route: tuple[str, ...] | None
+) -> dict[str, Value]:
+    """`route` has the subcommands so far, or is None if the program spells out its arguments."""
+    parts = [flow.certain(run, run.heap.get(parser, x)) for x in (_OPTIONS, _DEFAULTS, _COMMANDS)]
+    if is_forgotten(run, parser) or any(type(part) is not tuple for part in parts):
+        raise NotConstant
+    options, defaults, commands = parts
+    listed = [(to_host(run, flags), dict(keywords)) for flags, keywords in options]
+    values = _values(run, listed, dict(defaults), words, route)
+    if commands:
+        names = [to_host(run, name) for name, _ in commands]
+        chosen = next((word for word in words if word in names), names[0])
+        if route is not None:
+            run.flags.update(dict.fromkeys((*route, name) for name in names[1:]))
+        rest = [word for word in words if word != chosen]
+        inner = None if route is None else (*route, chosen)
+        values |= _parsed(run, dict(commands)[chosen], rest, inner)
+    return values
+
+
 def _values(
     run: Execution,
     listed: Sequence[tuple[tuple[str, ...], dict[str, Value]]],
     defaults: Mapping[str, Value],
     words: Sequence[str],
-    is_typed: bool,
+    route: tuple[str, ...] | None,
 ) -> dict[str, Value]:
     """The host's own parser tells which option each word is for."""
     host, actions = _QuietParser(add_help=False), []
@@ -144,15 +183,17 @@ def _values(
         if "const" in options:
             kept["const"] = _Held(options["const"])
         is_positional = not flags or not flags[0].startswith("-")
-        if is_positional and is_typed:  # It is given by a name, as there is none to give it.
+        if (
+            is_positional and route is not None
+        ):  # It is given by a name, as there is none to give it.
             flags, kept["dest"] = (f"--{flags[0]}",), flags[0]
         action = host.add_argument(*flags, default=argparse.SUPPRESS, **kept)
         is_needed = options.get("required") is True or (
             is_positional and kept.get("nargs") not in ("?", "*")
         )
         actions.append((action, options, is_needed))
-        if is_typed and not run.arguments:
-            run.flags.update(dict.fromkeys(_variations(run, action, options)))
+        if route is not None and not words:
+            run.flags.update(dict.fromkeys(route + x for x in _variations(run, action, options)))
     given, values = vars(host.parse_known_args(words)[0]), {}
     for action, options, is_needed in actions:
         if action.dest in given:
@@ -192,8 +233,9 @@ def _choices(run: Execution, options: Mapping[str, Value]) -> list[str]:
     choices = options["choices"]
     is_list = type(choices) is Instance and ITEMS in choices.fields
     series = items_of(run, choices) if is_list else iteration.series_of(run, choices)
+    by = "value" if type(options.get("type")) is Class else "name"  # For the members of an enum.
     values = [
-        attributes.get(run, x, "value") if type(x) is Instance else x
+        attributes.get(run, x, by) if type(x) is Instance else x
         for x in series.items[:_MOST_CHOICES]
     ]
     return [format(value) for value in values if isinstance(value, str | int | float)]

@@ -23,10 +23,13 @@ from typedgrad.infer.engine.values import (
     Unknown,
     Value,
     alternatives,
+    guess,
 )
 
 built_in("collections.OrderedDict", DICT, is_partial=True)
 DEFAULT_DICT = built_in("collections.defaultdict", DICT)
+_VIEW = built_in("dict view", is_partial=True)
+_COLUMN = Marker("COLUMN")
 
 
 def _start_empty(run: Execution, made: Instance) -> None:
@@ -124,8 +127,8 @@ def _contains(run: Execution, mapping: Instance, key: Value) -> Value:
                 return sides[0]
             return flow.split(run, load(run, table, key), lambda side: side is not MISSING)
     except NotConstant:
-        return operators.is_among(run, key, _keys(run, mapping))
-    return Unknown(bool)
+        return operators.is_among(run, key, mapping)
+    return guess()
 
 
 @method(DICT, "__init__", "update", takes_spread=True)
@@ -206,19 +209,24 @@ def _column(pairs: Series, column: int) -> Series:
     return Series(tuple(pair[column] for pair in pairs.items), more)
 
 
-@method(DICT, "keys")
-def _keys(run: Execution, mapping: Instance) -> Value:
-    return new_list(run, _column(entries(run, mapping, with_values=False), 0))
+def _view(column: int | None, run: Execution, mapping: Instance) -> Value:
+    made = run.new(_VIEW)
+    made.fields.update({"mapping": mapping, _COLUMN: column})
+    return made
 
 
-@method(DICT, "values")
-def _values(run: Execution, mapping: Instance) -> Value:
-    return new_list(run, _column(entries(run, mapping), 1))
+for _name, _position in (("keys", 0), ("values", 1), ("items", None)):
+    method(DICT, _name)(functools.partial(_view, _position))
 
 
-@method(DICT, "items")
-def _items(run: Execution, mapping: Instance) -> Value:
-    return new_list(run, entries(run, mapping))
+def _viewed(run: Execution, view: Instance) -> Series:
+    pairs = entries(run, view.fields["mapping"], with_values=view.fields[_COLUMN] != 0)
+    return pairs if view.fields[_COLUMN] is None else _column(pairs, view.fields[_COLUMN])
+
+
+method(_VIEW, "__iter__")(lambda run, view: iteration.iterator(run, _viewed(run, view)))
+method(_VIEW, "__len__")(lambda run, view: _viewed(run, view).count)
+method(_VIEW, "__contains__")(lambda run, view, item: operators.is_among(run, item, view))
 
 
 @method(DICT, "__iter__")
@@ -233,7 +241,7 @@ def _length(run: Execution, mapping: Instance) -> Value:
 
 @method(DICT, "__eq__")
 def _equal(run: Execution, mapping: Instance, other: Value) -> Value:
-    return Unknown(bool)
+    return guess()
 
 
 def _from_keys(run: Execution, cls: Class, keys: Value, value: Any = None) -> Value:

@@ -17,6 +17,7 @@ from typedgrad.infer.engine.models import (
     HARMLESS,
     MODELS,
     PATH,
+    attribute,
     built_in,
     method,
     model,
@@ -56,8 +57,9 @@ def _path(run: Execution, cls: Class, *parts: Value) -> Value:
 @model("os.path.abspath", "os.path.realpath", "os.fspath")
 @method(PATH, "resolve", "absolute", "expanduser")
 def _if_absolute(run: Execution, path: Value) -> Value:
-    is_absolute = isinstance(path, str | PurePath) and os.path.isabs(path) and ".." not in str(path)
-    return path if is_absolute else harmless(kind_of(path))
+    if isinstance(path, str | PurePath) and os.path.isabs(path):
+        return os.path.normpath(path) if isinstance(path, str) else PurePath(os.path.normpath(path))
+    return harmless(kind_of(path))
 
 
 @model("tempfile.mkdtemp")
@@ -82,6 +84,9 @@ def note_write(run: Execution, path: Value) -> None:
         run.findings.files_written.add(PurePath(path).name)
     else:
         run.wrote_somewhere = True
+
+
+model("os.chdir")(lambda run, folder: note_write(run, Unknown()))  # Names now mean other files.
 
 
 @model("builtins.open")
@@ -149,3 +154,8 @@ def _parser(parse: Callable[[str], Any]) -> Callable[..., Value]:
 
 model("json.load", "json.loads")(_parser(json.loads))
 model("tomllib.load", "tomllib.loads", "tomli.load", "tomli.loads")(_parser(tomllib.loads))
+
+
+@attribute(PATH, "parents")
+def _parents(run: Execution, path: PurePath) -> Value:
+    return tuple(path.parents)

@@ -11,9 +11,16 @@ from typedgrad.infer.engine.handlers import AROUND
 from typedgrad.infer.engine.joins import join
 from typedgrad.infer.engine.models import (
     CONSTRUCT,
+    DICT,
+    FLOAT,
     HARMLESS,
+    INT,
     ITERATOR,
+    LIST,
     MODELS,
+    RANGE,
+    STR,
+    TUPLE,
     built_in,
     is_a,
     method,
@@ -30,6 +37,8 @@ from typedgrad.infer.engine.values import (
     Tensor,
     Unknown,
     Value,
+    guess,
+    kind_of,
 )
 from typedgrad.infer.python.builtins import unchanged
 
@@ -53,7 +62,36 @@ model(
 model("typing.cast", takes_choices=True)(lambda run, hint, value: value)
 model("functools.wraps")(lambda run, wrapped: Native("wraps", unchanged))
 model("functools.update_wrapper")(lambda run, wrapper, wrapped: wrapper)
-MODELS["typing.Protocol"].fields["__instancecheck__"] = Native("check", lambda *_: Unknown(bool))
+MODELS["typing.Protocol"].fields["__instancecheck__"] = Native("check", lambda *_: guess())
+
+
+def _abstract(name: str, *members: Class, method_name: str = "") -> Class:
+    """An abstract class, of which `isinstance` knows the built-in members."""
+
+    def check(run: Execution, value: Value) -> Value:
+        cls = attributes.class_of(value)
+        assert cls is not None
+        if not set(members).isdisjoint(cls.mro):
+            return True
+        if method_name and attributes.special(run, value, method_name) is not MISSING:
+            return True
+        is_plain = value is None or kind_of(value) is not None or cls in (LIST, TUPLE, DICT)
+        return False if is_plain or (type(value) is Tensor and value.kind != "ndarray") else guess()
+
+    cls = built_in(name, is_partial=True)
+    cls.fields["__instancecheck__"] = Native("isinstance", check)
+    return cls
+
+
+_abstract("numbers.Integral", INT)
+for _name in ("numbers.Real", "numbers.Number"):
+    _abstract(_name, INT, FLOAT)
+for _cls in (
+    _abstract("collections.abc.Sequence", LIST, TUPLE, STR, RANGE),
+    _abstract("collections.abc.Mapping", DICT),
+    _abstract("collections.abc.Iterable", STR, RANGE, method_name="__iter__"),
+):
+    MODELS[f"typing.{_cls.name}"] = _cls
 
 
 def wrapper(run: Execution, function: Value, around: Callable[..., Value]) -> Instance:

@@ -9,7 +9,14 @@ from typedgrad.infer.engine import calls, flow, loops, operators
 from typedgrad.infer.engine.constants import new_list
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import unseen_call
-from typedgrad.infer.engine.iteration import collected, extended, lazy, series_of, written_out
+from typedgrad.infer.engine.iteration import (
+    collected,
+    extended,
+    lazy,
+    series_of,
+    some_series_of,
+    written_out,
+)
 from typedgrad.infer.engine.joins import any_item, join
 from typedgrad.infer.engine.models import ITEMS, MODELS, SET, built_in, fail, is_a, model
 from typedgrad.infer.engine.sequences import LONGEST, Zipped
@@ -22,6 +29,7 @@ from typedgrad.infer.engine.values import (
     Spread,
     Unknown,
     Value,
+    guess,
     kind_of,
 )
 from typedgrad.infer.python.builtins import plain_number
@@ -58,7 +66,8 @@ def zipped(run: Execution, columns: Sequence[Series]) -> Series:
 def _zip(run: Execution, *iterables: Value, strict: Value = False) -> Series:
     spread = next((x.series for x in iterables if type(x) is Spread), None)
     if spread is None:
-        return zipped(run, [series_of(run, iterable) for iterable in iterables])
+        take = some_series_of if len(iterables) > 1 else series_of
+        return zipped(run, [take(run, iterable) for iterable in iterables])
     # As in `zip(*batch)`, which turns rows into columns of unknown length.
     rows = join(run, *(x.series.more if type(x) is Spread else x for x in iterables))
     row = series_of(run, flow.blurred(run, rows))
@@ -167,17 +176,15 @@ model("builtins.max")(functools.partial(_extreme, True))
 
 @model("builtins.all")
 def _all(run: Execution, iterable: Value) -> Value:
-    series = written_out(run, series_of(run, iterable))
-    return operators.all_of(run, [*series.items, series.is_exact or Unknown(bool)])
+    series = written_out(run, some_series_of(run, iterable))
+    return operators.all_of(run, [*series.items, series.is_exact or guess()])
 
 
 @model("builtins.any")
 def _any(run: Execution, iterable: Value) -> Value:
-    series = written_out(run, series_of(run, iterable))
+    series = written_out(run, some_series_of(run, iterable))
     opposites = [operators.negated(run, item) for item in series.items]
-    return operators.negated(
-        run, operators.all_of(run, [*opposites, series.is_exact or Unknown(bool)])
-    )
+    return operators.negated(run, operators.all_of(run, [*opposites, series.is_exact or guess()]))
 
 
 def _chain_from(run: Execution, iterables: Value) -> Series:
@@ -202,7 +209,7 @@ _CHAIN.fields["__new__"] = Member(
 
 @producer("itertools.islice")
 def _islice(run: Execution, iterable: Value, *bounds: Value) -> Series:
-    series = series_of(run, iterable)
+    series = some_series_of(run, iterable)
     if not bounds or not all(isinstance(bound, int | None) for bound in bounds):
         return some_of(run, series)
     piece = slice(*bounds[:3])

@@ -28,6 +28,7 @@ from typedgrad.infer.engine.values import (
     Series,
     Unknown,
     Value,
+    guess,
 )
 from typedgrad.infer.python.builtins import plain_number
 
@@ -174,7 +175,7 @@ def _equal(run: Execution, sequence: Value, other: Value) -> Value:
         return NOT_IMPLEMENTED
     a, b = items_of(run, sequence), items_of(run, other)
     if not (a.is_exact and b.is_exact) or is_a(sequence, SET) or is_a(other, SET):
-        return Unknown(bool)
+        return guess()
     if len(a.items) != len(b.items) or isinstance(sequence, tuple) != isinstance(other, tuple):
         return False
     pairs = zip(a.items, b.items, strict=True)

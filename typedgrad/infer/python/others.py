@@ -24,7 +24,7 @@ from typedgrad.infer.python.lists import items_of, one_of, shuffled
 
 HARMLESS.update(("logging", "warnings", "time", "datetime", "pprint", "textwrap", "statistics"))
 HARMLESS.update(("string", "re", "platform", "traceback", "gc", "sys.stdout", "sys.stderr"))
-HARMLESS.update(("sys.path", "os.cpu_count", "matplotlib", "argparse"))
+HARMLESS.update(("os.cpu_count", "matplotlib", "argparse"))
 MODELS.update({"sys.version_info": tuple(sys.version_info), "sys.platform": sys.platform})
 gives(float, "time.time", "time.perf_counter", "time.monotonic", "time.process_time")
 gives(float, "random.random", "random.uniform", "random.gauss", "random.betavariate")

@@ -36,6 +36,7 @@ from typedgrad.infer.engine.values import (
     Spread,
     Unknown,
     Value,
+    guess,
     is_constant,
     record,
 )
@@ -110,7 +111,7 @@ def _dataclass(run: Execution, cls: Value = MISSING, /, **options: Value) -> Val
         start = functools.partial(_initialise, made[FIELDS], options.get("frozen") is True)
         made["__init__"] = Native("__init__", start, takes_choices=True, takes_spread=True)
     if options.get("eq") is not False:
-        made["__eq__"] = Native("__eq__", lambda run, a, b: a is b or Unknown(bool))
+        made["__eq__"] = Native("__eq__", lambda run, a, b: a is b or guess())
     for key, value in made.items():
         if key not in cls.fields:
             run.heap.set(cls, key, value)
@@ -182,7 +183,7 @@ def _fields(run: Execution, owner: Value) -> Value:
 
 @model("dataclasses.is_dataclass")
 def _is_dataclass(run: Execution, value: Value) -> Value:
-    return Unknown(bool) if type(value) is Unknown else _stored(run, value) is not None
+    return guess() if type(value) is Unknown else _stored(run, value) is not None
 
 
 def _as_plain(make: Callable[..., Value], run: Execution, owner: Value) -> Value:
