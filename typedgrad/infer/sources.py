@@ -58,7 +58,7 @@ def _versions(path: Path) -> Callable[[str], Source]:
 def ignoring_line(lines: Sequence[str], fault: Fault) -> int | None:
     """The line of the `type: ignore` comment that covers a fault, if there is one."""
     comments = _comments("\n".join(lines))
-    first: int = next((n for n, text in enumerate(lines, 1) if text.strip()[:1] not in ("", "#")), 1)
+    first = next((n for n, text in enumerate(lines, 1) if text.strip()[:1] not in ("", "#")), 1)
     # One above the first statement is for the whole file.
     places: list[int] = [*range(1, first), *range(fault.span.line, fault.span.end_line + 1)]
     for line in places:

@@ -12,7 +12,7 @@ import itertools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from typedgrad.infer.findings import BARE as BARE
 from typedgrad.infer.sources import Source
@@ -76,7 +76,7 @@ def symbol(name: str = "?", kind: type[Free] = Free, meaning: str | None = None)
     return Polynomial({(made,): 1})
 
 
-def is_untraced(value: Value) -> bool:
+def is_untraced(value: Value) -> TypeGuard[int]:
     return type(value) is int or type(value) is Axis
 
 
