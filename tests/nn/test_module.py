@@ -1,6 +1,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import pickle
 import types
 
@@ -210,6 +211,10 @@ class Heads:
         lambda layer: [types.SimpleNamespace(inner={"a": layer.weight})],
         lambda layer: collections.UserDict(a=layer),
         lambda layer: np.array([layer], object),
+        lambda layer: {"a": layer}.values(),
+        lambda layer: (one for one in [layer]),
+        lambda layer: map(nn.Module.eval, [layer]),
+        functools.partial,
         tg.jit,
     ],
 )

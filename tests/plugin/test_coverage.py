@@ -7,7 +7,7 @@ import re
 import typedgrad as tg
 from typedgrad import nn
 from typedgrad.mypy.numbers import PROPERTIES
-from typedgrad.mypy.ops import ELEMENTWISE_MODULES, OPERATORS
+from typedgrad.mypy.ops import OPERATORS
 from typedgrad.ops.methods import Methods
 from typedgrad.rules.registry import find_layer, find_rule
 
@@ -16,8 +16,7 @@ UNKNOWABLE = {"load", "from_dlpack", "read_idx", "read_image", "read_wav", "pad_
 
 
 def has_rule(name):
-    module = getattr(getattr(tg, name, None), "__module__", "")
-    return find_rule(name) is not None or module.rpartition(".")[2] in ELEMENTWISE_MODULES
+    return find_rule(name) is not None
 
 
 def public(namespace, kind):

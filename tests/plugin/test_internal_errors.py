@@ -11,8 +11,8 @@ def broken(x, *sizes):
     raise KeyError
 
 import typedgrad.mypy.ops as ops
-real = ops.rule_of
-ops.rule_of = lambda name, modules: broken if name in ("reshape", "sum") else real(name, modules)
+real = ops.find_rule
+ops.find_rule = lambda name: broken if name in ("reshape", "sum") else real(name)
 main(args=sys.argv[1:])
 """
 PROGRAM = """

@@ -21,6 +21,7 @@ from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.sites import CallContext, Site
 from typedgrad.mypy.writing import unwrapped
+from typedgrad.rules.registry import find_rule
 
 SignatureContext = FunctionSigContext | MethodSigContext
 
@@ -99,7 +100,7 @@ def _for_mypy(ctx: SignatureContext, callee: Callee) -> CallableType:
     if checked.variables:
         checked = loosened(checked, own_variables(checked))
     declared = get_proper_type(callee.symbol.type) if callee.symbol else None
-    if isinstance(declared, Overloaded) and _is_op(callee, Checker(ctx.api)):
+    if isinstance(declared, Overloaded) and _is_op(callee):
         checked = _with_any_options(checked, declared.items[-1])
     return checked
 
@@ -148,23 +149,23 @@ def _function(site: Site, callee: Callee, signature: CallableType, result: Type)
         if isinstance(made, Instance) and layers.is_layer(made):
             return layers.construct(site, signature, made)
         return changes.as_built(site, calls.checked_call(site, signature, result, callee.name))
-    if callee.symbol and _is_op(callee, site.checker):
+    if callee.symbol and _is_op(callee):
         return ops.op_call(site, callee.name, callee.symbol.type, result, None)
     return calls.checked_call(site, signature, result, callee.name)
 
 
-def _is_op(callee: Callee, checker: Checker) -> bool:
+def _is_op(callee: Callee) -> bool:
     if callee.cls:
         name = callee.symbol.fullname if callee.symbol else None
         return callee.cls.has_base(walk.VARIABLE) and walk.in_library(name or "")
     may_be = walk.in_library(callee.fullname) and not callee.fullname.startswith(_NO_OPS)
-    return may_be and ops.rule_of(callee.name, checker.modules) is not None
+    return may_be and find_rule(callee.name) is not None
 
 
 def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableType) -> Type:
     result, receiver, name = ctx.default_return_type, ctx.type, callee.name
     assert callee.cls and callee.symbol
-    if walk.is_variable(receiver) and _is_op(callee, site.checker):
+    if walk.is_variable(receiver) and _is_op(callee):
         return ops.op_call(site, name, callee.symbol.type, result, receiver)
     if site.whole(receiver) is not receiver:
         site.is_silent = True  # One of several modules, each of which may get an input of its own.

@@ -1,19 +1,17 @@
 """Calls of the library's functions, and of Variable's methods and operators: each runs its rule."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mypy.nodes import IndexExpr, MypyFile, TupleExpr
-from mypy.types import CallableType, FunctionLike, Type, get_proper_type
+from mypy.nodes import IndexExpr, TupleExpr
+from mypy.types import FunctionLike, Type, get_proper_type
 
 from typedgrad.mypy import calls, walk
-from typedgrad.mypy.memory import Memory
-from typedgrad.mypy.reading import Reader, as_option, parameters
+from typedgrad.mypy.reading import as_option, parameters
 from typedgrad.mypy.sites import Argument, Site
 from typedgrad.mypy.writing import unwrapped
-from typedgrad.rules import elementwise, spec
+from typedgrad.rules import spec
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
 from typedgrad.rules.joins import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.rules.rank_search import run_rule
@@ -31,44 +29,9 @@ _OTHERS = {
 }  # fmt: skip
 REFLECTED = {f"__r{method}__": op for method, op in _BINARY.items()}
 OPERATORS = {f"__{method}__": op for method, op in (_BINARY | _OTHERS).items()} | REFLECTED
-ELEMENTWISE_MODULES = ("arithmetic", "elementwise", "activations")
-_KINDS = (spec.FLOAT, spec.INTEGER, spec.BOOL, spec.NUMBER, spec.BITS)
 _SUBJECTS = {"getitem": "indexing"}
 
 Rule = Callable[..., Any]
-
-_implied: Memory[Rule] = Memory()
-
-
-def rule_of(name: str, modules: dict[str, MypyFile]) -> Rule | None:
-    """The op's own rule, or else the one for elementwise ops that its signature implies."""
-    if (rule := find_rule(name) or _implied.get(name)) is not None:
-        return rule
-    for module in ELEMENTWISE_MODULES:
-        tree = modules.get(f"typedgrad.ops.{module}")
-        symbol = tree.names.get(name) if tree and not name.startswith("_") else None
-        is_its_own = symbol and symbol.fullname == f"typedgrad.ops.{module}.{name}"
-        declared = get_proper_type(symbol.type) if symbol and is_its_own else None
-        if isinstance(declared, FunctionLike) and walk.is_variable(declared.items[0].arg_types[0]):
-            return _implied.keep(name, _elementwise_rule(declared.items, Reader(modules)))
-    return None
-
-
-def _elementwise_rule(items: Sequence[CallableType], reader: Reader) -> Rule:
-    taken, given = (reader.variable(t).dtype for t in (items[0].arg_types[0], items[0].ret_type))
-    kind = next((kind for kind in _KINDS if kind.dtypes == dtypes_of(taken)), spec.ANY)
-    count = max(sum(map(walk.mentions_variable, item.arg_types)) for item in items)
-    return _on_operands(kind, count, given == "bool_")
-
-
-@functools.cache
-def _on_operands(kind: spec.Kind, count: int, is_predicate: bool) -> Rule:
-    rule = elementwise.predicate if is_predicate else elementwise.elementwise
-
-    def on_operands(*operands: spec.Spec) -> spec.Spec:
-        return rule(kind, *operands[:count])
-
-    return on_operands
 
 
 def apply_rule(site: Site, rule: Rule, arguments: Sequence[Argument]) -> Any:
@@ -151,7 +114,7 @@ def _number_in(site: Site, receiver: Type) -> Type:
 
 def _answer(site: Site, op: str, arguments: list[Argument] | None) -> Any:
     """OPAQUE where there is no rule, or where it cannot decide."""
-    rule = _iterate if op == "iterate" else rule_of(op, site.checker.modules)
+    rule = _iterate if op == "iterate" else find_rule(op)
     if rule is None or arguments is None:
         return OPAQUE
     try:

@@ -13,6 +13,7 @@ from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT
+from typedgrad.rules.states import misfits, missing_keys
 
 
 class Unmatched(NamedTuple):
@@ -27,23 +28,15 @@ def load_values(
 ) -> Unmatched:
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict takes a dict of Variables, not {type(state).__name__}")
-    unmatched = Unmatched(
-        # Many published checkpoints are older than this counter, and PyTorch loads them too.
-        [key for key in targets if key not in state and not key.endswith("num_batches_tracked")],
-        [key for key in state if key not in targets],
-    )
+    unmatched = Unmatched(missing_keys(targets, state), [k for k in state if k not in targets])
     sources = {
         key: value if isinstance(value, Variable) else host_values(value)
         for key, value in state.items()
         if key in targets
     }
-    faults = [f"missing: {key}" for key in unmatched.missing_keys if strict]
-    faults += [f"extra: {key}" for key in unmatched.unexpected_keys if strict]
-    faults += [
-        f"wrong shape: {key} is {value.shape}, not {targets[key].shape}"
-        for key, value in sources.items()
-        if value.shape != targets[key].shape
-    ]
+    wanted = {key: target.shape for key, target in targets.items()}
+    given = {key: sources[key].shape if key in sources else () for key in state}
+    faults = misfits(wanted, given, strict)
     error = ShapeError if faults else DTypeError
     for key, value in sources.items():
         have, want = dtype_name(value.dtype), targets[key]._array.dtype

@@ -1,11 +1,12 @@
 """Warns of weights that `parameters()` would miss, such as those in a deque or a dataclass."""
 
 import functools
+import gc
 import itertools
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -71,18 +72,14 @@ def _members_in(holder: object, members_of: Callable[[Any], list[object] | None]
 
 
 def _parts(value: object) -> Iterable[object]:
-    kind = type(value)
+    """What it refers to. Unlike iterating, this runs no code of its own and uses up no iterator."""
     if isinstance(value, np.ndarray):
         return value.flat if value.dtype == object else ()
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return value
-    if isinstance(value, Mapping) and kind.__module__ in ("builtins", "collections"):
-        return value.values()
+    if type(value) in (list, tuple, set, frozenset, deque) and isinstance(value, Iterable):
+        return value  # These may be long, so they are not copied.
     if isinstance(value, dict):
-        return dict.values(value)
-    slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
-    stored = [getattr(value, name, None) for name in slots if not name.startswith("__")]
-    return [*stored, *getattr(value, "__dict__", {}).values()]
+        return itertools.chain.from_iterable(dict.items(value))
+    return gc.get_referents(value)
 
 
 def _levels_to_user() -> int:
