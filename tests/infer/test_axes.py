@@ -7,7 +7,7 @@ import pytest
 
 import typedgrad as tg
 from tests import targets
-from tests.infer.programs import ON_PURPOSE, SILENT, SILENT_TWINS
+from tests.infer.programs import ON_PURPOSE, SILENT, SILENT_TWINS, read
 from tests.plugin import running
 from tests.project.manual import ROOT
 from typedgrad import infer
@@ -81,6 +81,11 @@ def test_its_twin_passes(program, tmp_path):
 @each(ON_PURPOSE)
 def test_what_is_done_on_purpose_is_never_called_wrong(program, tmp_path):
     assert {fault.code for fault in faults_in(program.write(tmp_path))} <= {"axis"}
+
+
+@each(read("meanings"))
+def test_one_rule_at_a_time(program, tmp_path):
+    assert len(faults_in(program.write(tmp_path))) == program.name.startswith("found_")
 
 
 def test_the_examples_get_no_warning():

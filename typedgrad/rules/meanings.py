@@ -16,6 +16,7 @@ BATCH, TIME, HEIGHT, WIDTH = "batch", "time", "height", "width"
 CHANNEL = "channel"  # Of the input.
 FEATURE = "feature"  # Made by a layer.
 POSITIONS = (TIME, HEIGHT, WIDTH)
+_LARGE = 1009  # A prime, which stands for a size that is not known.
 _NAMES = {
     BATCH: "b bs batch batch_size bsz",
     TIME: "t time seq seq_len sequence steps tokens frames length",
@@ -127,19 +128,42 @@ def regrouped(
             factor = factor._replace(size=_plain(factors.pop().size) * _plain(factor.size))
         factors.append(factor)
     groups = _grouped(factors, new)
-    if groups is None and not all(isinstance(size, int) for size in (*old, *new)):
-        return None, None
     what = f"would scramble {show_shape(old)} into {show_shape(new)}, as it"
     fix = "; reorder the axes with permute or swapaxes first"
+    if _folds_samples(old, new, asked, groups):
+        advice = "check the other sizes, and write the batch size"
+        return None, ShapeError(f"{what} folds several samples into one; {advice}")
+    known_groups = groups
+    if groups is None and not all(isinstance(size, int) for size in (*old, *new)):
+        # If no named size is divided, any number will do for it.
+        names = {x.size for x in factors if isinstance(x.size, Polynomial)}
+        factors = [x._replace(size=_as_number(x.size, names)) for x in factors]
+        old, new = (tuple(_as_number(size, names) for size in shape) for shape in (old, new))
+        sizes = [*old, *new, *(x.size for x in factors)]
+        if 0 in sizes or math.prod(map(_known, old)) != math.prod(map(_known, new)):
+            return None, None
+        groups = _grouped(factors, new)
     if reason := _how_it_scrambles(factors, groups, old, new, asked):
-        return None, ShapeError(f"{what} {reason}{'' if ';' in reason else fix}")
+        return None, ShapeError(f"{what} {reason}{fix}")
     if _cuts_across(factors, groups) or _takes_rows_across_places(factors, new, asked):
         return None, AxisError(f"{what} cuts across the axes{fix}")
-    return groups, None
+    return known_groups, None
 
 
 def _plain(size: Size) -> Size:
     return int(size) if isinstance(size, int) else size
+
+
+def _as_number(size: Size, whole: set[Polynomial]) -> int:
+    """With a number for each name that is one of the `whole` axes. 0 for any other size."""
+    if isinstance(size, int):
+        return size
+    if not isinstance(size, Polynomial) or len(size.terms) != 1:
+        return 0
+    ((names, times),) = size.terms.items()
+    allowed = {name for axis in whole for term in axis.terms for name in term}
+    is_plain = all(isinstance(name, str) and name in allowed for name in names)
+    return times * math.prod([_LARGE] * len(names)) if is_plain else 0
 
 
 def _is_relative_shift(old: Shape, new: Shape) -> bool:
@@ -147,6 +171,32 @@ def _is_relative_shift(old: Shape, new: Shape) -> bool:
     moved = [(a, b) for a, b in zip(old, new, strict=False) if a != b]
     is_swap = len(old) == len(new) and len(moved) == 2 and moved[0] == moved[1][::-1]
     return is_swap and any(factor.is_padded for factor in factors_of(moved[1][0]))
+
+
+def _folds_samples(
+    old: Shape, new: Shape, asked: Sequence[object], groups: list[list[Factor]] | None
+) -> bool:
+    """Whether the rows of `reshape(-1, ...)` reach from one sample into the next."""
+    if len(old) < 2 or len(new) < 2 or asked[0] != -1:
+        return False
+    if any(map(_counts_the_batch, asked)):
+        return False  # The batch was put there by name.
+    if groups is not None:
+        return any(len(group) > 1 and group[0].meaning == BATCH for group in groups[1:])
+    if not all(isinstance(size, int) for size in (*old[1:], *new[1:])):
+        return False
+    sample, row = (math.prod(map(_known, shape[1:])) for shape in (old, new))
+    if meanings_of(old[0]) == {BATCH}:
+        return sample % row != 0 and len(new) == 2
+    # The pictures that a layer has made may be frames, of which a row holds several.
+    is_a_map = len(old) == 4 and meanings_of(old[1]) == {FEATURE} and len(new) == 2
+    return is_a_map and sample % row != 0 and row % sample != 0
+
+
+def _counts_the_batch(size: object) -> bool:
+    if isinstance(size, Polynomial):
+        return any(getattr(x, "meaning", None) == BATCH for names in size.terms for x in names)
+    return isinstance(size, int) and BATCH in meanings_of(size)
 
 
 def _quotient(size: Size, divisor: Size) -> Size | None:
@@ -204,12 +254,11 @@ def _how_it_scrambles(
     for factor in (x for x in factors if x.meaning in POSITIONS and x.size in new):
         pieces = [group for group in groups or () if any(x.origin == factor.origin for x in group)]
         is_torn = groups is None or (len(pieces) > 1 and all(len(x) > 1 for x in pieces))
-        if is_torn and not _stays_whole(factor, factors, new):
+        was_whole = sum(x.origin == factor.origin for x in factors) == 1
+        if is_torn and was_whole and not _stays_whole(factor, factors, new):
             return f"does not move the {_name_of(factor)}"
     if not asked or asked[0] != -1:
         return ""
-    if any(len(x) > 1 and x[0].meaning == BATCH for x in (groups or [])[1:]):
-        return "folds several samples into one; check the other sizes, and write the batch size"
     is_last = bool(factors) and factors[-1].meaning in POSITIONS and factors[-1].size != new[-1]
     if (
         len(new) == 2
@@ -250,7 +299,7 @@ def _takes_rows_across_places(
 def _total(factors: Sequence[Factor], origin: object) -> int:
     """The size of one origin's factors. One that is not known counts as a large number."""
     return math.prod(
-        int(x.size) if isinstance(x.size, int) else 1009 for x in factors if x.origin == origin
+        int(x.size) if isinstance(x.size, int) else _LARGE for x in factors if x.origin == origin
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from typedgrad.infer.engine import flow, reports
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.values import (
+    Function,
     Instance,
     Place,
     Tensor,
@@ -47,6 +48,7 @@ _ARITHMETIC = {
     "minimum",
 }
 _SEQUENCE_LAYERS = ("RNN", "GRU", "LSTM", "MultiheadAttention", "Transformer")
+_LAYERS_OF_FEATURES = ("Linear", "BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm")
 _ON_PURPOSE = "; if this is meant, add `# type: ignore[axis]`"
 
 
@@ -118,6 +120,7 @@ class _Op:
     def check(self) -> None:
         name, role = self.name, self.operands[0].role
         reads_axes = name.startswith(("Conv", "conv", *_SEQUENCE_LAYERS))
+        reads_axes |= len(self.shape) > 2 and name.startswith(_LAYERS_OF_FEATURES)
         if reads_axes and role is not None and role.error is not None:
             self._report(role.error, role)
         if name == "reshape":
@@ -159,7 +162,10 @@ class _Op:
 
     def _seldom_meant(self, detail: str, role: _Role | None = None) -> None:
         # A training script may well mix its samples, as when it standardises advantages.
-        if any(type(frame.callee) is Instance for frame in self.run.stack):
+        callees = [frame.callee for frame in self.run.stack]
+        if any(
+            type(x) is Instance or (type(x) is Function and x.name == "forward") for x in callees
+        ):
             self._report(AxisError(detail + _ON_PURPOSE), role)
 
     def _set_factors(self, groups: Sequence[Sequence[Factor] | None]) -> None:
@@ -236,7 +242,8 @@ class _Op:
         self._set_factors([*map(_meant, columns)])
         kept = {meaning for size in self.result.loose.shape for meaning in meanings_of(size)}
         for role in (x.role for x in self.operands if x.role is not None):
-            if role.kind in (BATCH, TIME) and role.kind in kept:
+            is_a_norm = role.kind == TIME and self.name != "add"  # What is added is context.
+            if (role.kind == BATCH or is_a_norm) and role.kind in kept:
                 back = "sample" if role.kind == BATCH else "step"
                 self._seldom_meant(
                     f"is taken over the {role.kind}, and flows back into each {back}", role
@@ -245,7 +252,9 @@ class _Op:
                 self._seldom_meant("counts positions along the batch, and not along time", role)
         masks = [x.spec.shape for x in self.operands if x.loose.dtype == "bool_"]
         are_scores = [meanings_of(size) for size in self.result.loose.shape[-2:]] == [{TIME}] * 2
-        if self.name in ("masked_fill", "where") and masks and are_scores:
+        values = (*self.positional, *self.options.values())
+        zeroes = any(isinstance(x, int | float) and x == 0 for x in values)  # After the softmax.
+        if self.name in ("masked_fill", "where") and masks and are_scores and not zeroes:
             self._padding_mask(masks[0])
         elif self.name == "add" and are_scores and self.shape == self.result.loose.shape:
             bias = self.operands[-1].spec.shape
@@ -354,6 +363,10 @@ class _Op:
         for x in self.operands:
             if x.role is None or x.role.kind in kept:
                 continue
+            if x.role.kind == "rows" and self.name in ("concat", "matmul"):
+                continue  # It was a cache with a row for each sample, and no table of positions.
+            if x.role.kind == TIME and self.name in ("Linear", "linear", "matmul", "sigmoid"):
+                continue  # It is made into a gate, as in squeeze-and-excitation.
             keeps_order = self.name in _ARITHMETIC or self.name.lower() in ("dropout", "astype")
             if x.role.kind not in ("queries", "scrambled") or (
                 keeps_order and x.spec.shape == shape
