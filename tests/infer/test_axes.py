@@ -88,6 +88,7 @@ def test_one_rule_at_a_time(program, tmp_path):
     assert len(faults_in(program.write(tmp_path))) == program.name.startswith("found_")
 
 
+@pytest.mark.slow
 def test_the_examples_get_no_warning():
     findings = infer.analyse(sorted(ROOT.glob("examples/*.py")), with_shapes=False)
     assert (findings.faults, findings.failures) == ([], {})

@@ -2,6 +2,8 @@
 
 import ast
 
+import pytest
+
 from tests.infer import oracle
 from tests.project.manual import ROOT
 
@@ -48,6 +50,7 @@ def without_annotations(source):
     return ast.unparse(tree)
 
 
+@pytest.mark.slow
 def test_nine_in_ten_of_their_expressions_are_known(tmp_path):
     for path in (ROOT / "examples").glob("*.py"):
         (tmp_path / path.name).write_text(without_annotations(path.read_text()))

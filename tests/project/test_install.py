@@ -35,6 +35,7 @@ def assert_trains(python, folder):
     assert min(losses) < 1.2  # Chance is 2.3.
 
 
+@pytest.mark.slow
 def test_the_wheel_checks_and_trains_the_first_example(tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")

@@ -315,6 +315,11 @@ def _misplaced(
             there = _total(factors, factor.origin)
             if _total(everything, factor.origin) > there:
                 continue  # As in `(side, side)`, where one size stands for another axis too.
+            if groups and any(
+                size == new[position] and not named and [x.origin for x in group] == [factor.origin]
+                for size, named, group in zip(new, meant, groups, strict=True)
+            ):
+                continue  # The same, where the other side is written as a number.
             group = groups[position] if groups else _at(factors, new, position)
             if _total(group, factor.origin) < _total(wanted, factor.origin):
                 return factor

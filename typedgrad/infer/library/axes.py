@@ -85,7 +85,7 @@ def observe(
         return
     if operands and all(has_rank(x.loose) for x in operands):
         _Op(run, name, operands, positional, options, result).check()
-    elif name == "arange":
+    elif name == "arange" and BATCH in meanings_of(result.loose.shape[0]):
         result.role = _Role("counts", run.place, name)
 
 
