@@ -35,9 +35,9 @@ import typedgrad as tg
 from layers import Rows, Wide
 
 model = Wide()
-model.state @ tg.zeros((8, 3))
 model(tg.zeros((4, 8))) @ tg.zeros((16, 3))  # shape: 32 16
 model.fc(tg.zeros((4, 9)))  # shape: 8 9
+model.state @ tg.zeros((8, 3))
 
 def narrow(x: Rows[3, tg.CPU]) -> Rows[3, tg.CPU]:
     return x[:, 1:]  # shape: 7 8
@@ -93,7 +93,7 @@ def test_cold_cache_warm_cache_and_daemon_agree(tmp_path):
         assert assert_as_expected(dmypy("check", "."), sources) == cold
         (tmp_path / "layers.py").write_text(LAYERS.replace("Linear(8", "Linear(9"))
         report = running.Report(dmypy("check", "."))
-        assert [error.line for error in report.errors["script"]] == [7, 11]
+        assert [error.line for error in report.errors["script"]] == [6, 11]
         assert [error.code for error in report.errors["layers"]] == ["shape"]
         assert "Known[" not in report.output
     finally:
