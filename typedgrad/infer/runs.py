@@ -1,6 +1,7 @@
 """Follows a script once for each command line that is worth trying."""
 
 import contextlib
+import gc
 import importlib
 import pkgutil
 import sys
@@ -15,6 +16,7 @@ from typedgrad.infer.sources import Project
 _MOST_COMMAND_LINES = 40
 _STEPS_FOR_ALL_RUNS = 600_000
 _HOST_FRAMES = 12_000
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 for _package in (python, library):  # Each module registers its models.
     for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
@@ -23,7 +25,7 @@ for _package in (python, library):  # Each module registers its models.
 
 def follow(project: Project, with_shapes: bool, reached: Collection[int]) -> Findings:
     """`reached` has the lines of the script's definitions that other files use."""
-    with _deep_stack():
+    with _deep_stack(), _rare_collections():
         findings = _explore(project, with_shapes, reached, set())
         if findings.files_read & findings.files_written:  # It has trusted a file too soon.
             findings = _explore(project, with_shapes, reached, findings.files_written)
@@ -82,3 +84,14 @@ def _deep_stack() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """The heap keeps its history, so a search for cycles finds little to free before the end."""
+    first, *others = gc.get_threshold()
+    gc.set_threshold(first and max(first, _OBJECTS_BETWEEN_COLLECTIONS), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *others)

@@ -169,6 +169,8 @@ def differ(a: Size, b: Size) -> bool:
 
 def less(a: Size, b: Size) -> bool:
     """Whether `a` is surely smaller than `b`."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a < b
     gap = a - b
     return isinstance(gap, int) and gap < 0
 

@@ -294,6 +294,8 @@ def _layers(run: Execution, sequential: Value) -> Series:
 
 @method(SEQUENTIAL, "__init__", takes_choices=True, takes_spread=True)
 def _sequential(run: Execution, made: Instance, *layers: Value) -> None:
+    # Set now, or `eval()` would add a key, and no remembered call of the model would hold.
+    flow.store(run, made, "training", True)
     named: Sequence[tuple[Value, Value]] = [(str(i), layer) for i, layer in enumerate(layers)]
     if len(layers) == 1 and is_a(flow.certain(run, layers[0]), DICT):
         pairs = dicts.entries(run, layers[0])
