@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q -n auto --dist loadgroup --maxprocesses 8
 
 demo: .venv/has-demo
 	@echo "mypy reads examples/mistakes/quickstart.py, and finds a fault without running it:"
-	@$(BIN)/mypy --pretty examples/mistakes/quickstart.py; test $$? -eq 1
+	@$(BIN)/mypy --pretty --allow-untyped-defs --allow-untyped-calls examples/mistakes/quickstart.py; test $$? -eq 1
 	@echo; echo "examples/quickstart.py mends it, and trains:"
 	@$(BIN)/mypy examples/quickstart.py
 	@$(BIN)/python examples/quickstart.py
