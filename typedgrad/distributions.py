@@ -42,7 +42,7 @@ _weigh = Pointwise(
 
 def _clipped(probs: Variable) -> Variable:
     """Probabilities with a finite logarithm, as PyTorch takes them."""
-    epsilon = DTYPES[probs._array.dtype].epsilon
+    epsilon = DTYPES[probs.raw.dtype].epsilon
     return probs.clip(epsilon, 1 - epsilon)
 
 

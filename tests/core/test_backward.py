@@ -52,7 +52,7 @@ def test_the_graph_is_freed_without_the_cycle_collector(run_backward):
     gc.disable()
     try:
         middle = leaf([1.0, 2.0]).exp()
-        watched = weakref.ref(middle._array.storage)
+        watched = weakref.ref(middle.raw.storage)
         loss = (middle * middle).tanh().max()
         del middle
         assert watched() is not None

@@ -38,7 +38,7 @@ def test_labels_keep_their_bounds_so_that_no_loss_waits(device):
     _, labels = tg.data.fashion_sample().test
     for shuffle in (False, True):
         for (y,) in batches(labels.to(device), batch_size=300, shuffle=shuffle):
-            assert y._array.storage.bounds == (0, 9)
+            assert y.raw.storage.bounds == (0, 9)
 
 
 @pytest.mark.parametrize("make", [batches, lambda x, **options: loader(x.tolist(), **options)])

@@ -40,7 +40,7 @@ def test_each_public_member_of_a_class_has_a_model(name):
     if not hasattr(model, "mro") or model.is_partial:
         return  # What it lacks is unknown, and not missing.
     have = {member for cls in model.mro for member in cls.fields}
-    wanted = {member for member in dir(PUBLIC[name]) if member[0] != "_"}
+    wanted = {member for member in dir(PUBLIC[name]) if member[0] != "_"} - {"raw"}  # Internal.
     wanted -= {member for member in wanted if is_only_advice(PUBLIC[name], member)}
     assert wanted - have == set()
 

@@ -1,13 +1,16 @@
 """Sizes pass through all that is public."""
 
+import ast
 import collections
 import inspect
 import re
+from pathlib import Path
 
 import typedgrad as tg
 from typedgrad import nn
-from typedgrad.mypy.numbers import PROPERTIES
-from typedgrad.mypy.ops import OPERATORS
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks.numbers import PROPERTIES
+from typedgrad.mypy.checks.ops import OPERATORS
 from typedgrad.ops.methods import Methods
 from typedgrad.rules.registry import find_layer, find_rule
 
@@ -59,3 +62,38 @@ def test_rules_name_their_parameters_as_the_functions_do():
     del offered[None]
     missing = {rule: {*inspect.signature(rule).parameters} - offered[rule] for rule in offered}
     assert {rule.__name__: names for rule, names in missing.items() if names} == {}
+
+
+def files_of(root, module):
+    stem = root.joinpath(*module.split("."))
+    return stem.with_suffix(".py"), stem / "__init__.py"
+
+
+def definitions(node, path):
+    """The dotted paths of a module and of what it defines, also for type checkers alone."""
+    yield path
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ClassDef | ast.FunctionDef):
+            yield from definitions(child, f"{path}.{child.name}")
+        elif isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            yield f"{path}.{child.id}"
+        else:
+            yield from definitions(child, path)
+
+
+def test_every_path_that_the_plugin_knows_is_where_that_name_is_defined():
+    constants = [value for name, value in vars(paths).items() if name.isupper()]
+    listed = [x for value in constants for x in ([value] if isinstance(value, str) else value)]
+    assert len(listed) > 25
+    root = Path(paths.__file__).parents[2]
+    for path in (x.rstrip(".") for x in listed):
+        module = path
+        while not (found := [x for x in files_of(root, module) if x.exists()]):
+            module = module.rpartition(".")[0]
+        assert path in definitions(ast.parse(found[0].read_text("utf-8")), module)
+
+
+def test_the_plugin_keeps_no_path_outside_that_table():
+    sources = set(Path(paths.__file__).parent.rglob("*.py")) - {Path(paths.__file__)}
+    text = "".join(source.read_text("utf-8") for source in sources)
+    assert set(re.findall(r'"(typedgrad\.\w.*?)"', text)) == {"typedgrad.json", "typedgrad.mypy"}

@@ -10,7 +10,7 @@ from mypy.main import main
 def broken(x, *sizes):
     raise KeyError
 
-import typedgrad.mypy.ops as ops
+import typedgrad.mypy.checks.ops as ops
 real = ops.find_rule
 ops.find_rule = lambda name: broken if name in ("reshape", "sum") else real(name)
 main(args=sys.argv[1:])

@@ -53,7 +53,7 @@ class AVariable:
         if not isinstance(value, self.base):
             fix = "; use tg.variable(array)" if isinstance(value, np.ndarray) else ""
             raise DTypeError(f"{place} as a {self.base.__name__}, but {_describe(value)}{fix}")
-        bindings.match(self.pattern, value._array.layout.spec, place)
+        bindings.match(self.pattern, value.raw.layout.spec, place)
 
 
 @dataclasses.dataclass
@@ -219,7 +219,7 @@ def fingerprint(value: Any, numbers: bool = False) -> object:
     if value is None:
         return None
     if isinstance(value, VariableBase):
-        return kind, value._array.layout
+        return kind, value.raw.layout
     if kind is tuple or isinstance(value, _CONTAINERS):
         parts: list[object] = [kind]
         for x in value.values() if isinstance(value, dict) else value:

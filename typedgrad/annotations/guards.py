@@ -97,7 +97,7 @@ class Guard:
             for position, name, numbers in slots:
                 value = args[position] if position < count else kwargs.get(name, _ABSENT)
                 if isinstance(value, VariableBase):
-                    key += type(value), value._array.layout
+                    key += type(value), value.raw.layout
                 else:
                     key.append(value if value is _ABSENT else fingerprint(value, numbers))
             if self.variadic:
@@ -106,7 +106,7 @@ class Guard:
             result = self.target(*args, **kwargs)
             if self.result is not None:
                 if isinstance(result, VariableBase):  # `fingerprint`, without the cost of a call.
-                    seen: object = type(result), result._array.layout
+                    seen: object = type(result), result.raw.layout
                 else:
                     seen = fingerprint(result, self.result_numbers)
                 if seen not in verdict.results:

@@ -36,7 +36,7 @@ class VariableBase:
     """All that annotations need to know of `Variable`, which is defined above them."""
 
     __slots__ = ()
-    _array: Array
+    raw: Array
 
 
 def guards_are_on() -> bool:
@@ -290,7 +290,7 @@ class HintClass(type):
     fitting: set[Layout]  # A cache of the layouts that are known to fit.
 
     def __instancecheck__(cls, x: Any) -> bool:
-        if isinstance(x, cls.base) and x._array.layout in cls.fitting:  # type: ignore[attr-defined]
+        if isinstance(x, cls.base) and x.raw.layout in cls.fitting:  # type: ignore[attr-defined]
             return True
         return not cls.__instancecheck_str__(x)
 
@@ -298,7 +298,7 @@ class HintClass(type):
         """Why `x` does not fit, for beartype's message."""
         if not isinstance(x, cls.base):
             return f"it is a {type(x).__name__}, not a {cls.base.__name__}"
-        layout, bindings = typing.cast(Any, x)._array.layout, Bindings()
+        layout, bindings = typing.cast(Any, x).raw.layout, Bindings()
         try:
             bindings.match(cls.pattern, layout.spec, Place("the annotation takes", "a Variable"))
             bindings.settle()

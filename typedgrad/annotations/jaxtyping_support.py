@@ -17,7 +17,7 @@ from typedgrad.annotations.hints import VariableBase
 
 class _WithNumPyDType:
     def __init__(self, variable: Any) -> None:
-        self._array, self._class = variable._array, type(variable)
+        self.raw, self._class = variable.raw, type(variable)
         self.shape, self.dtype = variable.shape, np.dtype(variable.dtype)
 
     @property  # type: ignore[misc]

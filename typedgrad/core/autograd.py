@@ -42,13 +42,13 @@ def backward(x: Variable, gradient: Variable | None = None, *, retain_graph: boo
     """
     check(rules.backward, x, gradient)
     arrived = _run(x, gradient, False, retain_graph, None)
-    taken = set() if gradient is None else {gradient._array.storage}
+    taken = set() if gradient is None else {gradient.raw.storage}
     for (leaf, _), found in arrived.items():
         if not isinstance(leaf, Variable) or not leaf._requires_grad:
             continue
-        array = found._array
+        array = found.raw
         if (before := gradient_of(leaf)) is not None:
-            array = _sum(before, found)._array
+            array = _sum(before, found).raw
         elif array.storage in taken or not array.layout.dense:
             # Each gradient owns its memory, so that assigning to one changes no other.
             array = backend_for(found).copy(array)
@@ -99,7 +99,7 @@ def grad(
     keep = create_graph if retain_graph is None else retain_graph
     arrived = _run(y, gradient, create_graph, keep, set(edges))
     return tuple(
-        arrived[edge] if edge in arrived else zeros_for(x._array.layout)
+        arrived[edge] if edge in arrived else zeros_for(x.raw.layout)
         for x, edge in zip(inputs, edges, strict=True)
     )
 
@@ -147,7 +147,7 @@ def _run(
         )
     rehearsal.count_backward()
     if seed is None:
-        seed = Variable(backend_for(y).elementwise(COPY, (1,), y._array.dtype)[0])
+        seed = Variable(backend_for(y).elementwise(COPY, (1,), y.raw.dtype)[0])
     previous, context.recording = context.recording, create_graph
     try:
         seed, add = (seed, _add) if create_graph else (seed.detach(), _sum)
@@ -158,5 +158,5 @@ def _run(
 
 def _sum(a: Variable, b: Variable) -> Variable:
     """Unrecorded. Most passes add many gradients, so this goes straight to the kernel."""
-    x = a._array
-    return Variable(x.backend.elementwise(ADD, (x, b._array), x.layout.dtype)[0])
+    x = a.raw
+    return Variable(x.backend.elementwise(ADD, (x, b.raw), x.layout.dtype)[0])

@@ -25,7 +25,7 @@ def check(rule: Callable[..., _Result], *arguments: object, name: str = "") -> _
             if type(x) in _PLAIN:
                 translated.append(x)
             elif isinstance(x, Variable):
-                translated.append(x._array.layout.spec)
+                translated.append(x.raw.layout.spec)
             elif type(x) is tuple and _PLAIN.issuperset(map(type, x)):
                 translated.append(x)
             else:
@@ -52,7 +52,7 @@ def translate(value: object) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, Variable):
-        return value._array.layout.spec
+        return value.raw.layout.spec
     if isinstance(value, Spec | Kind):
         return value
     if isinstance(value, tuple | list | range):

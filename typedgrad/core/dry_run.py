@@ -128,5 +128,5 @@ def _placeholder_remover(owner: object) -> Callable[[], None]:
 
 
 def _holds_dry(value: object) -> bool:
-    arrays = (x if isinstance(x, Array) else x._array for x in saved_in(value))
+    arrays = (x if isinstance(x, Array) else x.raw for x in saved_in(value))
     return any(isinstance(array.storage, DryStorage) for array in arrays)

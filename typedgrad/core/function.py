@@ -73,8 +73,8 @@ class Function:
         attached = [y.detach() for y in outputs]
         if any(edges):
             call = _UserCall(self, inputs, given, outputs, context.host_reads != reads)
-            node = Node(call, edges, [y._array.layout for y in outputs])
-            attached = node.attach_floats(y._array for y in outputs)
+            node = Node(call, edges, [y.raw.layout for y in outputs])
+            attached = node.attach_floats(y.raw for y in outputs)
             for observer in context.observers:
                 observer.recorded(node)
         if not isinstance(result, tuple):
@@ -113,7 +113,7 @@ class _UserCall:
         read_values: bool,
     ) -> None:
         self.function = function
-        self.specs = [x._array.layout.spec for x in inputs]
+        self.specs = [x.raw.layout.spec for x in inputs]
         self.read_values = read_values
         self.saved = list(saved_in(vars(function)))  # Here the version check finds them.
         made = {id(x) for x in self.saved} - {id(x) for x in given}
@@ -132,11 +132,11 @@ class _UserCall:
         ]
         if not context.recording:
             # A gradient that is a saved value would change that value when it is clipped.
-            saved = {x._array.storage for x in self.saved if isinstance(x, Variable)}
+            saved = {x.raw.storage for x in self.saved if isinstance(x, Variable)}
             return [
                 gx
-                if gx is None or gx._array.storage not in saved
-                else Variable(backend_for(gx).copy(gx._array))
+                if gx is None or gx.raw.storage not in saved
+                else Variable(backend_for(gx).copy(gx.raw))
                 for gx in self._mirrored(function.backward(*filled))
             ]
         state, reads = dict(vars(function)), context.host_reads
@@ -152,10 +152,10 @@ class _UserCall:
         return results
 
     def _reattached(self, saved: Variable, node: Node) -> Variable:
-        if saved._array.dtype not in FLOAT.dtypes:
+        if saved.raw.dtype not in FLOAT.dtypes:
             return saved
         if id(saved) in self.output_indices:
-            return node.attach(saved._array, self.output_indices[id(saved)])
+            return node.attach(saved.raw, self.output_indices[id(saved)])
         if id(saved) in self.intermediates:
             reason = "its forward saved an intermediate; save inputs or outputs, and recompute it"
             return self._final(saved, node.edges, reason)
@@ -164,14 +164,14 @@ class _UserCall:
     def _final(self, x: Variable, sources: Sequence[Any], reason: str) -> Variable:
         """`x` as a value that depends on `sources` in a way that cannot be differentiated."""
         dead_end = NoDerivative(f"{self} has no second derivative: {reason}")
-        return Node(dead_end, sources, (x._array.layout,)).attach(x._array)
+        return Node(dead_end, sources, (x.raw.layout,)).attach(x.raw)
 
     def _mirrored(self, result: object) -> Gradients:
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         for gx in results:
             if gx is not None and not isinstance(gx, Variable):
                 raise TypeError(f"{self}.backward must return Variables, not {type(gx).__name__}")
-        specs = [None if gx is None else gx._array.layout.spec for gx in results]
+        specs = [None if gx is None else gx.raw.layout.spec for gx in results]
         try:
             rules.need_mirror(self.specs, specs)
         except MismatchError as error:

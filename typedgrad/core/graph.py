@@ -73,7 +73,7 @@ class Node:
         edge = self.edges[position]
         assert edge is not None
         source, index = edge
-        return source.outputs[index] if isinstance(source, Node) else source._array.layout
+        return source.outputs[index] if isinstance(source, Node) else source.raw.layout
 
 
 def revived(saved: Array | float | None, edge: Edge | None) -> Any:
@@ -180,7 +180,7 @@ def _usable_function(node: Node) -> Differentiable:
             "or detach() what is carried from one step to the next"
         )
     for saved in saved_in((node.saved, vars(function))):
-        array = saved._array if isinstance(saved, Variable) else saved
+        array = saved.raw if isinstance(saved, Variable) else saved
         if array.storage.version > node.order:
             raise RuntimeError(
                 f"a value of shape {array.shape} that {function} saved has changed since the "

@@ -48,7 +48,7 @@ class Op(Generic[Result]):
         arrays: list[Array | None] = []
         tracked = False
         for x in inputs:
-            arrays.append(None if x is None else x._array)
+            arrays.append(None if x is None else x.raw)
             tracked = tracked or (x is not None and x._requires_grad)
         return apply(self, inputs, arrays, tracked)
 

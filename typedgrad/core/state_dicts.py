@@ -26,8 +26,8 @@ def host_values(value: object) -> NDArray[Any]:
     """A Variable from any device, an array or a number, to be read on the host."""
     if not isinstance(value, Variable):
         return _foreign_values(value)
-    if isinstance(value._array.storage, HostStorage):  # Counts and options are real in a dry run.
-        return as_numpy(value._array)
+    if isinstance(value.raw.storage, HostStorage):  # Counts and options are real in a dry run.
+        return as_numpy(value.raw)
     return to_host(value)
 
 

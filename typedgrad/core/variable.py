@@ -42,13 +42,13 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     Make one with `tg.variable(data)`, `tg.zeros(shape)` and the like.
     """
 
-    __slots__ = ("__weakref__", "_array", "_grad", "_index", "_indexed", "_node", "_requires_grad")
+    __slots__ = ("__weakref__", "_grad", "_index", "_indexed", "_node", "_requires_grad", "raw")
     _indexed: bool  # Set only on the views that `x[index]` gives, for a warning of `assign`.
 
     def __init__(self, array: Array) -> None:
         if type(array) is not Array:
             raise TypeError("Variable is only a type; make one with tg.variable(data)")
-        self._array = array
+        self.raw = array  # The backend's array. For the package alone: no promise covers it.
         self._requires_grad = False
         self._node: Node | None = None  # The op that made it.
         self._index = 0  # Which output of that op it is.
@@ -59,11 +59,11 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._array.layout.shape
+        return self.raw.layout.shape
 
     @property
     def ndim(self) -> int:
-        return len(self._array.layout.shape)
+        return len(self.raw.layout.shape)
 
     @property
     def size(self) -> int:
@@ -71,15 +71,15 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
         # To answer PyTorch's `x.size(0)` with advice, yet give a plain int, it checks the caller.
         if is_calling(sys._getframe(1)):
             raise TypeError(f"size cannot be called: {FOR_CALLING_SIZE}")
-        return self._array.layout.size
+        return self.raw.layout.size
 
     @property
     def dtype(self) -> type[_DT]:
-        return cast("type[_DT]", NUMPY_TYPES[self._array.layout.dtype])
+        return cast("type[_DT]", NUMPY_TYPES[self.raw.layout.dtype])
 
     @property
     def device(self) -> _Dev:
-        return cast("_Dev", self._array.layout.device)
+        return cast("_Dev", self.raw.layout.device)
 
     @property
     def requires_grad(self) -> bool:
@@ -94,7 +94,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
             self._check("requires_grad", rules.need_differentiable)
         remember(self, "_requires_grad")
         if self._requires_grad != bool(wanted):
-            toggled.toggle(self._array.storage)
+            toggled.toggle(self.raw.storage)
         self._requires_grad = bool(wanted)
 
     @property
@@ -102,19 +102,19 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
         """The sum of the gradients that backward passes have left. Results of ops keep none."""
         gradient = gradient_of(self)
         if type(gradient) is Borrowed:
-            self.grad = Variable(backend_for(gradient).copy(gradient._array))
+            self.grad = Variable(backend_for(gradient).copy(gradient.raw))
         return self._grad
 
     @grad.setter
     def grad(self, gradient: Variable[_DT, _Shape, _Dev] | None) -> None:
         if gradient is not None:
-            self._check("grad", rules.need_alike, gradient._array.layout.spec, "a gradient")
+            self._check("grad", rules.need_alike, gradient.raw.layout.spec, "a gradient")
         remember(self, "_grad")
         self._grad = gradient
 
     def detach(self) -> Variable[_DT, _Shape, _Dev]:
         """The same storage, cut off from the graph."""
-        return Variable(self._array)
+        return Variable(self.raw)
 
     @overload
     def numpy(self: Variable[_DT, Any, CPU]) -> NDArray[_DT]: ...
@@ -122,7 +122,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     def numpy(self: Variable[_DT, Any, Device]) -> NDArray[_DT]: ...
     def numpy(self) -> NDArray[_DT]:
         """A read-only view of the values, which must be on the CPU."""
-        if self._array.layout.device is not CPU():
+        if self.raw.layout.device is not CPU():
             self._check("numpy", rules.numpy)
         values = to_host(self).view()
         values.flags.writeable = False
@@ -136,13 +136,13 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     def item(self) -> float: ...
     def item(self) -> float:
         """The one element, from any device: a float, an int or a bool, as the dtype is."""
-        if self._array.layout.size != 1:
+        if self.raw.layout.size != 1:
             self._check("item", rules.item)
         return cast(float, to_host(self).item())
 
     def _check(self, subject: str, rule: Any, *others: object) -> None:
         try:
-            rule(self._array.layout.spec, *others)
+            rule(self.raw.layout.spec, *others)
         except MismatchError as error:
             error.subject = subject
             raise
@@ -162,10 +162,10 @@ def gradient_of(x: Variable) -> Variable | None:
 
 
 def backend_for(x: Variable) -> Backend:
-    return backend_of(x._array.layout.device)
+    return backend_of(x.raw.layout.device)
 
 
 def to_host(x: Variable) -> NDArray[Any]:
     """The values of `x` from any device. The caller must not write to them."""
     context.host_reads += 1
-    return backend_for(x).download(x._array)
+    return backend_for(x).download(x.raw)

@@ -78,7 +78,7 @@ def random_crop(
             x, chosen = take(x, chosen, 0), None
     padded: Variable = pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2) if padding else x
     top, left = (
-        randint(0, padded.shape[axis] - shape[axis] + 1, shape[:1], device=x.device)._array
+        randint(0, padded.shape[axis] - shape[axis] + 1, shape[:1], device=x.device).raw
         for axis in (2, 3)
     )
     chances = draw(x.device, shape[0], "f32") if flip else None
@@ -90,7 +90,7 @@ def random_crop(
             images = backend.contiguous(images)
         # Every window that starts anywhere in the storage is a row of one view: one gather does it.
         (count, _, height, width), (image, channel, row, column) = images.shape, images.strides
-        numbers = backend.arange(count) if chosen is None else chosen._array
+        numbers = backend.arange(count) if chosen is None else chosen.raw
         (corners,) = backend.elementwise(_CORNER, (numbers, top, left, image, row, column), "i64")
         starts = corners.view((shape[0], 1, 1, 1), (1, 0, 0, 0))
         last = (count - 1) * image + (height - shape[2]) * row + (width - shape[3]) * column
@@ -109,7 +109,7 @@ def random_crop(
 def _rearranged(x: Variable, move: Callable[[Array], Array]) -> Variable:
     """For a gradient, the positions of the elements are moved in their place."""
     if not (context.recording and x.requires_grad):
-        return Variable(move(x._array))
+        return Variable(move(x.raw))
     backend = backend_for(x)
     positions = move(backend.reshape(backend.arange(x.size), x.shape))
     return take(with_shape(x, (x.size,)), Variable(positions), 0)

@@ -213,8 +213,8 @@ def pad_sequences(
     shape = (max(lengths), *sequences[0].shape[1:])
     padded = [Embed([(0, size, 1) for size in x.shape], shape, value)(x) for x in sequences]
     batch: Variable = stack(padded)
-    bounds = [x._array.storage.bounds for x in sequences]
+    bounds = [x.raw.storage.bounds for x in sequences]
     if all(bounds):
         ends = [int(value), *(end for pair in bounds for end in pair or ())]
-        batch._array.storage.bounds = min(ends), max(ends)
+        batch.raw.storage.bounds = min(ends), max(ends)
     return batch, variable(lengths, device=batch.device)

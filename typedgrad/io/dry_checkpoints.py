@@ -33,16 +33,16 @@ def keep(path: PathLike, state: Mapping[str, Variable]) -> None:
         if not is_whole(state):
             return
         for x in arrays:
-            if x._array.layout.nbytes <= _SMALL_BYTES:
+            if x.raw.layout.nbytes <= _SMALL_BYTES:
                 safetensors_format.write_values(file, x)
             else:
-                file.seek(x._array.layout.nbytes, os.SEEK_CUR)
+                file.seek(x.raw.layout.nbytes, os.SEEK_CUR)
         file.truncate()
 
 
 def is_whole(state: Mapping[str, Variable]) -> bool:
     """Whether other libraries can read the file that `keep` writes for it."""
-    return sum(x._array.layout.nbytes for x in state.values()) <= _LARGEST_FILE
+    return sum(x.raw.layout.nbytes for x in state.values()) <= _LARGEST_FILE
 
 
 def kept(path: PathLike) -> Mapping[str, Variable] | None:

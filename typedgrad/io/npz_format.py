@@ -29,7 +29,7 @@ def read(archive: Archive) -> Iterator[tuple[str, Variable]]:
                 raise Malformed(f"holds {key} as {kind}, which typedgrad does not load")
             count = count_elements(shape, key)
             need_bytes(count * dtype.itemsize, archive.size(name) - file.tell())
-            row = from_host(read_values(file, dtype.str[1:], count, dtype.str[0]))._array
+            row = from_host(read_values(file, dtype.str[1:], count, dtype.str[0])).raw
         array = row.reshaped(shape[::-1] if transposed else shape)
         assert array is not None
         yield key, Variable(array.permute(range(len(shape))[:: -1 if transposed else 1]))

@@ -46,7 +46,7 @@ def write_header(
     ordered = sorted(state.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize)
     offset = 0
     for key, x in ordered:
-        span = [offset, offset := offset + x._array.layout.nbytes]
+        span = [offset, offset := offset + x.raw.layout.nbytes]
         dtype = _NAMES[np.dtype(x.dtype).str[1:]]
         header[key] = {"dtype": dtype, "shape": x.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()

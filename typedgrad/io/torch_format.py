@@ -150,7 +150,7 @@ def read_zip(archive: Archive, folder: str, device: Device, path: str) -> dict[s
 
     def read(storage: _Storage) -> Array:
         with archive.open(f"{folder}data/{storage.key}") as file:
-            return from_host(read_values(file, storage.code, storage.count, order))._array
+            return from_host(read_values(file, storage.code, storage.count, order)).raw
 
     return _variables(found, storages.values(), read, device)
 
@@ -179,7 +179,7 @@ def read_legacy(file: IO[bytes], device: Device, path: str) -> dict[str, Variabl
             raise Malformed(
                 "is damaged: a storage does not have the length that its tensors expect"
             )
-        return from_host(read_values(file, storage.code, storage.count))._array
+        return from_host(read_values(file, storage.code, storage.count)).raw
 
     return _variables(found, [storages[key] for key in keys], read, device)
 

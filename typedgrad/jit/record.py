@@ -39,7 +39,7 @@ class Record:
         recorder = Recorder()
         self._toggles = toggled.changes
         before = set(toggled)
-        copies = [recorder.input_for(x._array) for x in given]
+        copies = [recorder.input_for(x.raw) for x in given]
         self._input_views = [view for _, view in copies]
         self._inputs = [view.array() for view in self._input_views]
         self._start = tick()
@@ -59,7 +59,7 @@ class Record:
         self._watches, self.items_watched = recorder.python.watches, recorder.python.items_watched
         if not self.keeps_state:
             self._aliases = Aliases(recorder.steps, self._input_views, self._outputs)
-            self._aliases.refuse_in([x._array for x in given])
+            self._aliases.refuse_in([x.raw for x in given])
             self._steps, self._kept = recorder.steps, set(recorder.slots.values())
             self._runs: list[Callable[[], object]] | None = None
         return result
@@ -96,9 +96,9 @@ class Record:
             if x._requires_grad and x._node is None
         ]
         outputs += [x._grad for x in stand_ins if x._requires_grad and x._grad is not None]
-        self._outputs = [recorder.view(y._array) for y in outputs]
+        self._outputs = [recorder.view(y.raw) for y in outputs]
         self._have_graphs = [y.requires_grad for y in outputs]
-        return self._result([y._array for y in outputs], given)
+        return self._result([y.raw for y in outputs], given)
 
     def _note_state(self, recorder: Recorder) -> None:
         self._conditions = [
@@ -112,8 +112,8 @@ class Record:
                 continue
             value = getattr(owner, name)
             if name == "_grad" and value is not None:
-                value = Borrowed(value._array)
-                recorder.view(value._array).slot.storage = value._array.storage
+                value = Borrowed(value.raw)
+                recorder.view(value.raw).slot.storage = value.raw.storage
                 setattr(owner, name, value)
             self._effects.append((owner, name, value))
 
@@ -122,7 +122,7 @@ class Record:
 
         def leaks() -> bool:
             gradients = {
-                x._grad._array.storage
+                x._grad.raw.storage
                 for (_, name), owner in recorder.written.copy().items()
                 if name == "_grad" and (x := owner()) is not None and x._grad is not None
             }
@@ -171,7 +171,7 @@ class Record:
 
     def replay(self, given: Sequence[Variable]) -> Any:
         runs = self._compile() if self._runs is None else self._runs
-        arrays = [x._array for x in given]
+        arrays = [x.raw for x in given]
         self._aliases.refuse_in(arrays)
         for own, x in zip(self._inputs, arrays, strict=True):
             _write(own, x)
@@ -180,7 +180,7 @@ class Record:
             self._inputs[position].storage.bounds = None
         for owner, _, found in self._conditions:
             if isinstance(found, View):
-                _write(found.array(), owner._grad._array)
+                _write(found.array(), owner._grad.raw)
         for storage in self._changing:
             storage.version = latest_write[0] = tick()
         for run in runs:
@@ -192,7 +192,7 @@ class Record:
 
     def _write_back(self, given: Sequence[Variable]) -> None:
         for position in self._written_inputs:
-            _write(given[position]._array, self._inputs[position])
+            _write(given[position].raw, self._inputs[position])
 
     def _result(self, arrays: Sequence[Array], given: Sequence[Variable]) -> Any:
         """Copies, so that the results of two calls share no memory."""

@@ -83,7 +83,7 @@ class Recorder(Observer):
             return
         found = getattr(owner, attribute)
         if isinstance(found, Variable):  # A gradient from before the call is one more input.
-            own, found = self.input_for(found._array)
+            own, found = self.input_for(found.raw)
             setattr(owner, attribute, Variable(own))
             self.writes(owner, attribute)
         self.read[key] = _reference(owner, self.read, key), found

@@ -30,7 +30,7 @@ def flatten(value: Any, found: list[Variable], varies: Callable[[Variable], bool
         if not varies(value):
             return ("same", _Same(value))
         found.append(value)
-        return ("variable", value._array.layout.spec, value._requires_grad)
+        return ("variable", value.raw.layout.spec, value._requires_grad)
     kind = type(value)
     if isinstance(value, tuple | list):
         return ("sequence", kind, *[flatten(item, found, varies) for item in value])

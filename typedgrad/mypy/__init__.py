@@ -7,8 +7,8 @@ allow_redefinition = true
 
 from mypy.plugin import Plugin
 
+from typedgrad.mypy.findings_cache import source_digest
 from typedgrad.mypy.hooks import TypedgradPlugin
-from typedgrad.mypy.memo import source_digest
 
 # mypy drops its cache when this changes. By itself it would notice a change in this file only.
 __version__ = source_digest()

@@ -15,17 +15,17 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import calls, changes, layers, ops, porting, walk
-from typedgrad.mypy.contracts import loosened, own_variables
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks import calls, changes, layers, ops, pytorch_hints
+from typedgrad.mypy.checks.contracts import loosened, own_variables
 from typedgrad.mypy.internals import Checker
-from typedgrad.mypy.memory import Memory
-from typedgrad.mypy.sites import CallContext, Site
-from typedgrad.mypy.writing import unwrapped
+from typedgrad.mypy.recent import Memory
+from typedgrad.mypy.source.call_site import CallContext, Site
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.writing import unwrapped
 from typedgrad.rules.registry import find_rule
 
 SignatureContext = FunctionSigContext | MethodSigContext
-
-_NO_OPS = ("typedgrad.rules.", "typedgrad.backends.", "typedgrad.mypy.")
 
 
 class Callee(NamedTuple):
@@ -56,11 +56,11 @@ class Calls:
     def loosen(self, ctx: SignatureContext, callee: Callee) -> CallableType:
         signature = ctx.default_signature
         symbol = callee.symbol
-        if symbol and walk.in_library(symbol.fullname or ""):
-            refused = porting.without_keyword(ctx, callee.name, symbol.type)
+        if symbol and paths.in_library(symbol.fullname or ""):
+            refused = pytorch_hints.without_keyword(ctx, callee.name, symbol.type)
             if refused is not None:
                 return refused
-        is_same_everywhere = callee.cls is None and walk.in_library(callee.fullname)
+        is_same_everywhere = callee.cls is None and paths.in_library(callee.fullname)
         key = None if is_same_everywhere else Checker(ctx.api).scope(), callee.fullname, signature
         if key not in _signatures:
             is_ours = _is_ours(ctx, callee)
@@ -109,14 +109,14 @@ def _is_ours(ctx: SignatureContext, callee: Callee) -> bool:
     signature = ctx.default_signature
     if signature.is_type_obj() and signature.type_object().fullname != callee.fullname:
         return False  # A class held in a variable: no call hook would follow under this name.
-    if callee.cls and callee.cls.has_base(walk.VARIABLE):
+    if callee.cls and callee.cls.has_base(paths.VARIABLE):
         return True
     parts = walk.parts(signature)
-    if any(walk.is_variable(part) or walk.derives(part, walk.MODULE) for part in parts):
+    if any(walk.is_variable(part) or walk.derives(part, paths.MODULE) for part in parts):
         return True
     if not any(isinstance(part, Instance) and walk.has_sizes(part.type) for part in parts):
         return False
-    is_plain = not any(walk.in_library(variable.fullname) for variable in signature.variables)
+    is_plain = not any(paths.in_library(variable.fullname) for variable in signature.variables)
     return not is_plain or Checker(ctx.api).uses_library()
 
 
@@ -157,8 +157,8 @@ def _function(site: Site, callee: Callee, signature: CallableType, result: Type)
 def _is_op(callee: Callee) -> bool:
     if callee.cls:
         name = callee.symbol.fullname if callee.symbol else None
-        return callee.cls.has_base(walk.VARIABLE) and walk.in_library(name or "")
-    may_be = walk.in_library(callee.fullname) and not callee.fullname.startswith(_NO_OPS)
+        return callee.cls.has_base(paths.VARIABLE) and paths.in_library(name or "")
+    may_be = paths.in_library(callee.fullname) and not callee.fullname.startswith(paths.WITHOUT_OPS)
     return may_be and find_rule(callee.name) is not None
 
 

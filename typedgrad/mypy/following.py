@@ -19,9 +19,9 @@ from mypy.util import get_mypy_comments
 
 from typedgrad.infer import Fault, Findings, Span, analyse
 from typedgrad.infer.sources import ignoring_line
-from typedgrad.mypy.memo import DiskMemo
+from typedgrad.mypy.findings_cache import DiskMemo
 from typedgrad.mypy.messages import internal_error_note
-from typedgrad.mypy.sites import CODES
+from typedgrad.mypy.source.call_site import CODES
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 

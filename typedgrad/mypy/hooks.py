@@ -19,24 +19,16 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, Instance, Type, UnboundType
 
-from typedgrad.mypy import (
-    annotations,
-    calls,
-    changes,
-    classes,
-    internals,
-    layers,
-    numbers,
-    statements,
-    walk,
-)
-from typedgrad.mypy.annotations import Annotation
+from typedgrad.mypy import internals, paths
+from typedgrad.mypy.checks import calls, changes, classes, layers, numbers, statements
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.following import Follower
 from typedgrad.mypy.internals import Analysis
-from typedgrad.mypy.memory import Memory
 from typedgrad.mypy.messages import Editor, note_internal_error
-from typedgrad.mypy.sites import CallContext, Site
+from typedgrad.mypy.recent import Memory
+from typedgrad.mypy.source.call_site import CallContext, Site
+from typedgrad.mypy.translation import annotations, walk
+from typedgrad.mypy.translation.annotations import Annotation
 
 _AnyContext = (
     AnalyzeTypeContext | ClassDefContext | AttributeContext | SignatureContext | CallContext
@@ -47,8 +39,8 @@ Hook = Callable[[_Context], _Result] | None
 
 _FOREIGN = sys.stdlib_module_names | {"numpy", "_typeshed", "typing_extensions", "mypy"}
 _ANNOTATIONS: dict[str, Callable[[Annotation], Type]] = {
-    **dict.fromkeys(walk.VARIABLE_CLASSES, Annotation.variable),
-    **dict.fromkeys([*annotations.RANKS, annotations.ANY_RANK], Annotation.shape),
+    **dict.fromkeys(paths.VARIABLE_CLASSES, Annotation.variable),
+    **dict.fromkeys([*paths.RANKS, paths.ANY_RANK], Annotation.shape),
     **dict.fromkeys(["typing.Annotated", "typing_extensions.Annotated"], Annotation.annotated),
 }
 _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
@@ -63,7 +55,7 @@ _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     **{name: functools.partial(numbers.operation, name=name) for name in numbers.OPERATIONS},
     **{name: functools.partial(classes.store, method=name) for name in classes.STORING},
     "builtins.tuple.__getitem__": numbers.shape_item,
-    "typedgrad.nn.structure.Sequential.__getitem__": layers.member,
+    paths.SEQUENTIAL_GET: layers.member,
 }
 # Only those that were found: a name's type may not have been inferred yet.
 _callees: Memory[Callee] = Memory()
@@ -142,7 +134,7 @@ class TypedgradPlugin(Plugin):
             self._passing = False
 
     def get_customize_class_mro_hook(self, fullname: str) -> Hook[ClassDefContext, None]:
-        if fullname in walk.VARIABLE_CLASSES:
+        if fullname in paths.VARIABLE_CLASSES:
             return lambda ctx: internals.make_covariant(ctx.cls)
         if not internals.is_defined_with_library(self, fullname):
             return None
@@ -204,8 +196,8 @@ class TypedgradPlugin(Plugin):
         member = cls.get(name)
         if member is None:
             return None
-        is_call = name == "__call__" and walk.in_library(member.fullname or "")
-        is_ours = is_call or cls.has_base(walk.VARIABLE) or _is_relevant(member)
+        is_call = name == "__call__" and paths.in_library(member.fullname or "")
+        is_ours = is_call or cls.has_base(paths.VARIABLE) or _is_relevant(member)
         return (
             _callees.keep((fullname, "method"), Callee(fullname, member, cls)) if is_ours else None
         )
@@ -240,6 +232,6 @@ def _is_relevant(symbol: SymbolTableNode | None) -> bool:
     """Whether a Variable, or a class with sizes or a device, may pass through its signature."""
     t = symbol.type if symbol else None
     return t is not None and any(
-        type(part) is Instance and (part.type.has_base(walk.VARIABLE) or walk.has_sizes(part.type))
+        type(part) is Instance and (part.type.has_base(paths.VARIABLE) or walk.has_sizes(part.type))
         for part in walk.parts(t, into_variables=False)
     )

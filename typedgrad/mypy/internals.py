@@ -43,8 +43,9 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy.memory import Memory
-from typedgrad.mypy.walk import ANY_TYPE
+from typedgrad.mypy import paths
+from typedgrad.mypy.recent import Memory
+from typedgrad.mypy.translation.walk import ANY_TYPE
 
 RESULT = "typedgrad:result"
 ASSIGNMENT = "typedgrad:assignment"
@@ -58,7 +59,7 @@ _importers: Memory[bool] = Memory()
 def imports_library(tree: MypyFile) -> bool:
     if (known := _importers.get(tree)) is not None:
         return known
-    if tree.fullname.startswith("typedgrad.backends."):
+    if tree.fullname.startswith(paths.BACKENDS):
         return False  # They know no Variables, and may be checked before the dtypes are read.
     names: list[str] = []
     for s in tree.imports:

@@ -13,8 +13,10 @@ from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.nodes import MypyFile, TypeVarExpr
 from mypy.options import Options
 
-from typedgrad.mypy import porting, printing, walk
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks import pytorch_hints
 from typedgrad.mypy.internals import imports_library
+from typedgrad.mypy.translation import printing, walk
 
 
 def internal_error_note(error: Exception) -> str:
@@ -74,12 +76,12 @@ class Editor:
         message = info.message
         if printing.has_helper_class(message) or imports_library(tree):
             message = printing.respelled(message, lambda name: self._is_size(name, tree))
-        advice = porting.for_missing_attribute(info, tree, self._modules)
+        advice = pytorch_hints.for_missing_attribute(info, tree, self._modules)
         if advice and advice not in message:  # mypy shows each message to its watchers twice.
             message = f"{message.partition('; maybe')[0]}; {advice}"
         return message
 
     def _is_size(self, name: str, tree: MypyFile) -> bool:
-        scopes = (tree, self._modules.get("typedgrad.dims", tree))
+        scopes = (tree, self._modules.get(paths.DIMS, tree))
         node = next((scope.names[name].node for scope in scopes if name in scope.names), None)
         return isinstance(node, TypeVarExpr) and walk.derives(node.upper_bound, "builtins.int")

@@ -53,7 +53,7 @@ def eye_(x: _Filled) -> _Filled:
 
 def uniform_(x: _Filled, a: float = 0.0, b: float = 1.0) -> _Filled:
     check(rules.uniform_, x, a, b)
-    a, b, dtype = float(a), float(b), x._array.dtype
+    a, b, dtype = float(a), float(b), x.raw.dtype
     held = held_range(a, b, dtype, "uniform_")
     # Scaling in the dtype itself rounds twice, which shows only far from 0, and it may overflow.
     if (a <= 0 <= b or not is_coarse(held, b - a)) and b - a <= largest(dtype):
@@ -74,7 +74,7 @@ def trunc_normal_(
 ) -> _Filled:
     """A normal distribution, cut to the values from `a` to `b`."""
     check(rules.trunc_normal_, x, std, a, b)
-    dtype, width = x._array.dtype, std * math.sqrt(2)
+    dtype, width = x.raw.dtype, std * math.sqrt(2)
     ends = (min(max(float(limit), -largest(dtype)), largest(dtype)) for limit in (a, b))
     held = held_range(next(ends), next(ends), dtype, "trunc_normal_", closed=True)
     low, high = (math.erf((limit - mean) / width) for limit in (a, b))

@@ -39,7 +39,7 @@ def load_values(
     faults = misfits(wanted, given, strict)
     error = ShapeError if faults else DTypeError
     for key, value in sources.items():
-        have, want = dtype_name(value.dtype), targets[key]._array.dtype
+        have, want = dtype_name(value.dtype), targets[key].raw.dtype
         if (have in FLOAT.dtypes) != (want in FLOAT.dtypes):
             faults.append(f"wrong dtype: {key} is {have}, not {want}")
     if faults:
@@ -47,21 +47,21 @@ def load_values(
         raise error("\n  ".join(["cannot load this state, and is unchanged:", *faults]), owner)
 
     # All that can fail comes before the first write. A source may also be one of the targets.
-    written = {target._array.storage for target in targets.values()}
+    written = {target.raw.storage for target in targets.values()}
     arrays = {}
     for key, value in sources.items():
         target, name = targets[key], f"{key} of {owner}"
-        backend, dtype = backend_for(target), target._array.dtype
+        backend, dtype = backend_for(target), target.raw.dtype
         if isinstance(value, Variable) and value.device is target.device:
             if _may_overflow(value, target):
                 narrowed(to_host(value), dtype, name)  # For its warning: the device converts.
-            array = value._array
+            array = value.raw
             arrays[key] = backend.copy(array) if array.storage in written else array
         else:
             values = to_host(value) if isinstance(value, Variable) else value
             arrays[key] = backend.upload(narrowed(values, dtype, name))
     for key, array in arrays.items():
-        backend_for(targets[key]).write(targets[key]._array, array)
+        backend_for(targets[key]).write(targets[key].raw, array)
     return unmatched
 
 
@@ -72,7 +72,7 @@ def _may_overflow(value: Variable, target: Variable) -> bool:
         return False
     backend, axes = backend_for(value), tuple(range(value.ndim))
     ends = np.array([
-        backend.download(backend.reduce(kind, value._array, axes)) for kind in ("min", "max")
+        backend.download(backend.reduce(kind, value.raw, axes)) for kind in ("min", "max")
     ])  # fmt: skip
     with np.errstate(all="ignore"):
         converted = ends.astype(target.dtype)

@@ -165,7 +165,7 @@ class Module(ModuleBase):
         """A copy of each Parameter and Buffer, under PyTorch's keys. Training leaves it alone."""
         state = self._state()
         unique = {id(x): x for x in state.values()}
-        copies = {key: backend_for(x).copy(x._array) for key, x in unique.items()}
+        copies = {key: backend_for(x).copy(x.raw) for key, x in unique.items()}
         return {name: Variable(copies[id(x)]) for name, x in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Unmatched:

@@ -81,7 +81,7 @@ class _BatchNorm(_ChannelNorm[C, Dev, F]):
             return ops.batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
         vectors = (mean, variance, self.weight, self.bias)
         check(rules.batch_norm, x, *vectors, True, self.momentum or 0, self.eps)
-        backend_for(count).elementwise(ADD, (count._array, 1), "i64", (count._array,))
+        backend_for(count).elementwise(ADD, (count.raw, 1), "i64", (count.raw,))
         share = 1 / narrowed(count, widened(mean)) if self.momentum is None else self.momentum
         return ops.normalise_batch(x, *vectors, share, self.eps)
 

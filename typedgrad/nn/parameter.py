@@ -51,4 +51,4 @@ def _own_copy(value: Variable) -> Array:
     if not isinstance(value, Variable):
         raise TypeError(f"expected a Variable, not {type(value).__name__}; use tg.variable(data)")
     backend = backend_for(value)
-    return backend.write(backend.empty(value.shape, value._array.dtype), value._array)
+    return backend.write(backend.empty(value.shape, value.raw.dtype), value.raw)

@@ -69,7 +69,7 @@ def _without_integer_zero(op: Pointwise, a: Operand, b: Operand) -> Variable:
             raise ZeroDivisionError(f"{op.name} got an integer divisor of 0")
 
     y = op(a, b)
-    if y._array.dtype not in FLOAT.dtypes:
+    if y.raw.dtype not in FLOAT.dtypes:
         if isinstance(b, Variable):
             check_extremes(_equal(b, 0), refuse)
         else:
@@ -95,7 +95,7 @@ def pow(a: Operand, b: Operand) -> Variable:
     if not isinstance(b, int | float):
         return _power(a, b)
     y = _powers.get(b, _power)(a, b)
-    if b < 0 and y._array.dtype not in FLOAT.dtypes:
+    if b < 0 and y.raw.dtype not in FLOAT.dtypes:
         raise OptionError(f"cannot raise integers to the power {b}; use .astype(f32)", "pow")
     return y
 
@@ -237,7 +237,7 @@ def masked_fill(
 ) -> Variable[DT, S, Dev]:
     """`x` with `value` where the mask, which broadcasts to it, is true."""
     check(rules.masked_fill, x, mask, value)
-    return _where.run(x.device, x._array.dtype, plain((mask, value, x)))
+    return _where.run(x.device, x.raw.dtype, plain((mask, value, x)))
 
 
 # Unlike maximum and minimum, these give the whole gradient to an input that lies on a bound.

@@ -66,7 +66,7 @@ def additive(mask: Variable, query: Variable, hides: bool) -> Variable:
     if mask.dtype is not bool_:
         return mask
     choices = (-math.inf, 0.0) if hides else (0.0, -math.inf)
-    return _CHOOSE.run(query.device, query._array.dtype, (mask, *choices))
+    return _CHOOSE.run(query.device, query.raw.dtype, (mask, *choices))
 
 
 def attend(

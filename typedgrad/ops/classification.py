@@ -69,7 +69,7 @@ def cross_entropy(
     """
     check(rules.cross_entropy, x, target, weight, ignore_index, reduction, label_smoothing, axis)
     x, ignore_index, smoothing = _classes_last(x, axis), int(ignore_index), float(label_smoothing)
-    if target._array.dtype in FLOAT.dtypes:
+    if target.raw.dtype in FLOAT.dtypes:
         shares = widened(_classes_last(target, axis))
         if smoothing:
             shares = shares * (1 - smoothing) + smoothing / x.shape[-1]
@@ -174,12 +174,12 @@ def _reduced_over_labels(
 ) -> Variable:
     if reduction != "mean":
         return reduced(with_shape(losses, x.shape[:-1]), reduction, x)
-    known = labels._array.storage.bounds
+    known = labels.raw.storage.bounds
     if weight is None and known and not known[0] <= ignore_index <= known[1]:
         return narrowed(_Mean()(losses), x)
     # Counted on the device, which then need not be waited for.
     weights = 1.0 if weight is None else _label_weights(labels, weight)
-    layout = losses._array.layout
+    layout = losses.raw.layout
     counted = _UNLESS_IGNORED.run(layout.device, layout.dtype, (weights, labels, ignore_index))
     return narrowed(with_shape(_QUOTIENT.apply(*map(Sum((0,)), (losses, counted))), ()), x)
 
@@ -193,7 +193,7 @@ class _Mean(Op):
         return backend.elementwise(_QUOTIENT.formula, operands, layout.dtype)[0]
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        count, g = node.input_layout().size, gy._array
+        count, g = node.input_layout().size, gy.raw
         if context.recording:
             return (stretch(_QUOTIENT.apply(gy, count), (count,)),)
         (share,) = g.backend.elementwise(_QUOTIENT.formula, (g, count), g.layout.dtype)

@@ -27,21 +27,21 @@ def astype(x: Variable[Any, S, Dev], dtype: type[NewDT]) -> Variable[NewDT, S, D
 
 
 def converted(x: Variable, dtype: str) -> Variable:
-    if x._array.layout.dtype == dtype:
+    if x.raw.layout.dtype == dtype:
         return x
-    y = CONVERT.run(x._array.layout.device, dtype, (x,))
-    if dtype == "i64" and x._array.dtype in BITS.dtypes:
-        y._array.storage.bounds = x._array.storage.bounds
+    y = CONVERT.run(x.raw.layout.device, dtype, (x,))
+    if dtype == "i64" and x.raw.dtype in BITS.dtypes:
+        y.raw.storage.bounds = x.raw.storage.bounds
     return y
 
 
 def widened(x: Variable) -> Variable:
     """In f32 if it is a half, whose sums and squares overflow early."""
-    return converted(x, "f32") if x._array.layout.dtype in HALVES else x
+    return converted(x, "f32") if x.raw.layout.dtype in HALVES else x
 
 
 def narrowed(y: Variable, like: Variable) -> Variable:
-    return converted(y, like._array.layout.dtype)
+    return converted(y, like.raw.layout.dtype)
 
 
 @live_step

@@ -87,7 +87,7 @@ def _with_blanks(targets: Variable, lengths: Variable, blank: int) -> Variable:
     if targets.ndim == 1:
         ends = cumsum(lengths, 0)
         need_in_range(ends, longest + 1, "a total target length", "ctc_loss", negative=False)
-        longest = backend_for(lengths).bounds(lengths._array)[1] if lengths.size else 0
+        longest = backend_for(lengths).bounds(lengths.raw)[1] if lengths.size else 0
         places = (ends - lengths)[:, None] + arange(longest, device=lengths.device)[None]
         targets = take(targets, places.clip(0, max(targets.size - 1, 0)), 0)
     inside = arange(longest, device=lengths.device)[None] < lengths[:, None]

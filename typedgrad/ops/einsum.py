@@ -26,7 +26,7 @@ def einsum(subscripts: str, *operands: Variable[Num, Any, Dev]) -> Variable[Num,
     them, that order is found greedily.
     """
     check(rules.einsum, subscripts, *operands)
-    inputs, output = rules.parse_einsum(subscripts, [x._array.layout.spec for x in operands])
+    inputs, output = rules.parse_einsum(subscripts, [x.raw.layout.spec for x in operands])
     terms = [_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)]
     sizes, waiting = _sizes_in(terms), dict(enumerate(terms))
     order = choose_order([frozenset(labels) for labels in inputs], frozenset(output), sizes)

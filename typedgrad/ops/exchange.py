@@ -29,7 +29,7 @@ def dlpack_device(x: Variable) -> tuple[int, int]:
 
 
 def to_dlpack(x: Variable, **options: Any) -> object:
-    array, backend = x._array, backend_for(x)
+    array, backend = x.raw, backend_for(x)
     backwards = any(stride < 0 for stride in array.strides)  # PyTorch cannot take these.
     if backwards and options.get("copy") is False:
         raise BufferError("a reversed view cannot be exported without a copy")
@@ -79,6 +79,6 @@ def reduce(x: Variable) -> tuple[Any, ...]:
 
 def deepcopy(x: Variable, memo: dict[int, object]) -> Variable:
     """A copy on the same device, with the gradient but without the graph."""
-    made = _rebuilt(type(x), backend_for(x).copy(x._array), x.requires_grad)
+    made = _rebuilt(type(x), backend_for(x).copy(x.raw), x.requires_grad)
     made._grad = None if x._grad is None else deepcopy(x._grad, memo)
     return made

@@ -49,7 +49,7 @@ def gradcheck(
     for (i, x), have in zip(checked.items(), computed, strict=True):
         step, absolute, relative = (
             default if chosen is None else chosen
-            for chosen, default in zip((eps, atol, rtol), _SETTINGS[x._array.dtype], strict=True)
+            for chosen, default in zip((eps, atol, rtol), _SETTINGS[x.raw.dtype], strict=True)
         )
         for column, position in enumerate(np.ndindex(x.shape)):
             ends = []
@@ -72,7 +72,7 @@ def gradcheck(
 
 
 def _is_float(x: Variable) -> bool:
-    return x._array.dtype in FLOAT.dtypes
+    return x.raw.dtype in FLOAT.dtypes
 
 
 def _flat(values: Sequence[Variable]) -> NDArray[np.float64]:

@@ -100,7 +100,7 @@ def _in_order(order: Sequence[int], axis: int, *arrays: Array) -> list[Any]:
 
 
 def _zeros(like: Variable, shape: tuple[int, ...], order: Sequence[int] = ()) -> Variable:
-    return Variable(backend_for(like).full(shape, 0, like._array.dtype, order))
+    return Variable(backend_for(like).full(shape, 0, like.raw.dtype, order))
 
 
 def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -> Variable:
@@ -113,7 +113,7 @@ def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -
 def take(x: Variable, index: Variable, axis: int) -> Variable:
     """Unchecked: `x` with an axis replaced by the axes of `index`."""
     axis %= x.ndim
-    layout = x._array.layout
+    layout = x.raw.layout
     # Channels that lie last stay there, and move as whole rows.
     keeps_order = index.ndim == 1 and layout.dense and not layout.contiguous and axis > 1
     row = with_shape(index, tuple([index.size if i == axis else 1 for i in range(x.ndim)]))
@@ -136,7 +136,7 @@ def need_in_range(
 ) -> None:
     """Raise if an index lies outside an axis. A device waits only where no bounds are known."""
     if index.size:
-        _need_between(index._array, -size if negative else 0, size, ignore, role, subject)
+        _need_between(index.raw, -size if negative else 0, size, ignore, role, subject)
 
 
 @effect
@@ -147,7 +147,7 @@ def _need_between(
     if known and lowest <= known[0] and known[1] < size:
         return
     if ignore is not None:
-        index = _unless.apply(converted(Variable(index), "i64"), ignore)._array
+        index = _unless.apply(converted(Variable(index), "i64"), ignore).raw
     low, high = index.backend.bounds(index)
     if low < lowest or high >= size:
         valid = f"takes {lowest} to {size - 1}" if size else "has none to take"
@@ -182,7 +182,7 @@ def getitem(x: Variable, key: Index) -> Variable:
         and _is_whole_mask(items[0], x)
         and not (context.recording and x.requires_grad)
     ):
-        return Variable(backend_for(x).masked_select(x._array, items[0]._array))
+        return Variable(backend_for(x).masked_select(x.raw, items[0].raw))
     part, shape = parsed.part()
     is_whole = part.region == [(0, size, 1) for size in x.shape]
     if is_whole and len(arrays) == 1 and arrays[0][0] == range(part.axis, part.axis + 1):
@@ -207,7 +207,7 @@ class Key:
         self.arrays: list[tuple[range, Variable]] = []  # Each with the axes that it indexes.
         self._sizes: list[int] = []  # Of the result, without the axes that the arrays give it.
         items = self.items if any(item is Ellipsis for item in self.items) else [*self.items, ...]
-        specs = [item._array.layout.spec if isinstance(item, Variable) else item for item in items]
+        specs = [item.raw.layout.spec if isinstance(item, Variable) else item for item in items]
         taken = [*map(rules.axes_taken, specs)]
         places, axis = [], 0
         for place, item in enumerate(items):
@@ -262,8 +262,8 @@ class Key:
             need_in_range(index, self.region[axes.start][1], "an index", "indexing")
             return converted(index, "i64")
         if count == 1:
-            return Variable(backend_for(index).flatnonzero(index._array))
-        return Variable(_counted_positions(index._array, count, broadcasts))
+            return Variable(backend_for(index).flatnonzero(index.raw))
+        return Variable(_counted_positions(index.raw, count, broadcasts))
 
 
 @live_step
@@ -282,7 +282,7 @@ def _counted_positions(mask: Array, count: int, broadcasts: bool) -> Array:
 
 
 def _is_mask(index: Variable) -> bool:
-    return index._array.dtype == "bool_"
+    return index.raw.dtype == "bool_"
 
 
 def _is_whole_mask(item: object, x: Variable) -> bool:

@@ -145,7 +145,7 @@ class Methods:
         return int(self.item())
 
     def __index__(self: Variable) -> int:
-        if self._array.dtype not in INTEGER.dtypes or self.ndim:
+        if self.raw.dtype not in INTEGER.dtypes or self.ndim:
             raise TypeError("only an integer Variable of rank 0 can stand for an int")
         return int(self.item())
 

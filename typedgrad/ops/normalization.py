@@ -54,17 +54,17 @@ def batch_norm(
     if training:
         return normalise_batch(x, *vectors, float(momentum), float(eps))
     assert running_mean is not None and running_var is not None
-    layout, scale = x._array.layout, 1.0 if weight is None else weight
+    layout, scale = x.raw.layout, 1.0 if weight is None else weight
     shape = (layout.shape[1], *[1] * (len(layout.shape) - 2))
     if context.recording or weight is None or bias is None or layout.dtype in HALVES:
         gain = with_shape(_GAIN.apply(widened(running_var), float(eps), scale), shape)
         return _AFFINE.apply(x, with_shape(running_mean, shape), gain, _by_channel(bias, x))
     # Inference on one image spends much of its time between kernels, so this calls them itself.
     backend, dtype = backend_for(x), layout.dtype
-    operands = (running_var._array, float(eps), weight._array)
+    operands = (running_var.raw, float(eps), weight.raw)
     (gains,) = backend.elementwise(_GAIN.formula, operands, dtype)
-    columns = [backend.reshape(v, shape) for v in (running_mean._array, gains, bias._array)]
-    return Variable(backend.elementwise(_AFFINE.formula, (x._array, *columns), dtype)[0])
+    columns = [backend.reshape(v, shape) for v in (running_mean.raw, gains, bias.raw)]
+    return Variable(backend.elementwise(_AFFINE.formula, (x.raw, *columns), dtype)[0])
 
 
 def normalise_batch(
@@ -97,10 +97,10 @@ def normalise_batch(
     )(x, weight, bias)
     if running_mean is not None and running_var is not None:
         count = x.size // x.shape[1]
-        running = (running_mean._array, running_var._array)
-        share = momentum._array if isinstance(momentum, Variable) else momentum
-        operands = (*running, mean._array, variance._array, share, count / (count - 1))
-        backend_for(x).elementwise(_TRACK, operands, x._array.dtype, running)
+        running = (running_mean.raw, running_var.raw)
+        share = momentum.raw if isinstance(momentum, Variable) else momentum
+        operands = (*running, mean.raw, variance.raw, share, count / (count - 1))
+        backend_for(x).elementwise(_TRACK, operands, x.raw.dtype, running)
     return y
 
 

@@ -57,7 +57,7 @@ def _position_of(
 ) -> Variable:
     shape = sizes_of(check(rules.extreme_position, x, axis, keepdims, name=f"arg{kind}"))
     x, axis = _along(x.detach(), axis)
-    return with_shape(positions_in(Positions(kind, axis)(x)._array, x.shape[axis]), shape)
+    return with_shape(positions_in(Positions(kind, axis)(x).raw, x.shape[axis]), shape)
 
 
 @typed_as(signatures.position_reduction)
@@ -114,7 +114,7 @@ def cumprod(x: Variable, axis: int | None = None) -> Variable:
 
 
 def _sorting(x: Variable, axis: int, descending: bool) -> Variable:
-    order = backend_for(x).sort(x._array, int(axis) % x.ndim, bool(descending))
+    order = backend_for(x).sort(x.raw, int(axis) % x.ndim, bool(descending))
     return positions_in(order, x.shape[axis])
 
 
@@ -140,5 +140,5 @@ def topk(
     """The `k` largest or smallest values along an axis, best first, and their positions."""
     check(rules.topk, x, k, axis)
     found = Positions("descending" if largest else "ascending", int(axis) % x.ndim, int(k))(x)
-    best = positions_in(found._array, x.shape[axis])
+    best = positions_in(found.raw, x.shape[axis])
     return gather(x, best, axis), best

@@ -16,14 +16,14 @@ _PIECE = 1 << 20
 
 
 def describe(x: Variable) -> str:
-    layout = x._array.layout
+    layout = x.raw.layout
     sizes = ", ".join(map(str, layout.shape))
     shape = "D0" if not x.ndim else f"D{x.ndim if x.ndim <= 6 else 'N'}[{sizes}]"
     kind = f"{type(x).__name__}[{layout.dtype}, {shape}, {layout.device.label}]"
     tail = ", requires grad" if x.requires_grad else ""
-    if is_dry() or isinstance(x._array.storage, DryStorage):
+    if is_dry() or isinstance(x.raw.storage, DryStorage):
         return f"{kind} without values, from a dry run{tail}"
-    values = own_backend(layout.device).download(x._array)
+    values = own_backend(layout.device).download(x.raw)
     if not x.ndim:
         return f"{kind} {values[()]!s}{tail}"
     summary = f"{kind} {x.size:,} value{'s' * (x.size != 1)}{_summary(values)}{tail}"

@@ -66,7 +66,7 @@ class Linear(Bilinear):
                 needs[2] and sum_to(gy, gy.shape[1:]),
             )
         # Every training step comes here, so it calls the kernels itself.
-        (x, weight), g, backend = node.saved, gy._array, gy._array.backend
+        (x, weight), g, backend = node.saved, gy.raw, gy.raw.backend
         gb = needs[2] and Variable(backend.reshape(backend.reduce("sum", g, (0,)), g.shape[1:]))
         gw = needs[1] and Variable(backend.matmul(g.swapaxes(0, 1), x))
         return needs[0] and Variable(backend.matmul(g, weight)), gw, gb

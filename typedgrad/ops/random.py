@@ -220,7 +220,7 @@ def randperm(
     if own in FLOAT.dtypes:
         need_exact_integers(0, count, own, "randperm")
     order = positions_in(backend_of(device).sort(draw(device, count, "i64"), 0, False), count)
-    return leaf(converted(order, own)._array, requires_grad)
+    return leaf(converted(order, own).raw, requires_grad)
 
 
 _hit = Pointwise("bernoulli", FLOAT, lambda probs, u: f.where(u < probs, 1, 0))
@@ -235,7 +235,7 @@ def bernoulli(probs: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
 
 def flips(probs: Variable) -> Variable:
     """`bernoulli`, unchecked."""
-    chance = unit_uniform(probs.shape, computed_as(probs._array.dtype), probs.device)
+    chance = unit_uniform(probs.shape, computed_as(probs.raw.dtype), probs.device)
     return _hit.apply(probs.detach(), Variable(chance))
 
 
@@ -283,7 +283,7 @@ def multinomial(
 
 def drawn_classes(weights: Variable, count: int, replacement: bool) -> Variable:
     """`multinomial`, unchecked."""
-    dtype, device, classes = computed_as(weights._array.dtype), weights.device, weights.shape[-1]
+    dtype, device, classes = computed_as(weights.raw.dtype), weights.device, weights.shape[-1]
     weights = converted(weights.detach(), dtype)
     if count == 1 or not replacement:
         scores = _race.apply(
@@ -304,4 +304,4 @@ def drawn_classes(weights: Variable, count: int, replacement: bool) -> Variable:
     for bit in reversed(range(classes.bit_length())):
         seen = gather(sums, _probe.apply(found, 1 << bit, classes - 1), -1)
         found = _advance.apply(found, 1 << bit, _passed.apply(seen, chance, total))
-    return positions_in(found._array, classes)
+    return positions_in(found.raw, classes)

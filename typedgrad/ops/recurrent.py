@@ -40,7 +40,7 @@ class Sweep(FusedOp[tuple[Variable, ...]]):
 
         def fused(backend: Backend, *arrays: Any) -> Fused:
             if active is not None:
-                return unrolled(backend, cell, active._array, *arrays)
+                return unrolled(backend, cell, active.raw, *arrays)
             own = {"lstm": backend.lstm, "gru": backend.gru}.get(name)
             return (own and own(*arrays)) or unrolled(backend, cell, None, *arrays)
 

@@ -45,7 +45,7 @@ class Extreme(Op):
         x, y = node.saved
         winners = TIES.apply(_widened(Variable(x)), Variable(y))
         shared = multiply(divide(_widened(gy), _sum(winners, self.axes)), winners)
-        return (converted(shared, gy._array.dtype),)
+        return (converted(shared, gy.raw.dtype),)
 
 
 def _reduce(
@@ -58,7 +58,7 @@ def _reduce(
 ) -> Variable:
     """Check, let `compute` reduce with the axes kept, and give the rule's shape and dtype."""
     result = check(rule, x, axis, keepdims, name=name)
-    axes = _ascending(x._array.layout.spec, translate(axis))
+    axes = _ascending(x.raw.layout.spec, translate(axis))
     assert result.dtype is not None
     return with_shape(converted(compute(x, axes), result.dtype), sizes_of(result))
 
@@ -70,7 +70,7 @@ def _ascending(x: Spec, axis: Any) -> _Axes:
 
 def _widened(x: Variable) -> Variable:
     """`x` in the dtype that its totals need: f32 for f16, and i64 for integers and bools."""
-    dtype = DTYPES[x._array.layout.dtype]
+    dtype = DTYPES[x.raw.layout.dtype]
     return converted(x, dtype.computed_as if dtype.is_float else "i64")
 
 
@@ -266,4 +266,4 @@ def normalize(
     """`x / max(norm(x, p, axis), eps)`: vectors of length 1 along an axis."""
     check(rules.normalize, x, axis)
     wide = _widened(x)
-    return converted(divide(wide, clip(norm(wide, p, axis, keepdims=True), eps)), x._array.dtype)
+    return converted(divide(wide, clip(norm(wide, p, axis, keepdims=True), eps)), x.raw.dtype)

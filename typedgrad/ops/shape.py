@@ -146,7 +146,7 @@ def repeat(
 
 def _apart_from(x: Variable, y: Variable) -> Variable:
     """`y`, copied if it happens to be a view of `x`."""
-    return CONVERT.apply(y) if y._array.storage is x._array.storage else y
+    return CONVERT.apply(y) if y.raw.storage is x.raw.storage else y
 
 
 _keep = Pointwise("triangle", ANY, lambda x, kept: f.where(kept, x, 0))

@@ -61,8 +61,8 @@ class Selected(Generic[DT, S, Dev]):
             part, _, values = self._plan("set", value)
             # What says where to write, and what is written, must not change meanwhile.
             indices = [(axes, _apart_from(x, index)) for axes, index in part.indices]
-            part._replace(indices=indices).write(x._array, "set", _apart_from(x, values)._array)
-        written = weakref.ref(x._array.storage) if _is_ours(x._array.storage) else None
+            part._replace(indices=indices).write(x.raw, "set", _apart_from(x, values).raw)
+        written = weakref.ref(x.raw.storage) if _is_ours(x.raw.storage) else None
         del self, x, part, indices, values
         _warn_if_lost(written)
 
@@ -78,7 +78,7 @@ class Selected(Generic[DT, S, Dev]):
         """Where to write, how, and values in the shape of that part."""
         x, key = self._x, self._key
         if not isinstance(value, Variable):
-            value = Variable(backend_for(x).full((), plain([value])[0], x._array.dtype))
+            value = Variable(backend_for(x).full((), plain([value])[0], x.raw.dtype))
         mask, selected = key.lone_mask(), key.count_in(value.shape)
         if mask is None or selected != 1:
             part, shape = key.part(selected)
@@ -123,10 +123,10 @@ def assign(x: Variable[DT, S, Dev], value: Variable[DT, S, Dev] | float) -> None
     check(value_rules.assign, x, value)
     _need_writable(x)
     source: Operand = (
-        _apart_from(x, value)._array if isinstance(value, Variable) else plain([value])[0]
+        _apart_from(x, value).raw if isinstance(value, Variable) else plain([value])[0]
     )
-    backend_for(x).write(x._array, source)
-    written = weakref.ref(x._array.storage) if _is_ours(x._array.storage) else None
+    backend_for(x).write(x.raw, source)
+    written = weakref.ref(x.raw.storage) if _is_ours(x.raw.storage) else None
     is_part, target = getattr(x, "_indexed", False), weakref.ref(x)
     del x, source
     if not _warn_if_lost(written) and (is_part or target() is None):
@@ -140,13 +140,13 @@ def _need_writable(x: Variable) -> None:
             "wrong; x.at[index].set(value) gives a new Variable, and p.at[index].assign(value) "
             "writes to a part of a parameter"
         )
-    if any(size > 1 and not step for size, step in zip(x.shape, x._array.strides, strict=True)):
+    if any(size > 1 and not step for size, step in zip(x.shape, x.raw.strides, strict=True)):
         raise RuntimeError("assign cannot write to a broadcast view, whose elements share memory")
 
 
 def _apart_from(x: Variable, source: Variable) -> Variable:
-    shares = source._array.storage is x._array.storage
-    return Variable(backend_for(x).copy(source._array)) if shares else source
+    shares = source.raw.storage is x.raw.storage
+    return Variable(backend_for(x).copy(source.raw)) if shares else source
 
 
 def _is_ours(storage: Storage) -> bool:

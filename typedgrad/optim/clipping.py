@@ -36,7 +36,7 @@ def clip_grad_norm_(
     listed = _unique(parameters)
     check(common_device, *listed, name="clip_grad_norm_")
     backend = backend_for(listed[0]) if listed else backend_of(CPU())
-    gradients = [x._array for x in _gradients(listed) if x.size]
+    gradients = [x.raw for x in _gradients(listed) if x.size]
     dtypes = {"f32", *(computed_as(x.dtype) for x in gradients)}
     dtype = max(dtypes, key=lambda name: DTYPES[name].itemsize)
 
@@ -64,7 +64,7 @@ def clip_grad_value_(parameters: Variable | Iterable[Variable], clip_value: floa
     """Limit each element of the gradients to the range from `-clip_value` to `clip_value`."""
     _need_limit("clip_grad_value_", "clip_value", clip_value)
     for gradient in _gradients(_unique(parameters)):
-        x = gradient._array
+        x = gradient.raw
         backend_for(gradient).elementwise(_CLIP, (x, float(clip_value)), x.dtype, (x,))
 
 
@@ -85,7 +85,7 @@ def _gradients(parameters: Iterable[Variable]) -> list[Variable]:
         gradient = gradient_of(parameter)
         if gradient is None:
             continue
-        if gradient._array.storage in found or not gradient._array.layout.dense:
-            gradient = parameter.grad = Variable(backend_for(gradient).copy(gradient._array))
-        found[gradient._array.storage] = gradient
+        if gradient.raw.storage in found or not gradient.raw.layout.dense:
+            gradient = parameter.grad = Variable(backend_for(gradient).copy(gradient.raw))
+        found[gradient.raw.storage] = gradient
     return list(found.values())

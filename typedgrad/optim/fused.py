@@ -71,7 +71,7 @@ class FusedOptimizer(Optimizer):
                 state = self.state[parameter]
                 # PyTorch's SGD saves a momentum, but no count.
                 step = state.get("step", 1 if state else 0) + 1
-                array = parameter._array
+                array = parameter.raw
                 layout = array.layout
                 if update is None or (step, layout.dtype) != planned_for:
                     planned_for = step, layout.dtype
@@ -80,8 +80,8 @@ class FusedOptimizer(Optimizer):
                     _start(parameter, state, update.slots)
                 backend = backend_of(layout.device)
                 wide = _master(parameter, state) if layout.dtype in HALVES else array
-                written = [wide, *[state[name]._array for name in update.slots]]
-                operands = (gradient._array, *written, *update.scalars)
+                written = [wide, *[state[name].raw for name in update.slots]]
+                operands = (gradient.raw, *written, *update.scalars)
                 backend.elementwise(update.formula, operands, wide.layout.dtype, written)
                 if wide is not array:
                     backend.write(array, wide)
@@ -142,6 +142,6 @@ def _start(parameter: Variable, state: Table, slots: Mapping[str, float]) -> Non
 def _master(parameter: Variable, state: Table) -> Array:
     """An f16 parameter in f32, where small updates add up. It follows `assign` and loading."""
     _start(parameter, state, {_MASTER: 0})
-    backend, master = backend_for(parameter), state[_MASTER]._array
-    operands = (master, backend.copy(master, parameter._array.dtype), parameter._array)
+    backend, master = backend_for(parameter), state[_MASTER].raw
+    operands = (master, backend.copy(master, parameter.raw.dtype), parameter.raw)
     return backend.elementwise(_KEEP_IF_CURRENT, operands, "f32", (master,))[0]

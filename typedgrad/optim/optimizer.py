@@ -126,7 +126,7 @@ class Optimizer:
         ]
         states = {positions[id(x)]: self.state[x] for x in self._parameters() if x in self.state}
         return flatten({
-            key: Variable(backend_for(x).copy(x._array)) if isinstance(x, Variable) else x
+            key: Variable(backend_for(x).copy(x.raw)) if isinstance(x, Variable) else x
             for key, x in leaves({"state": states, "param_groups": groups})
             if isinstance(x, Variable | int | float | np.number)
         })  # fmt: skip
@@ -237,7 +237,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
             closure, args = args[0], args[1:]
         loss = None if closure is None else evaluated(closure)
         gradients = [(x, gradient_of(x)) for x in optimizer._parameters()]
-        found = [(x, None if g is None else g._array) for x, g in gradients]
+        found = [(x, None if g is None else g.raw) for x, g in gradients]
         step_on(optimizer, found, *args, **kwargs)
         return loss
 
@@ -246,7 +246,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
 
 def state_for(parameter: Variable) -> Array:
     """An uninitialised array laid out as the parameter is, and f32 where that is f16."""
-    layout = parameter._array.layout
+    layout = parameter.raw.layout
     order = () if layout.contiguous else layout.axis_order()
     return backend_for(parameter).empty(layout.shape, computed_as(layout.dtype), order)
 

@@ -150,16 +150,16 @@ def _named_modules(roots: dict[str, Module]) -> list[tuple[str, Module]]:
 @contextlib.contextmanager
 def _on_copies(variables: dict[int, Variable]) -> Iterator[None]:
     """Writes go to copies, so even a graph that awaits its backward pass stays valid."""
-    saved = [(x, x._array, x._grad, x._requires_grad) for x in variables.values()]
+    saved = [(x, x.raw, x._grad, x._requires_grad) for x in variables.values()]
     try:
-        arrays = {id(x._array): x for x in variables.values()}
-        copies = {key: backend_for(x).copy(x._array) for key, x in arrays.items()}
+        arrays = {id(x.raw): x for x in variables.values()}
+        copies = {key: backend_for(x).copy(x.raw) for key, x in arrays.items()}
         for x in variables.values():
-            x._array, x._grad = copies[id(x._array)], None
+            x.raw, x._grad = copies[id(x.raw)], None
         yield
     finally:
         for x, array, gradient, requires_grad in saved:
-            x._array, x._grad, x.requires_grad = array, gradient, requires_grad
+            x.raw, x._grad, x.requires_grad = array, gradient, requires_grad
 
 
 def _refill(attributes: dict[str, object], before: dict[str, object]) -> None:

@@ -76,7 +76,7 @@ def _plus(total: Variable | float, value: Variable | float, weight: float) -> Va
     backend = backend_for(leader)
     dtype = "f64" if "f64" in backend.properties().features else "f32"
     operands = [
-        x.detach().to(leader.device)._array if isinstance(x, Variable) else float(x)
+        x.detach().to(leader.device).raw if isinstance(x, Variable) else float(x)
         for x in (total, value, weight)
     ]
     return Variable(backend.elementwise(_ACCUMULATE, operands, dtype)[0])

@@ -85,10 +85,10 @@ def average_gradients(parameters: Iterable[Variable]) -> None:
     # A parameter that only some ranks used has a gradient of zero on the others.
     used = [x for x, *anywhere in zip(listed, *met, strict=True) if any(anywhere)]
     for x in used:
-        if x._grad is None or not x._grad._array.layout.dense:
-            own = 0 if x._grad is None else x._grad._array
+        if x._grad is None or not x._grad.raw.layout.dense:
+            own = 0 if x._grad is None else x._grad.raw
             backend = backend_for(x)
-            x.grad = Variable(backend.write(backend.empty(x.shape, x._array.dtype), own))
+            x.grad = Variable(backend.write(backend.empty(x.shape, x.raw.dtype), own))
     _weighted_sum([x._grad for x in used if x._grad is not None], current_share().fraction)
 
 
@@ -98,7 +98,7 @@ def average_buffers(model: Module) -> None:
         return
     import hashlib
 
-    floats = [x for x in model.buffers() if x._array.dtype in FLOAT.dtypes]
+    floats = [x for x in model.buffers() if x.raw.dtype in FLOAT.dtypes]
     _need_alike("the averaging of buffers", floats)
     own = [hashlib.sha256(to_host(x).tobytes()).digest() for x in floats]
     met = processes.exchange("the comparing of buffers", own)
@@ -115,11 +115,11 @@ def copy_from_rank_0(variables: Sequence[Variable]) -> None:
         values = np.array(to_host(x), order="C")
         processes.broadcast(values)
         if processes.rank():
-            backend_for(x).write(x._array, backend_for(x).upload(values))
+            backend_for(x).write(x.raw, backend_for(x).upload(values))
 
 
 def _need_alike(occasion: str, variables: Sequence[Variable]) -> None:
-    own = [f"{x._array.dtype} {x.shape}" for x in variables]
+    own = [f"{x.raw.dtype} {x.shape}" for x in variables]
     for other, theirs in enumerate(processes.exchange(occasion, own)):
         if theirs != own:
             pairs = zip([*own, "nothing"], [*theirs, "nothing"], strict=False)
@@ -134,19 +134,19 @@ def _need_alike(occasion: str, variables: Sequence[Variable]) -> None:
 def _weighted_sum(variables: Sequence[Variable], weight: float) -> None:
     """In place, and with one message and one trip to the host for each bucket."""
     for bucket in _buckets(variables):
-        backend, dtype = backend_for(bucket[0]), computed_as(bucket[0]._array.dtype)
+        backend, dtype = backend_for(bucket[0]), computed_as(bucket[0].raw.dtype)
         flat = backend.empty((sum(x.size for x in bucket),), dtype)
         parts, start = [], 0
         for x in bucket:
             parts.append(backend.reshape(flat.narrow(0, start, x.size), x.shape))
-            backend.elementwise(_SCALE, (x._array, weight), dtype, parts[-1:])
+            backend.elementwise(_SCALE, (x.raw, weight), dtype, parts[-1:])
             start += x.size
         values = backend.download(flat)
         processes.add_up(values)
         if backend.device is not CPU():
             backend.write(flat, backend.upload(values))
         for x, part in zip(bucket, parts, strict=True):
-            backend.write(x._array, part)
+            backend.write(x.raw, part)
 
 
 def _buckets(variables: Sequence[Variable]) -> Iterator[list[Variable]]:
@@ -158,6 +158,6 @@ def _buckets(variables: Sequence[Variable]) -> Iterator[list[Variable]]:
             yield bucket
             bucket, filled = [], 0
         bucket.append(x)
-        filled += x._array.layout.nbytes
+        filled += x.raw.layout.nbytes
     if bucket:
         yield bucket

@@ -43,11 +43,11 @@ class Reshape(Op):
 
 
 def with_shape(x: Variable, shape: tuple[int, ...]) -> Variable:
-    if x._array.layout.shape == shape:
+    if x.raw.layout.shape == shape:
         return x
     if (x._requires_grad and context.recording) or context.observers:
         return Reshape(shape)(x)
-    return Variable(_reshaped(x._array, shape))  # Nobody needs the op, and most functions reshape.
+    return Variable(_reshaped(x.raw, shape))  # Nobody needs the op, and most functions reshape.
 
 
 def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
@@ -59,7 +59,7 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:
-    return x if x._array.layout.shape == shape else Broadcast(shape)(x)
+    return x if x.raw.layout.shape == shape else Broadcast(shape)(x)
 
 
 def sum_to(x: Variable, shape: tuple[int, ...]) -> Variable:

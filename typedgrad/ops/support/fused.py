@@ -50,6 +50,6 @@ class FusedOp(Op[Result]):
                 for x, need in zip(node.saved, needs, strict=True)
             ]
         else:
-            arrays = [None if gy is None else gy._array for gy in gradients]
+            arrays = [None if gy is None else gy.raw for gy in gradients]
             results = self.fused_backward(arrays, [*map(bool, needs)])
         return [None if gx is None else Variable(gx) for gx in results]

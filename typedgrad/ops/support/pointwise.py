@@ -57,15 +57,15 @@ class Pointwise:
         arrays = []
         for x in operands:
             if isinstance(x, Variable):
-                key += (x._array.layout, x._requires_grad)
-                arrays.append(x._array)
+                key += (x.raw.layout, x._requires_grad)
+                arrays.append(x.raw)
             else:
                 key += (type(x),)
                 arrays.append(x)
         op = self._ops.get(key)
         if op is None:
             check(rules.elementwise, self.kind, *operands, name=self.name)
-            layout = next(x._array.layout for x in operands if isinstance(x, Variable))
+            layout = next(x.raw.layout for x in operands if isinstance(x, Variable))
             odd = any(not isinstance(x, Variable) and type(x) not in (int, float) for x in operands)
             if odd or (int in key and layout.dtype not in FLOAT.dtypes):  # The value decides.
                 return self.run(layout.device, layout.dtype, plain(operands))
@@ -74,15 +74,15 @@ class Pointwise:
 
     def apply(self, x: Variable, *others: Variable | float) -> Variable:
         """Run unchecked, in the dtype of `x`. The others broadcast freely, and are converted."""
-        layout = x._array.layout
+        layout = x.raw.layout
         return self.run(layout.device, layout.dtype, (x, *others))
 
     def run(self, device: Device, dtype: str, operands: Sequence[Variable | float]) -> Variable:
         key: tuple[object, ...] = (device, dtype)
         arrays = []
         for x in operands:
-            key += (x._array.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
-            arrays.append(x._array if isinstance(x, Variable) else x)
+            key += (x.raw.layout, x._requires_grad) if isinstance(x, Variable) else (type(x),)
+            arrays.append(x.raw if isinstance(x, Variable) else x)
         op = self._ops.get(key) or self._remember(key, device, dtype, operands)
         return apply(op, operands, arrays, op.tracked)
 
@@ -142,9 +142,7 @@ class Elementwise(Op):
     def __init__(self, of: Pointwise, device: Device, dtype: str, operands: Sequence[Any]) -> None:
         self.of, self.name, self.formula = of, of.name, of.formula
         self.device, self.dtype = device, dtype
-        self.wanted = {
-            position: x._array.layout for position, x in enumerate(operands) if edge_to(x)
-        }
+        self.wanted = {position: x.raw.layout for position, x in enumerate(operands) if edge_to(x)}
         self.tracked = bool(self.wanted)
         self.pick: Callable[[Any], Sequence[Any]] | None = None  # Set by the first recorded call.
 
@@ -176,7 +174,7 @@ class Elementwise(Op):
             ]
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
         backend = (not context.observers and self.device._backend) or backend_of(self.device)
-        made = iter(backend.elementwise(self.joint, (gy._array, *node.saved), self.dtype))
+        made = iter(backend.elementwise(self.joint, (gy.raw, *node.saved), self.dtype))
         results: list[Variable | None] = []
         for need in needs:
             results.append(need and Variable(next(made)))

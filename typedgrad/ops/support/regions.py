@@ -139,10 +139,10 @@ def _steps(
     own = slice(axes.start, axes.stop)
     sizes, (strides,) = merge_axes(view.shape[own], [view.strides[own]])
     if len(sizes) == 1:
-        return [(index._array, sizes[0], strides[0])]
+        return [(index.raw, sizes[0], strides[0])]
     inners = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     return [
-        (backend.elementwise(_UNRAVEL, (index._array, inner, size), "i64")[0], size, stride)
+        (backend.elementwise(_UNRAVEL, (index.raw, inner, size), "i64")[0], size, stride)
         for inner, size, stride in zip(inners, sizes, strides, strict=True)
     ]
 
@@ -214,7 +214,7 @@ class Update(Op):
             return self._shared_among_ties(gy, node.saved)
         part, gx, gvalues = self.part, None, None
         if needs[0]:
-            zero = Variable(backend_for(gy).full((), 0, gy._array.dtype))
+            zero = Variable(backend_for(gy).full((), 0, gy.raw.dtype))
             gx = gy if self.how == "add" else Update(part, "set")(gy, stretch(zero, part.shape))
         if needs[1]:
             gvalues = Read(part)(gy)
@@ -223,7 +223,7 @@ class Update(Op):
         return gx, gvalues
 
     def _shared_among_ties(self, gy: Variable, saved: Sequence[Array]) -> Gradients:
-        dtype = gy._array.dtype
+        dtype = gy.raw.dtype
         wide = computed_as(dtype)  # f16 cannot count past 2048.
         x, values, y, gy = (converted(v, wide) for v in (*map(Variable, saved), gy))
         x_wins, values_win = TIES.apply(x, y), TIES.apply(values, Read(self.part)(y))

@@ -12,7 +12,7 @@ from typedgrad.rules.errors import OptionError
 def check_extremes(x: Variable, check: Callable[[float], None]) -> None:
     """Call `check` on the least and the greatest value of `x`, or on a NaN in it."""
     if x.size:
-        _check_extremes(x._array, check)
+        _check_extremes(x.raw, check)
 
 
 @effect

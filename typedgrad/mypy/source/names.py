@@ -10,9 +10,9 @@ from mypy import nodes
 from mypy.nodes import Expression, FuncDef, MemberExpr, NameExpr, Var
 from mypy.types import Instance, get_proper_type
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import paths
 from typedgrad.mypy.internals import Checker, statements, subexpressions
-from typedgrad.mypy.memory import Memory
+from typedgrad.mypy.recent import Memory
 
 _OPERATORS: dict[str, Callable[[int, int], int | None]] = {
     "+": operator.add,
@@ -163,7 +163,7 @@ def whole_number(expression: Expression | None, checker: Checker, depth: int = 0
 def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | None:
     """The 3 of `self.depth = 3` in a module's constructor, if nothing else sets it."""
     owner = get_proper_type(checker.type_of(attribute.expr))
-    if not isinstance(owner, Instance) or not owner.type.has_base(walk.MODULE):
+    if not isinstance(owner, Instance) or not owner.type.has_base(paths.MODULE):
         return None
     found = [
         (method, value)

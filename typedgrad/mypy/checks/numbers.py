@@ -13,9 +13,11 @@ from mypy.plugin import (
 )
 from mypy.types import AnyType, CallableType, Instance, Type, TypeType, get_proper_type
 
-from typedgrad.mypy import ops, porting, walk
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks import ops, pytorch_hints
 from typedgrad.mypy.internals import Checker, default_power
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.joins import BARE, OPAQUE, is_size
 from typedgrad.rules.patterns import Run, find_run
@@ -35,7 +37,7 @@ _ARITHMETIC = {
     form.format(f"__{side}{method}__"): (function, bool(side))
     for method, function in _OPERATORS.items()
     for side in ("", "r")
-    for form in ("builtins.int.{}", walk.SIZE + ".{}", "{} of int")
+    for form in ("builtins.int.{}", paths.SIZE + ".{}", "{} of int")
 }
 # Where the right operand is `size | Any`, mypy takes its method for a plain function.
 ON_A_UNION = [name for name in _ARITHMETIC if name.endswith(" of int")]
@@ -45,8 +47,8 @@ WITH_A_VARIABLE = {
 _EXPONENTS = range(5)  # Areas and volumes.
 _POWERS = ("builtins.float.__pow__", "builtins.float.__rpow__")
 OPERATIONS = {*_ARITHMETIC, *WITH_A_VARIABLE, *_POWERS}
-PROPERTIES = {f"{walk.VARIABLE}.{name}" for name in ("shape", "size", "dtype", "device")} | {
-    f"{walk.METHODS}.{name}" for name in ("T", "mT")
+PROPERTIES = {f"{paths.VARIABLE}.{name}" for name in ("shape", "size", "dtype", "device")} | {
+    f"{paths.METHODS}.{name}" for name in ("T", "mT")
 }
 
 
@@ -115,14 +117,14 @@ def _is_plain_int(t: Type) -> bool:
 
 def variable_property(ctx: AttributeContext, name: str) -> Type:
     site, default = Site(ctx), ctx.default_attr_type
-    if name == "size" and porting.refuses_call_of_size(ctx):
-        return porting.REFUSED
+    if name == "size" and pytorch_hints.refuses_call_of_size(ctx):
+        return pytorch_hints.REFUSED
     x = BARE if site.reads_rebound_name() else site.types.variable(site.whole(ctx.type))
     if name == "device":
         return (
             site.types.write_device(x.device)
             if x.device
-            else walk.or_any(site.types.instance(walk.DEVICE))
+            else walk.or_any(site.types.instance(paths.DEVICE))
         )
     if name == "dtype":
         return TypeType.make_normalized(site.types.write_dtype(x.dtype))

@@ -4,10 +4,12 @@ from mypy.nodes import DictExpr
 from mypy.plugin import MethodContext
 from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
-from typedgrad.mypy import calls, walk
-from typedgrad.mypy.ops import apply_rule
-from typedgrad.mypy.reading import parameters
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks import calls
+from typedgrad.mypy.checks.ops import apply_rule
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.reading import parameters
 from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.registry import find_layer
 
@@ -17,7 +19,7 @@ _BOUNDS = {int, type(None)}
 
 def is_layer(t: Instance) -> bool:
     variables = t.type.type_vars
-    return walk.in_library(t.type.fullname) and bool(variables) and variables[-1] == "Config"
+    return paths.in_library(t.type.fullname) and bool(variables) and variables[-1] == "Config"
 
 
 def construct(site: Site, signature: CallableType, result: Instance) -> Type:
@@ -32,7 +34,7 @@ def construct(site: Site, signature: CallableType, result: Instance) -> Type:
         config = [argument.type for argument in arguments]
         if len(written := site.expressions()) == 1 and isinstance(written[0], DictExpr):
             config = [site.checked(value) for _, value in written[0].items]
-        config = config if all(walk.derives(t, walk.MODULE) for t in config) else None
+        config = config if all(walk.derives(t, paths.MODULE) for t in config) else None
     elif rule is not None:
         given = {argument.name: argument.type for argument in arguments}
         wanted = parameters(rule).values()

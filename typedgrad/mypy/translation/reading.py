@@ -29,8 +29,9 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
-from typedgrad.mypy.memory import Memory
+from typedgrad.mypy import paths
+from typedgrad.mypy.recent import Memory
+from typedgrad.mypy.translation import walk
 from typedgrad.rules import patterns, spec
 from typedgrad.rules.errors import MismatchError, Undecided
 from typedgrad.rules.joins import BARE, OPAQUE, Many, dtypes_of, is_size, join_all
@@ -96,7 +97,7 @@ class Reader:
         return _classes.keep(fullname, node) if self.scope else node
 
     def dtype_type(self, name: str) -> Instance:
-        alias = self.modules["typedgrad.annotations.typevars"].names[name].node
+        alias = self.modules[paths.TYPEVARS].names[name].node
         assert isinstance(alias, TypeAlias)
         target = get_proper_type(alias.target)
         assert isinstance(target, Instance)
@@ -135,7 +136,7 @@ class Reader:
         if isinstance(t, TupleType):
             return tuple(map(self._item, t.items))
         if isinstance(t, TypeVarType):
-            if walk.stands_for(t, walk.DEVICE):
+            if walk.stands_for(t, paths.DEVICE):
                 return self.device(t)
             return self.size(t) if walk.is_size_variable(t) else self.value(t.upper_bound)
         made = t.item if isinstance(t, TypeType) else None
@@ -152,11 +153,11 @@ class Reader:
 
     def _instance(self, t: Instance) -> Any:
         name = t.type.fullname
-        if t.type.has_base(walk.VARIABLE):
+        if t.type.has_base(paths.VARIABLE):
             return self.pattern(t)
         if t.last_known_value is not None:
             return self._value(t.last_known_value)
-        if name == walk.SIZE:
+        if name == paths.SIZE:
             return self.size(t)
         if name in ("builtins.int", "builtins.bool", "builtins.str"):
             return UNKNOWN
@@ -173,7 +174,7 @@ class Reader:
             dtype = get_proper_type(t.args[-1])
             scalar = dtype.args[0] if isinstance(dtype, Instance) and dtype.args else walk.ANY_TYPE
             return Pattern(self.dtype(scalar))
-        if t.type.has_base(walk.DEVICE):
+        if t.type.has_base(paths.DEVICE):
             return self.device(t) or OPAQUE
         return self.layer(t) or OPAQUE
 
@@ -201,8 +202,8 @@ class Reader:
         return pattern
 
     def _pattern(self, t: Instance, declared: bool) -> Pattern:
-        if t.type.fullname not in walk.VARIABLE_CLASSES:
-            t = map_instance_to_supertype(t, self.info(walk.VARIABLE))
+        if t.type.fullname not in paths.VARIABLE_CLASSES:
+            t = map_instance_to_supertype(t, self.info(paths.VARIABLE))
         dtype, shape, device = t.args
         axes = self.shape(shape)
         if not declared:
@@ -260,7 +261,7 @@ class Reader:
         if isinstance(one, TypeVarType):
             is_blurred = self.blurs_names or (self.blurs_options and one.id.raw_id > 0)
             return UNKNOWN if is_blurred else self._named(self.name(one))
-        if isinstance(one, Instance) and one.type.fullname == walk.SIZE:
+        if isinstance(one, Instance) and one.type.fullname == paths.SIZE:
             text = text_of(one.args[0])
             if text == OR_ONE:
                 return OrOne(self.size(one.args[1]))
@@ -285,7 +286,7 @@ class Reader:
 
     def layer(self, t: Instance) -> Any:
         """An instance of the rule of a built-in layer, or None if its arguments are not known."""
-        rule = find_layer(t.type.name) if walk.in_library(t.type.fullname) else None
+        rule = find_layer(t.type.name) if paths.in_library(t.type.fullname) else None
         configs = walk.definite(t.args[-1]) if rule and t.args else []
         if rule is None or not configs or not all(isinstance(c, TupleType) for c in configs):
             return None
@@ -338,11 +339,11 @@ def text_of(t: Type) -> str | None:
 
 def _contents(slot: Type) -> list[ProperType]:
     """The types that a slot may be. Where Any is among them, nothing is known."""
-    while type(slot) is Instance and slot.type.fullname == walk.KNOWN:
+    while type(slot) is Instance and slot.type.fullname == paths.KNOWN:
         slot = slot.args[0]
     found: list[ProperType] = []
     for option in walk.alternatives(slot):
-        is_known = isinstance(option, Instance) and option.type.fullname == walk.KNOWN
+        is_known = isinstance(option, Instance) and option.type.fullname == paths.KNOWN
         found += (
             _contents(option.args[0]) if is_known and isinstance(option, Instance) else [option]
         )

@@ -22,10 +22,11 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import names, walk
-from typedgrad.mypy.conditions import ConditionFinder, Conditions
 from typedgrad.mypy.internals import Checker
-from typedgrad.mypy.writing import Translator
+from typedgrad.mypy.source import names
+from typedgrad.mypy.source.conditions import ConditionFinder, Conditions
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.writing import Translator
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.sizes import UNKNOWN, Polynomial, Size, named, names_in
 

@@ -11,9 +11,9 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
-from typedgrad.mypy.contracts import Contract, is_any_shape, own_variables
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy.checks.contracts import Contract, is_any_shape, own_variables
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError, ShapeError, Undecided
 from typedgrad.rules.matching import argument
 from typedgrad.rules.patterns import Pattern

@@ -23,17 +23,16 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
-from typedgrad.mypy.reading import Reader
-from typedgrad.mypy.writing import Translator
+from typedgrad.mypy import paths
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.reading import Reader
+from typedgrad.mypy.translation.writing import Translator
 from typedgrad.rules.errors import MismatchError, ShapeError
 from typedgrad.rules.joins import dtypes_of, is_size
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import Pattern, Run, dtype_variable
 from typedgrad.rules.sizes import UNKNOWN, Label, Shape, names_in, show_shape
 from typedgrad.rules.spec import Kind, Spec
-
-_OWN_MODULES = ("typedgrad.annotations.typevars.", "typedgrad.nn.layer.")
 
 
 def own_variables(signature: CallableType) -> list[TypeVarLikeType]:
@@ -47,7 +46,7 @@ def own_variables(signature: CallableType) -> list[TypeVarLikeType]:
 
 
 def _is_plainly_own(variable: TypeVarLikeType) -> bool:
-    if variable.fullname.startswith(_OWN_MODULES):
+    if variable.fullname.startswith(paths.WITH_LIBRARY_TYPEVARS):
         return True
     return walk.is_size_variable(variable) or walk.is_slot_variable(variable)
 
@@ -57,7 +56,7 @@ def loosened(signature: CallableType, own: Sequence[TypeVarLikeType]) -> Callabl
     ids = {variable.id for variable in own}
 
     def erase(t: ProperType) -> Type | None:
-        if isinstance(t, Instance) and t.type.fullname in walk.VARIABLE_CLASSES:
+        if isinstance(t, Instance) and t.type.fullname in paths.VARIABLE_CLASSES:
             return t.copy_modified(args=[walk.ANY_TYPE] * 3)
         return walk.erased(t) if isinstance(t, TypeVarLikeType) and t.id in ids else None
 
@@ -146,7 +145,7 @@ class Contract:
                 self.bindings.match_size(self._declared.size(declared), sizes[0], place)
         elif isinstance(declared, TypeVarType) and walk.is_slot_variable(declared):
             self._fix_outer_variables(declared)
-            if walk.stands_for(declared, walk.DEVICE):
+            if walk.stands_for(declared, paths.DEVICE):
                 wanted_device = self._declared.device(declared)
                 self.bindings.match_device(wanted_device, self.values.device(actual), place)
             elif isinstance(dtype := self.values.dtype(actual), str):
@@ -201,7 +200,7 @@ class Contract:
 
     def _instantiate(self, t: ProperType) -> Type | None:
         values, bindings = self.values, self.bindings
-        if isinstance(t, Instance) and t.type.fullname in walk.VARIABLE_CLASSES:
+        if isinstance(t, Instance) and t.type.fullname in paths.VARIABLE_CLASSES:
             wanted = self.pattern(t)
             x = bindings.instantiate(wanted)
             family = wanted.dtype if isinstance(wanted.dtype, Kind) else None
@@ -232,12 +231,12 @@ def is_any_shape(shape: Shape) -> bool:
 
 def has_labels(t: Type, reader: Reader) -> bool:
     """Whether jaxtyping's names occur in it, which mean nothing outside their function."""
-    sizes = (reader.size(part) for part in walk.parts(t) if walk.derives(part, walk.SIZE))
+    sizes = (reader.size(part) for part in walk.parts(t) if walk.derives(part, paths.SIZE))
     return any(isinstance(name, Label) for size in sizes for name in names_in(size))
 
 
 def _is_size(t: Type) -> bool:
-    return walk.is_size_variable(t) or walk.derives(t, walk.SIZE)
+    return walk.is_size_variable(t) or walk.derives(t, paths.SIZE)
 
 
 def _results(protocol: Instance, actual: Instance) -> list[tuple[Type, Type]]:

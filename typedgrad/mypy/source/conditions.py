@@ -8,8 +8,8 @@ from mypy import nodes
 from mypy.nodes import Context, Expression
 from mypy.patterns import ValuePattern
 
-from typedgrad.mypy import names
 from typedgrad.mypy.internals import Checker, statements, subexpressions
+from typedgrad.mypy.source import names
 from typedgrad.rules.joins import is_sequence, is_size
 from typedgrad.rules.patterns import Pattern
 from typedgrad.rules.sizes import UNKNOWN, Label, Polynomial, Size, named, names_in, substitute

@@ -6,7 +6,8 @@ mypy has no hook for printing a type, so this works on the text that it has prin
 import re
 from collections.abc import Callable
 
-from typedgrad.mypy.reading import OR_ONE
+from typedgrad.mypy import paths
+from typedgrad.mypy.translation.reading import OR_ONE
 from typedgrad.rules.sizes import UNKNOWN, Size, names_in, parse_size, show_shape, substitute
 
 _TOKEN = re.compile(r"""(?<=[\[ ])'[^']*'(?=[\],])|[\w.]*\[|\]|, |.""", re.DOTALL)
@@ -64,7 +65,7 @@ def _generic(head: str, arguments: list[str], outer: str) -> str:
     if name == "tuple" and is_shape:
         is_any_rank = arguments[-1] == "..."
         return "(...)" if is_any_rank else show_shape(_axis(a) for a in arguments if a != "()")
-    if has_sizes or head.startswith("typedgrad."):
+    if has_sizes or paths.in_library(head):
         # The arguments of a layer's constructor are its last type argument.
         arguments = [_LITERAL.sub(r"\1", _dtype_or_device(text)) for text in arguments]
     return f"{name if head.startswith('typedgrad.') else head}[{', '.join(arguments)}]"

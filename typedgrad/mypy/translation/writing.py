@@ -16,9 +16,10 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
-from typedgrad.mypy.reading import FAMILIES, OR_ONE, Reader
-from typedgrad.mypy.walk import ANY_TYPE
+from typedgrad.mypy import paths
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.reading import FAMILIES, OR_ONE, Reader
+from typedgrad.mypy.translation.walk import ANY_TYPE
 from typedgrad.rules.joins import Many, dtypes_of, is_sequence, join_all
 from typedgrad.rules.patterns import DEVICE_KINDS, DTypePattern, OrOne, Pattern, Run
 from typedgrad.rules.sizes import Label, Polynomial, Shape, Size, named, names_in
@@ -52,11 +53,11 @@ class Translator(Reader):
         return plain.copy_modified(last_known_value=LiteralType(value, plain))
 
     def known(self, t: Type) -> Type:
-        return t if t is ANY_TYPE else self.instance(walk.KNOWN, t)
+        return t if t is ANY_TYPE else self.instance(paths.KNOWN, t)
 
     def write(self, x: Pattern, cls: TypeInfo | None = None) -> Instance:
         slots = self.write_dtype(x.dtype), self.write_shape(x.shape), self.write_device(x.device)
-        return Instance(cls or self.info(walk.VARIABLE), [self.known(slot) for slot in slots])
+        return Instance(cls or self.info(paths.VARIABLE), [self.known(slot) for slot in slots])
 
     def write_dtype(self, dtype: DTypePattern) -> Type:
         if isinstance(dtype, Kind):
@@ -70,7 +71,7 @@ class Translator(Reader):
 
     def write_device(self, device: str | None) -> Type:
         if device in DEVICE_KINDS:
-            return self.instance(f"typedgrad.backends.devices.{device}")
+            return self.instance(f"{paths.DEVICES}.{device}")
         return self.variables.get(device or "", ANY_TYPE)
 
     def write_shape(self, shape: Shape) -> Type:
@@ -95,29 +96,29 @@ class Translator(Reader):
         if isinstance(size, int):
             return self.literal(int(size))
         if isinstance(size, OrOne):
-            return self.instance(walk.SIZE, self.literal(OR_ONE), self.write_size(size.size))
+            return self.instance(paths.SIZE, self.literal(OR_ONE), self.write_size(size.size))
         if not isinstance(size, Polynomial) or len(size.text) > _LONGEST_TEXT:
             return self.instance("builtins.int")
         names = sorted(names_in(size))
         if names == [size.text]:
             return self.variables.get(size.text) or self.instance(
-                walk.SIZE, self.literal(size.text)
+                paths.SIZE, self.literal(size.text)
             )
         values = [self.write_size(named(name)) for name in names]
-        return self.instance(walk.SIZE, self.literal(size.text), *values)
+        return self.instance(paths.SIZE, self.literal(size.text), *values)
 
     def write_number(self, size: Size) -> Type:
         """A size as a value of its own, such as an item of `x.shape`."""
         written = self.write_size(size)
         if isinstance(written, TypeVarLikeType) and not walk.is_size_variable(written):
-            written = self.instance(walk.SIZE, self.literal(written.name), written)  # An int.
+            written = self.instance(paths.SIZE, self.literal(written.name), written)  # An int.
         return walk.or_any(written) if isinstance(size, int | Polynomial) else written
 
     def fill(self, declared: Type, answer: Any) -> Type:
         """A declared result with the Variables of a rule's answer in their places."""
         t = get_proper_type(declared)
         if isinstance(answer, Pattern):
-            holds_it = isinstance(t, Instance) and t.type.fullname in walk.VARIABLE_CLASSES
+            holds_it = isinstance(t, Instance) and t.type.fullname in paths.VARIABLE_CLASSES
             return self.write(answer, t.type if holds_it and isinstance(t, Instance) else None)
         if answer is None and len(walk.alternatives(t)) > 1:
             return NoneType() if NoneType() in walk.alternatives(t) else declared
@@ -143,7 +144,7 @@ def unwrapped(t: Type) -> Type:
     """`t` with the slots that stand outside a Variable, as in `x.device`, made plain."""
 
     def unwrap(part: ProperType) -> Type | None:
-        if isinstance(part, Instance) and part.type.fullname == walk.KNOWN:
+        if isinstance(part, Instance) and part.type.fullname == paths.KNOWN:
             return unwrapped(part.args[0])
         return part if walk.is_variable(part) else None
 

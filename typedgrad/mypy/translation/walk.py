@@ -1,4 +1,4 @@
-"""Names of the library's classes, and ways to look through a mypy type."""
+"""Ways to look through a mypy type."""
 
 from collections.abc import Callable
 
@@ -26,24 +26,11 @@ from mypy.types import (
     get_proper_type,
 )
 
-VARIABLE = "typedgrad.core.variable.Variable"
-METHODS = "typedgrad.ops.methods.Methods"
-PARAMETER = "typedgrad.nn.parameter.Parameter"
-BUFFER = "typedgrad.nn.parameter.Buffer"
-VARIABLE_CLASSES = (VARIABLE, PARAMETER, BUFFER)
-MODULE = "typedgrad.nn.module.Module"
-FUNCTION = "typedgrad.core.function.Function"
-DEVICE = "typedgrad.backends.devices.Device"
-KNOWN = "typedgrad.annotations.ranks.Known"
-SIZE = "typedgrad.annotations.ranks.Size"
+from typedgrad.mypy import paths
 
 ANY_TYPE = AnyType(TypeOfAny.special_form)
 _LEAVES = frozenset({AnyType, LiteralType, NoneType, TypeVarType})
 _LENIENCY = AnyType(TypeOfAny.implementation_artifact)
-
-
-def in_library(fullname: str) -> bool:
-    return fullname.startswith("typedgrad.")
 
 
 def derives(t: Type | None, base: str) -> bool:
@@ -53,7 +40,7 @@ def derives(t: Type | None, base: str) -> bool:
 
 def is_variable(t: Type | None) -> bool:
     t = get_proper_type(t)
-    return type(t) is Instance and t.type.has_base(VARIABLE)
+    return type(t) is Instance and t.type.has_base(paths.VARIABLE)
 
 
 def is_size_variable(t: Type) -> bool:
@@ -65,7 +52,9 @@ def is_size_variable(t: Type) -> bool:
 def is_slot_variable(t: Type) -> bool:
     """Whether it is a type variable for a device or a dtype."""
     t = get_proper_type(t)
-    return isinstance(t, TypeVarType) and (stands_for(t, DEVICE) or stands_for(t, "numpy.generic"))
+    return isinstance(t, TypeVarType) and (
+        stands_for(t, paths.DEVICE) or stands_for(t, "numpy.generic")
+    )
 
 
 def stands_for(t: TypeVarType, base: str) -> bool:
@@ -103,7 +92,7 @@ def is_number(t: Type) -> bool:
     options = alternatives(t)
     return (
         is_size_variable(t)
-        or derives(t, SIZE)
+        or derives(t, paths.SIZE)
         or (any(map(is_leniency, options)) and any(isinstance(o, LiteralType) for o in options))
     )
 
@@ -115,7 +104,7 @@ def parts(t: Type, into_variables: bool = True) -> list[ProperType]:
     for item in waiting:
         if type(item) is Instance:  # Most are, so this comes first.
             found.append(item)
-            if into_variables or item.type.fullname not in VARIABLE_CLASSES:
+            if into_variables or item.type.fullname not in paths.VARIABLE_CLASSES:
                 waiting += item.args
             continue
         if type(item) is TypeAliasType:
@@ -147,7 +136,7 @@ def carries_sizes(t: Type) -> bool:
     """Whether the plugin may have put something into the type."""
     return any(
         is_number(part) or is_variable(part)
-        or (isinstance(part, Instance) and part.args and part.type.has_base(MODULE))
+        or (isinstance(part, Instance) and part.args and part.type.has_base(paths.MODULE))
         for part in parts(t, into_variables=False)
     )  # fmt: skip
 
@@ -155,9 +144,9 @@ def carries_sizes(t: Type) -> bool:
 def has_sizes(cls: TypeInfo) -> bool:
     """Whether a class is generic in sizes or a device, or is a built-in layer."""
     return any(
-        in_library(variable.fullname)
+        paths.in_library(variable.fullname)
         or is_size_variable(variable)
-        or (isinstance(variable, TypeVarType) and stands_for(variable, DEVICE))
+        or (isinstance(variable, TypeVarType) and stands_for(variable, paths.DEVICE))
         for variable in cls.defn.type_vars
     )
 

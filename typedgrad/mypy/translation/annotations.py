@@ -23,16 +23,15 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import paths
 from typedgrad.mypy.internals import Analysis
-from typedgrad.mypy.reading import text_of
-from typedgrad.mypy.walk import ANY_TYPE
-from typedgrad.mypy.writing import Translator
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.reading import text_of
+from typedgrad.mypy.translation.walk import ANY_TYPE
+from typedgrad.mypy.translation.writing import Translator
 from typedgrad.rules.patterns import JAXTYPING_DTYPES, Pattern, parse_axes
 from typedgrad.rules.sizes import UNKNOWN, Size, named, names_in, parse_size, substitute
 
-RANKS = {f"typedgrad.annotations.ranks.D{rank}": rank for rank in range(7)}
-ANY_RANK = "typedgrad.annotations.ranks.DN"
 _ORDER = "write Variable[dtype, shape, device], as in Variable[f32, D2[B, 784], CPU]"
 _SIZES = 'write a whole number, a name such as B, Any, or arithmetic in quotes, as in "H // 2"'
 
@@ -75,7 +74,7 @@ class Annotation:
     def shape(self) -> Type:
         """`D2[...]` and the like."""
         node, args = self._analysis.symbol(self._written.name), self._written.args
-        rank = RANKS.get(node.fullname) if node else None
+        rank = paths.RANKS.get(node.fullname) if node else None
         if not args:
             return ANY_TYPE if rank is None else self._unknown_sizes(rank)
         axes = [self._axis(arg) for arg in args]
@@ -93,7 +92,7 @@ class Annotation:
         first = get_proper_type(args[0]) if args else None
         node = self._analysis.symbol(first.name) if isinstance(first, UnboundType) else None
         is_ours = node is not None and (
-            node.fullname in walk.VARIABLE_CLASSES or names_variable(node)
+            node.fullname in paths.VARIABLE_CLASSES or names_variable(node)
         )
         if dtype not in JAXTYPING_DTYPES or not is_ours:
             return self._plainly(self._written)
@@ -119,7 +118,7 @@ class Annotation:
         """A class with sizes or a device among its parameters, such as `nn.Linear[784, 10]`."""
         node = self._analysis.symbol(self._written.name)
         assert isinstance(node, TypeInfo)
-        if not (node.has_base(walk.MODULE) or self._analysis.uses_library()):
+        if not (node.has_base(paths.MODULE) or self._analysis.uses_library()):
             return self._plainly(self._written)
         if self._written.args:
             self._analysis.mark_values()
@@ -139,12 +138,12 @@ class Annotation:
                 break
             if walk.is_size_variable(parameter):
                 args[position] = wrap(self._size(arg))
-            elif walk.stands_for(parameter, walk.DEVICE):
+            elif walk.stands_for(parameter, paths.DEVICE):
                 args[position] = self._device(arg)
         return self._plainly(self._written.copy_modified(args=args) if args else self._written)
 
     def _slot(self, t: Type) -> Type:
-        is_own = isinstance(t, TypeVarType) and t.id.namespace in walk.VARIABLE_CLASSES
+        is_own = isinstance(t, TypeVarType) and t.id.namespace in paths.VARIABLE_CLASSES
         return t if is_own or isinstance(get_proper_type(t), AnyType) else self._types.known(t)
 
     def _class_in(self, arg: Type) -> Type | None:
@@ -163,17 +162,17 @@ class Annotation:
 
     def _device(self, arg: Type) -> Type:
         t = self._class_in(arg)
-        if t is None or not _may_be(t, walk.DEVICE):
+        if t is None or not _may_be(t, paths.DEVICE):
             raise Malformed(f"{_shown(arg)} is not a device such as CPU or Dev; {_ORDER}")
         proper = get_proper_type(t)
         return (
-            ANY_TYPE if isinstance(proper, Instance) and proper.type.fullname == walk.DEVICE else t
+            ANY_TYPE if isinstance(proper, Instance) and proper.type.fullname == paths.DEVICE else t
         )
 
     def _shape(self, arg: Type) -> Type:
         t = self._number_or_type(arg)
         rank = _constant(t)
-        if type(rank) is int and 0 <= rank < len(RANKS):
+        if type(rank) is int and 0 <= rank < len(paths.RANKS):
             return self._unknown_sizes(rank)
         options = walk.alternatives(t)
         is_tuple = (isinstance(o, TupleType) or _may_be(o, "builtins.tuple") for o in options)
@@ -250,7 +249,7 @@ class Annotation:
             if variable := self._analysis.bound_variable(name):
                 self._types.name(variable)
         base = get_proper_type(base)
-        if not isinstance(base, Instance) or base.type.fullname not in walk.VARIABLE_CLASSES:
+        if not isinstance(base, Instance) or base.type.fullname not in paths.VARIABLE_CLASSES:
             return base
         written = self._types.write(pattern, base.type)
         return written.copy_modified(args=[*written.args[:2], *(base.args[2:] or [ANY_TYPE])])

@@ -8,11 +8,13 @@ from mypy.nodes import ClassDef, Expression, TypeInfo, Var
 from mypy.plugin import MethodContext
 from mypy.types import FunctionLike, Instance, ProperType, Type, TypeVarLikeType, get_proper_type
 
-from typedgrad.mypy import names, walk
-from typedgrad.mypy.contracts import Contract
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks.contracts import Contract
 from typedgrad.mypy.internals import statements, unmarked
-from typedgrad.mypy.sites import Site
-from typedgrad.mypy.writing import Translator
+from typedgrad.mypy.source import names
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.writing import Translator
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import argument
 from typedgrad.rules.patterns import DEVICE_KINDS
@@ -30,8 +32,7 @@ STORING = {f"builtins.{name}" for name in _ONE_ITEM + _ITEMS} | {
     f"collections.{name}"
     for name in ("deque.append", "deque.appendleft", "OrderedDict.__setitem__")
 }
-_REPLACING = "typedgrad.nn.structure.Sequential.__setitem__"
-STORING.add(_REPLACING)
+STORING.add(paths.SEQUENTIAL_SET)
 
 
 def take_notes(cls: ClassDef) -> None:
@@ -109,7 +110,7 @@ def forget(types: Translator, t: Type) -> Type:
             return walk.or_any(types.instance("builtins.int"))
         if isinstance(part, TypeVarLikeType):
             return walk.erased(part)
-        bases = (walk.VARIABLE, walk.MODULE)
+        bases = (paths.VARIABLE, paths.MODULE)
         if isinstance(part, Instance) and any(map(part.type.has_base, bases)):
             is_plain = not part.type.has_type_var_tuple_type
             return part.copy_modified(args=[walk.ANY_TYPE] * len(part.args)) if is_plain else None
@@ -127,7 +128,7 @@ def store(ctx: MethodContext, method: str) -> Type:
         return result
     site = Site(ctx)
     item = get_proper_type([types for types in ctx.arg_types if types][-1][0])
-    if method == _REPLACING:
+    if method == paths.SEQUENTIAL_SET:
         item = walk.ANY_TYPE  # Its layers are no longer those that it was built with.
     elif method.removeprefix("builtins.") in _ITEMS:
         item = get_proper_type(

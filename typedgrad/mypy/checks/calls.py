@@ -2,9 +2,10 @@
 
 from mypy.types import CallableType, Instance, ProperType, Type, TypeVarType, get_proper_type
 
-from typedgrad.mypy import classes, walk
-from typedgrad.mypy.contracts import Contract, own_variables
-from typedgrad.mypy.sites import Argument, Site
+from typedgrad.mypy.checks import classes
+from typedgrad.mypy.checks.contracts import Contract, own_variables
+from typedgrad.mypy.source.call_site import Argument, Site
+from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, argument
 from typedgrad.rules.patterns import Pattern

@@ -8,17 +8,17 @@ from mypy.nodes import MypyFile, TypeInfo
 from mypy.plugin import AttributeContext, FunctionSigContext, MethodSigContext
 from mypy.types import AnyType, CallableType, Type, TypeOfAny, get_proper_type
 
-from typedgrad.mypy import walk
+from typedgrad.mypy import paths
 from typedgrad.mypy.internals import Checker, subexpressions
 from typedgrad.rules import pytorch_hints as hints
 
 REFUSED = AnyType(TypeOfAny.from_error)
 _MISSING = re.compile(r'(?:Item )?(?:"(\w+)|Module).* has no attribute "(\w+)"')
-_OF_CLASSES = {walk.VARIABLE: hints.OF_VARIABLES, walk.MODULE: hints.OF_MODULES}
+_OF_CLASSES = {paths.VARIABLE: hints.OF_VARIABLES, paths.MODULE: hints.OF_MODULES}
 _OF_PACKAGES = {
     "typedgrad": hints.OF_THE_PACKAGE,
-    "typedgrad.nn": hints.OF_LAYERS,
-    "typedgrad.nn.utils": hints.OF_LAYER_UTILITIES,
+    paths.NN: hints.OF_LAYERS,
+    paths.NN_UTILS: hints.OF_LAYER_UTILITIES,
 }
 
 

@@ -7,10 +7,11 @@ from typing import Any
 from mypy.nodes import IndexExpr, TupleExpr
 from mypy.types import FunctionLike, Type, get_proper_type
 
-from typedgrad.mypy import calls, walk
-from typedgrad.mypy.reading import as_option, parameters
-from typedgrad.mypy.sites import Argument, Site
-from typedgrad.mypy.writing import unwrapped
+from typedgrad.mypy.checks import calls
+from typedgrad.mypy.source.call_site import Argument, Site
+from typedgrad.mypy.translation import walk
+from typedgrad.mypy.translation.reading import as_option, parameters
+from typedgrad.mypy.translation.writing import unwrapped
 from typedgrad.rules import spec
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
 from typedgrad.rules.joins import OPAQUE, Many, dtypes_of, is_sequence, join_all

@@ -5,9 +5,11 @@ from mypy.plugin import FunctionContext
 from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, Type, TypeVarType, get_proper_type
 
-from typedgrad.mypy import mirror, walk
-from typedgrad.mypy.contracts import Contract
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks import functions
+from typedgrad.mypy.checks.contracts import Contract
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import RESULT, Place
 
@@ -27,8 +29,8 @@ def _returned(site: Site, ctx: FunctionContext) -> Type:
     if cls:
         subject = cls.name if subject in ("forward", "__call__") else f"{cls.name}.{subject}"
     holds = _holds(site, function, declared, actual, RESULT, subject)
-    if holds and cls and cls.has_base(walk.FUNCTION) and function.name == "backward":
-        mirror.check(site, cls, function, actual)
+    if holds and cls and cls.has_base(paths.FUNCTION) and function.name == "backward":
+        functions.check(site, cls, function, actual)
     # Unknown fits everything, so a Variable that came out of untyped code is no fault either.
     is_unknown = isinstance(get_proper_type(actual), AnyType)
     return declared if not holds or (is_unknown and walk.mentions_variable(declared)) else actual

@@ -10,35 +10,36 @@ from mypy.plugin import AttributeContext, FunctionContext
 from mypy.types import FunctionLike, Instance, TupleType, Type, TypeVarId, get_proper_type
 from mypy.typevars import fill_typevars
 
-from typedgrad.mypy import names, walk
-from typedgrad.mypy.classes import forget, is_inferred, notes_on, variable_of
-from typedgrad.mypy.contracts import Contract, as_spec, has_labels
+from typedgrad.mypy import paths
+from typedgrad.mypy.checks.classes import forget, is_inferred, notes_on, variable_of
+from typedgrad.mypy.checks.contracts import Contract, as_spec, has_labels
 from typedgrad.mypy.internals import statements
-from typedgrad.mypy.sites import Site
+from typedgrad.mypy.source import names
+from typedgrad.mypy.source.call_site import Site
+from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import argument
 from typedgrad.rules.patterns import Pattern, Run
 from typedgrad.rules.sizes import UNKNOWN, names_in
 
-_SOME_MODULE = "typedgrad.nn.structure.SomeModule"
 _ITS_VALUE = argument("its value")
 
 
 def attribute(ctx: AttributeContext, variable: Var) -> Type:
     """The type of an attribute, without what held only for its first value or in one method."""
     site, t = Site(ctx), ctx.default_attr_type
-    if ctx.is_lvalue and walk.derives(t, walk.BUFFER):
-        return site.types.instance(walk.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
+    if ctx.is_lvalue and walk.derives(t, paths.BUFFER):
+        return site.types.instance(paths.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
     where = ctx.context
     is_outside = isinstance(where, MemberExpr) and getattr(where.expr, "name", "") != "self"
-    is_users = not walk.in_library(variable.fullname)
+    is_users = not paths.in_library(variable.fullname)
     if ctx.is_lvalue and is_outside and is_users and _sets_sizes(variable):
         assert isinstance(where, MemberExpr)
         _forget_in_owner(site, where, _new_value(site, t)[1])
-    is_module = is_inferred(variable) and walk.derives(variable.type, walk.MODULE)
+    is_module = is_inferred(variable) and walk.derives(variable.type, paths.MODULE)
     if is_outside and is_module and names.is_set_from_outside(variable.name, site.checker):
         # In a file with `model.fc = ...`, any module may be there.
-        return site.types.instance(walk.MODULE if ctx.is_lvalue else _SOME_MODULE)
+        return site.types.instance(paths.MODULE if ctx.is_lvalue else paths.SOME_MODULE)
     owner = ctx.type.type if isinstance(ctx.type, Instance) else variable.info
     notes = notes_on(owner)
     if is_inferred(variable) and sum(n["assigned"].get(variable.name, 0) for n in notes) > 1:
@@ -48,7 +49,7 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
             return site.run(lambda site: _checked_as_declared(site, t, variable.name))
         if is_outside and walk.is_variable(t):
             return site.run(lambda site: _checked_as_first(site, t, variable))
-    if notes and variable.type and not owner.has_base(walk.FUNCTION):
+    if notes and variable.type and not owner.has_base(paths.FUNCTION):
         of_a_method = any(v.id.raw_id < 0 for v in walk.type_variables(variable.type))
         is_callable = any(isinstance(part, FunctionLike) for part in walk.parts(t))
         if (of_a_method or has_labels(variable.type, site.types)) and not is_callable:
@@ -102,7 +103,7 @@ def _checked_as_first(site: Site, first: Type, variable: Var) -> Type:
         own = {v.name for v in variable.info.defn.type_vars}
         generic = site.types.variable(variable.type).shape
         kept = [bool(names_in(size)) and names_in(size) <= own for size in generic]
-        if len(kept) > 1 and not variable.info.has_base(walk.MODULE):
+        if len(kept) > 1 and not variable.info.has_base(paths.MODULE):
             kept[-1] |= isinstance(generic[-1], int) and generic[-1] > 1
         if any(kept) and not any(isinstance(size, Run) for size in generic):
             wanted = Pattern(
@@ -146,7 +147,7 @@ def as_built(site: Site, made: Type) -> Type:
 
 def _sets_sizes(variable: Var) -> bool:
     """Whether a new value may give its object other sizes, as a layer or a number may."""
-    is_module = is_inferred(variable) and walk.derives(variable.type, walk.MODULE)
+    is_module = is_inferred(variable) and walk.derives(variable.type, paths.MODULE)
     return is_module or (variable.type is not None and walk.is_number(variable.type))
 
 

@@ -1,0 +1,1 @@
+"""What the hooks check, one kind of expression or statement a file."""

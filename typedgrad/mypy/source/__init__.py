@@ -1,0 +1,1 @@
+"""What the source around a call says: its arguments, the bindings of names, earlier tests."""
