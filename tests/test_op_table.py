@@ -16,7 +16,8 @@ from typedgrad.rules.registry import find_rule
 from typedgrad.rules.sizes import UNKNOWN
 
 ROWS = dict(all_rows())
-TOLERANCES = {np.float16: 1e-2, np.float32: 1e-4, np.float64: 1e-9}
+TOLERANCES = {np.float16: 1e-2, tg.bf16: 8e-2, np.float32: 1e-4, np.float64: 1e-9}
+HALVES = (np.float16, tg.bf16)
 
 
 def rows_where(wanted=lambda row: True):
@@ -82,7 +83,7 @@ def both_sides(row, dtype, device, make=lambda array, device: tg.variable(array,
     for array, wanted in zip(arrays_for(row, dtype), differentiable(row), strict=True):
         ours.append(make(array, device))
         ours[-1].requires_grad = wanted
-        exact = row.smooth or dtype == np.float16  # Overflow and kinks depend on the dtype.
+        exact = row.smooth or dtype in HALVES  # Overflow and kinks depend on the dtype.
         wide = array.astype(np.float64) if exact and array.dtype == dtype else array
         theirs.append(torch.tensor(wide, requires_grad=wanted))
     return ours, theirs
@@ -94,6 +95,7 @@ def assert_close(ours, theirs, tolerance, what):
     if want.dtype.kind != "f":
         np.testing.assert_array_equal(have, want, what, strict=True)
         return
+    have = have.astype(np.float64)
     scale = min(np.abs(want[np.isfinite(want)]).max(initial=1), 10)
     np.testing.assert_allclose(have, want, tolerance, tolerance * scale / 10, err_msg=what)
 
@@ -107,7 +109,7 @@ def weighted_sums(ours, theirs, seed):
             upstream = np.asarray(rng.standard_normal(y.shape), y.dtype)
             term = (y * tg.variable(upstream, device=y.device)).sum()
             our_sum = term if our_sum is None else our_sum + term
-            term = (twin * torch.tensor(upstream)).sum()
+            term = (twin * torch.tensor(upstream.astype(np.float64))).sum()
             their_sum = term if their_sum is None else their_sum + term
     return our_sum, their_sum
 
@@ -157,6 +159,12 @@ def test_views(row, device):
 @rows_where(lambda row: row.smooth and any(differentiable(row)))
 def test_f16(row, device):
     compare(row, np.float16, device)
+
+
+@pytest.mark.slow
+@rows_where(lambda row: row.smooth and any(differentiable(row)))
+def test_bf16(row, device):
+    compare(row, tg.bf16, device)
 
 
 @pytest.mark.slow

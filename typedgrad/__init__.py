@@ -11,13 +11,20 @@ else:
     def _load():
         """Import the library, and put its public names here."""
         from typedgrad import _exports
+        from typedgrad.backends.dtypes import NUMPY_TYPES
         from typedgrad.core.pytorch_hints import advising
         from typedgrad.ops.exchange import unpickle
         from typedgrad.rules.pytorch_hints import OF_THE_PACKAGE
 
-        names = {name: getattr(_exports, name) for name in _exports.__all__}
+        names = {name: getattr(_exports, name) for name in _exports.__all__ if name != "bf16"}
         globals().update(names, __all__=_exports.__all__, _unpickle_variable=unpickle)
-        globals()["__getattr__"] = advising(__name__, OF_THE_PACKAGE)
+        advise = advising(__name__, OF_THE_PACKAGE)
+
+        def find(name):
+            """`bf16` waits until it is asked for, since ml_dtypes is slow to import."""
+            return globals().setdefault(name, NUMPY_TYPES[name]) if name == "bf16" else advise(name)
+
+        globals()["__getattr__"] = find
         # Pickles of Variables name this function, so it is given a path that will never change.
         unpickle.__module__, unpickle.__qualname__ = __name__, "_unpickle_variable"
 

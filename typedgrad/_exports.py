@@ -1,5 +1,7 @@
 """The public names of `typedgrad`."""
 
+import typing
+
 import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its operators.
 
 # isort: split
@@ -184,6 +186,9 @@ from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, Shape
 from typedgrad.train.anomaly import AnomalyError, detect_anomaly
 from typedgrad.train.pictures import show
 
+if typing.TYPE_CHECKING:
+    from typedgrad.annotations.typevars import bf16
+
 advise_on_keywords(globals(), Variable)
 advise_on_constructors(vars(nn))
 
@@ -192,7 +197,7 @@ __all__ = [
     "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
     "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "astype",
-    "avg_pool1d", "avg_pool2d", "batch_norm", "bernoulli", "binary_cross_entropy",
+    "avg_pool1d", "avg_pool2d", "batch_norm", "bernoulli", "bf16", "binary_cross_entropy",
     "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
     "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv_transpose1d",
     "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data",

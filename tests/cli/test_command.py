@@ -398,7 +398,7 @@ def test_the_example_as_a_command():
 def test_devices(capsys, monkeypatch):
     assert main(["devices"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert re.fullmatch(rf"cpu +{re.escape(tg.CPU().name)}, [\d.]+ GiB, f16 f32 f64", lines[0])
+    assert re.fullmatch(rf"cpu +{re.escape(tg.CPU().name)}, [\d.]+ GiB, bf16 f16 f32 f64", lines[0])
     assert lines[1].startswith(f"opencl:0  {tg.OpenCL().name}, ")
     found = {"opencl": tg.DeviceError("install a driver"), "cuda": [tg.CUDA(1)]}
     monkeypatch.setattr(devices, "survey", lambda: found)

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Generic, Literal, Self
 import numpy as np
 import pytest
 from beartype.roar import BeartypeCallHintParamViolation, BeartypeCallHintReturnViolation
-from jaxtyping import BFloat16, Float, Int
+from jaxtyping import Complex64, Float, Int
 
 import typedgrad as tg
 from typedgrad import CPU, CUDA, D1, D2, DN, OpenCL, Variable, f32, f64, i64, nn
@@ -379,7 +379,7 @@ def test_type_parameter_syntax(first_line):
 
 def test_a_dtype_that_cannot_occur():
     @tg.checked
-    def f(x: BFloat16[Variable, "..."]) -> None:
+    def f(x: Complex64[Variable, "..."]) -> None:
         pass
 
     with pytest.raises(TypeError, match="takes no dtype of typedgrad"):

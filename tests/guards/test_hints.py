@@ -123,7 +123,7 @@ def test_a_subscripted_parameter_is_still_a_constructor():
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("Variable[float, D2]", "float is not a dtype; write one of f16, f32"),
+        ("Variable[float, D2]", "float is not a dtype; write one of f16, bf16, f32"),
         ("Variable[np.int16]", "int16 is not a dtype"),
         ("Variable[D2, f32]", "D2 is not a dtype"),
         ("Variable[f32, CPU, D2]", "CPU is not a shape; write D0 to D6"),

@@ -16,9 +16,10 @@ from typedgrad import infer
 from typedgrad.infer.findings import span_of
 from typedgrad.infer.runs import follow
 from typedgrad.infer.sources import Project
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.patterns import find_run
 
-_NAMES = {np.dtype(getattr(tg, x)): x for x in ("f16", "f32", "f64", "i32", "i64", "u8", "bool_")}
+_NAMES = {np.dtype(getattr(tg, x)): x for x in DTYPES}
 
 
 class _Watching(ast.NodeTransformer):

@@ -1,5 +1,6 @@
 """`@tg.checked`: a guard for the Variables in a signature, and beartype for the rest."""
 
+import abc
 import functools
 import importlib
 import inspect
@@ -11,6 +12,7 @@ from typing import Any, Self, TypeVar, cast, get_args, get_origin
 from typedgrad.annotations import hints
 from typedgrad.annotations.expectations import as_variable, variables_in
 from typedgrad.annotations.guards import Guard, Slot, guard_of, watch_constructor
+from typedgrad.backends.dtypes import is_bfloat16
 
 _Checked = TypeVar("_Checked", bound=Callable[..., Any])
 
@@ -101,16 +103,26 @@ def _is_beyond_beartype(hint: Any) -> bool:
     return hint is Self or any(map(_is_beyond_beartype, get_args(hint)))
 
 
+class _Bfloat16(abc.ABC):  # noqa: B024
+    """Lets `type[F]` take bf16, which to beartype is no `np.floating`, without importing it."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return is_bfloat16(other)
+
+
 def _without_shapes(hint: Any) -> Any:
     """`hint` with a plain class for each Variable that the guard checks itself."""
-    if not any(variables_in(hint)):
+    if get_origin(hint) is type and hints.takes_bfloat16(get_args(hint)[0]):
+        return hint | type[_Bfloat16]
+    if not any(variables_in(hint)) and not hints.is_union(hint):
         return hint
     hint = hints.unaliased(hint)
     if variable := as_variable(hint):
         return variable.base
     arguments = tuple(map(_without_shapes, get_args(hint)))
     if hints.is_union(hint):
-        return functools.reduce(operator.or_, arguments)
+        return hint if arguments == get_args(hint) else functools.reduce(operator.or_, arguments)
     return get_origin(hint)[arguments]
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from typedgrad.annotations import hints
 from typedgrad.annotations.hints import VariableBase
 from typedgrad.backends.devices import Device
-from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.backends.dtypes import NUMPY_TYPES, is_bfloat16
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DTypeError, MismatchError, ShapeError
 from typedgrad.rules.matching import RESULT, Bindings, Place
 from typedgrad.rules.patterns import (
@@ -71,7 +72,8 @@ class Name:
         elif isinstance(value, int | np.integer):
             bindings.match_size(named(self.name), int(value), place)
         elif isinstance(value, type | np.dtype):
-            dtype = _DTYPE_NAMES.get(value.type if isinstance(value, np.dtype) else value)
+            scalar = value.type if isinstance(value, np.dtype) else value
+            dtype = "bf16" if is_bfloat16(scalar) else _DTYPE_NAMES.get(scalar)
             bindings.match_dtype(dtype_variable(self.name), dtype, place)
         elif isinstance(value, tuple) and all(type(size) is int for size in value):
             bindings.match_shape((Run(self.name),), value, place)
@@ -167,10 +169,10 @@ def _from_jaxtyping(hint: Any) -> AVariable | None:
         return None
     dtype = None
     if isinstance(hint.dtypes, tuple | list):
-        taken = [name for x, name in _DTYPE_NAMES.items() if np.dtype(x).name in hint.dtypes]
+        taken = [name for name, dtype in DTYPES.items() if dtype.numpy_name in hint.dtypes]
         if not taken:
             raise hints.AnnotationError(
-                f"{hint.__name__} takes no dtype of typedgrad, which has {', '.join(NUMPY_TYPES)}"
+                f"{hint.__name__} takes no dtype of typedgrad, which has {', '.join(DTYPES)}"
             )
         dtype = family(taken)
     try:

@@ -9,15 +9,16 @@ import functools
 import os
 import types
 import typing
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ForwardRef, Literal, TypeVar, TypeVarTuple, get_args, get_origin
 
 import numpy as np
 
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL
-from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.backends.dtypes import is_under
 from typedgrad.rules import patterns
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import ANY_SHAPE, DeviceVariable, DTypePattern, Pattern, Run
@@ -102,8 +103,10 @@ def _parameters_in(hints: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(found()))
 
 
-def _allowed(hint: Any, classes: dict[str, Any], base: type) -> set[str]:
-    """The keys of the `classes` that fit `hint`, which is a class, a union or a type variable."""
+def _allowed(
+    hint: Any, names: Iterable[str], base: type, is_under: Callable[[str, type], bool]
+) -> set[str]:
+    """Those of the `names` that fit `hint`, which is a class, a union or a type variable."""
     hint = unaliased(hint)
     if isinstance(hint, TypeVar):
         options = hint.__constraints__ or [hint.__bound__ or Any]
@@ -112,17 +115,21 @@ def _allowed(hint: Any, classes: dict[str, Any], base: type) -> set[str]:
     else:
         cls = get_origin(hint) or hint
         if cls is Any or cls is object or isinstance(cls, ForwardRef):
-            return set(classes)
+            return set(names)
         is_class = isinstance(cls, type) and issubclass(cls, base)
-        return {name for name, known in classes.items() if is_class and issubclass(known, cls)}
-    return {name for option in options for name in _allowed(option, classes, base)}
+        return {name for name in names if is_class and is_under(name, cls)}
+    return {name for option in options for name in _allowed(option, names, base, is_under)}
+
+
+def takes_bfloat16(hint: Any) -> bool:
+    return bool(_allowed(hint, ["bf16"], np.generic, is_under))
 
 
 def read_dtype(hint: Any) -> DTypePattern:
-    dtypes = _allowed(hint, NUMPY_TYPES, np.generic)
+    dtypes = _allowed(hint, DTYPES, np.generic, is_under)
     if not dtypes:
         raise AnnotationError(
-            f"{_show(hint)} is not a dtype; write one of {', '.join(NUMPY_TYPES)}, Any or a "
+            f"{_show(hint)} is not a dtype; write one of {', '.join(DTYPES)}, Any or a "
             f"TypeVar first, as in {_EXAMPLE}"
         )
     if isinstance(hint, TypeVar):
@@ -131,7 +138,8 @@ def read_dtype(hint: Any) -> DTypePattern:
 
 
 def read_device(hint: Any) -> str | None:
-    kinds = _allowed(hint, {"CPU": CPU, "OpenCL": OpenCL, "CUDA": CUDA}, Device)
+    classes = {"CPU": CPU, "OpenCL": OpenCL, "CUDA": CUDA}
+    kinds = _allowed(hint, classes, Device, lambda name, cls: issubclass(classes[name], cls))
     if not kinds:
         raise AnnotationError(
             f"{_show(hint)} is not a device type; write CPU, OpenCL, CUDA, Device or a TypeVar "

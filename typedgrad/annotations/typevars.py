@@ -1,6 +1,6 @@
 """The dtypes, and the type variables that only the library's own signatures use."""
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Never, TypeAlias
 
 import numpy as np
 from typing_extensions import TypeVar, TypeVarTuple
@@ -14,6 +14,13 @@ i32: TypeAlias = np.int32
 i64: TypeAlias = np.int64
 u8: TypeAlias = np.uint8
 bool_: TypeAlias = np.bool_
+
+if TYPE_CHECKING:
+    # ml_dtypes declares its class as a variable, which no annotation may name. This stands for it:
+    # a float, as it is to the rules and the guards, of a width that no other float has.
+    class bfloat16(np.floating[Never]): ...
+
+    bf16: TypeAlias = bfloat16  # At run time, `typedgrad.bf16` imports it on first use.
 
 DT = TypeVar("DT", bound=np.generic)
 NewDT = TypeVar("NewDT", bound=np.generic)

@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 from typedgrad.context import context
+from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ class Device:
 
     @property
     def features(self) -> frozenset[str]:
-        """Which of "f16" and "f64" the device has."""
-        return backend_of(self).properties().features
+        """Which of "bf16", "f16" and "f64" the device has."""
+        return backend_of(self).properties().features | HALVES  # They are computed in f32.
 
     @property
     def capability(self) -> tuple[int, int] | None:

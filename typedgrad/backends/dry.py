@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from typedgrad.backends.array import Array, Layout, Storage, layout_of
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
 from typedgrad.backends.devices import CPU, CUDA
+from typedgrad.backends.dlpack import export_host, import_host
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.program import Plan
 from typedgrad.context import context
@@ -72,13 +73,14 @@ class DryBackend(Backend):
         return np.broadcast_to(np.array(max(low, min(1, high)), NUMPY_TYPES[x.dtype]), x.shape)
 
     def to_dlpack(self, x: Array) -> Any:
-        return self.download(x).copy()
+        return export_host(self.download(x).copy())
 
     def from_dlpack(self, data: Any) -> Array:
         if isinstance(self.device, CPU):
-            return self.upload(np.from_dlpack(data))
-        dtype = np.dtype(str(data.dtype).rpartition(".")[2])  # As in "torch.float32".
-        return self.empty(tuple(data.shape), dtype_name(dtype))
+            return self.upload(import_host(data))
+        name = str(data.dtype).rpartition(".")[2]  # As in "torch.float32".
+        dtype = "bf16" if name == "bfloat16" else dtype_name(np.dtype(name))
+        return self.empty(tuple(data.shape), dtype)
 
     def mark_written(self, storage: Storage) -> None:
         if isinstance(storage, DryStorage):

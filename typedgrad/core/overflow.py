@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.backends.dtypes import NUMPY_TYPES, kind_of
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -20,7 +20,8 @@ def narrowed(values: NDArray[Any], dtype: str, name: str) -> NDArray[Any]:
         result = values.astype(NUMPY_TYPES[dtype], copy=False)
     if np.can_cast(values.dtype, result.dtype):
         return result
-    lost = np.isinf(result) & np.isfinite(values) if result.dtype.kind == "f" else result != values
+    is_float = kind_of(result.dtype) == "f"
+    lost = np.isinf(result) & np.isfinite(values) if is_float else result != values
     if lost.any():
         first = lost.argmax()
         warn(

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.cpu.storage import HostStorage, adopt, as_numpy
 from typedgrad.backends.devices import CPU, backend_of
+from typedgrad.backends.dlpack import import_host
+from typedgrad.backends.dtypes import kind_of
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable, to_host
 
@@ -32,11 +34,13 @@ def host_values(value: object) -> NDArray[Any]:
 
 
 def _foreign_values(value: Any) -> NDArray[Any]:
-    """bfloat16 and float8, of PyTorch or of ml_dtypes, widen to f32, which holds them exactly."""
-    widens = "bfloat16" in (name := str(getattr(value, "dtype", ""))) or "float8" in name
+    """float8, of PyTorch or of ml_dtypes, widens to f32, which holds it exactly."""
+    widens = "float8" in (name := str(getattr(value, "dtype", "")))
     tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
     if tensor_class in type(value).__mro__:
         tensor = value.detach().cpu()
+        if "bfloat16" in name:
+            return import_host(tensor)
         value = tensor.float() if widens else tensor
     return np.asarray(value, np.float32 if widens else None)
 
@@ -58,7 +62,7 @@ def flatten(nested: Mapping[str, object]) -> dict[str, Variable]:
             raise ValueError(f"two entries of this state have the key {key!r}")
         if not isinstance(value, Variable):
             values = np.array(_foreign_values(value))
-            if values.dtype.kind not in "biuf":
+            if kind_of(values.dtype) not in "biuf":
                 raise TypeError(
                     f"a state holds Variables, arrays and numbers, but {key!r} is a "
                     f"{type(value).__name__}; keep such things in a file beside it, as JSON say"

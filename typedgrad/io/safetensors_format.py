@@ -47,7 +47,7 @@ def write_header(
     offset = 0
     for key, x in ordered:
         span = [offset, offset := offset + x.raw.layout.nbytes]
-        dtype = _NAMES[np.dtype(x.dtype).str[1:]]
+        dtype = _NAMES[BFLOAT16 if x.raw.dtype == "bf16" else np.dtype(x.dtype).str[1:]]
         header[key] = {"dtype": dtype, "shape": x.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

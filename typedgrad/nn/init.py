@@ -17,6 +17,7 @@ from typedgrad.ops.random import is_coarse, rand, rand_like, randn, randn_like, 
 from typedgrad.ops.support.float_ranges import held_range, largest
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import initializers as rules
+from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.spec import FLOAT
 
 __all__ = [
@@ -55,8 +56,10 @@ def uniform_(x: _Filled, a: float = 0.0, b: float = 1.0) -> _Filled:
     check(rules.uniform_, x, a, b)
     a, b, dtype = float(a), float(b), x.raw.dtype
     held = held_range(a, b, dtype, "uniform_")
-    # Scaling in the dtype itself rounds twice, which shows only far from 0, and it may overflow.
-    if (a <= 0 <= b or not is_coarse(held, b - a)) and b - a <= largest(dtype):
+    # Scaling in the dtype itself rounds twice, which shows in halves and far from 0, and it may
+    # overflow.
+    is_fine = dtype not in HALVES and (a <= 0 <= b or not is_coarse(held, b - a))
+    if is_fine and b - a <= largest(dtype):
         x.assign((rand_like(x) * (b - a) + a).clip(held.least, held.greatest))
     else:
         x.assign(Variable(uniform_between(a, b, x.shape, dtype, x.device, "uniform_")))

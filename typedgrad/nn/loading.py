@@ -76,7 +76,7 @@ def _may_overflow(value: Variable, target: Variable) -> bool:
     ])  # fmt: skip
     with np.errstate(all="ignore"):
         converted = ends.astype(target.dtype)
-    fits = np.isfinite(converted) if converted.dtype.kind == "f" else converted == ends
+    fits = np.isfinite(converted) if target.raw.dtype in FLOAT.dtypes else converted == ends
     return not fits.all()
 
 

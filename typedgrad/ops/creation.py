@@ -25,7 +25,7 @@ from typedgrad.annotations.typevars import (
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
-from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name, kind_of
 from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.variable import Variable, to_host
@@ -109,7 +109,7 @@ def _host_values(data: object, dtype: str | None) -> NDArray[Any]:
         if "inhomogeneous" not in str(error):
             raise
         raise ShapeError("needs rows of one length, but the data is ragged", "variable") from error
-    if values.dtype.kind not in "biuf":
+    if kind_of(values.dtype) not in "biuf":
         raise DTypeError(
             f"takes numbers that fit its dtypes, but got {values.dtype} data", "variable"
         )

@@ -13,7 +13,12 @@ from typedgrad.ops.creation import variable
 from typedgrad.rules.spec import FLOAT
 
 # For each dtype of the inputs: the step, and the absolute and relative tolerances.
-_SETTINGS = {"f64": (1e-6, 1e-5, 1e-3), "f32": (3e-3, 3e-3, 1e-2), "f16": (5e-2, 5e-2, 1e-1)}
+_SETTINGS = {
+    "f64": (1e-6, 1e-5, 1e-3),
+    "f32": (3e-3, 3e-3, 1e-2),
+    "f16": (5e-2, 5e-2, 1e-1),
+    "bf16": (1e-1, 1e-1, 2e-1),
+}
 
 
 def gradcheck(
@@ -55,7 +60,7 @@ def gradcheck(
             ends = []
             for shift in (step, -step):
                 moved = np.array(to_host(x))
-                moved[position] += shift
+                moved[position] = float(moved[position]) + shift
                 nearby = variable(moved, device=x.device, requires_grad=True)
                 ends.append((float(moved[position]), _flat(call({**leaves, i: nearby}))))
             (right, above), (left, below) = ends

@@ -24,6 +24,8 @@ def describe(x: Variable) -> str:
     if is_dry() or isinstance(x.raw.storage, DryStorage):
         return f"{kind} without values, from a dry run{tail}"
     values = own_backend(layout.device).download(x.raw)
+    if layout.dtype == "bf16" and x.size <= _FEW:  # NumPy aligns and rounds only its own floats.
+        values = values.astype(np.float32)
     if not x.ndim:
         return f"{kind} {values[()]!s}{tail}"
     summary = f"{kind} {x.size:,} value{'s' * (x.size != 1)}{_summary(values)}{tail}"
@@ -46,6 +48,7 @@ def _summary(values: NDArray[Any]) -> str:
         low, high = min(piece.min() for piece in pieces), max(piece.max() for piece in pieces)
         mean = sum(piece.sum(dtype=np.float64) for piece in pieces) / count
         squares = sum(np.square(piece.astype(np.float64) - mean).sum() for piece in pieces)
-        ends = "from {} to {}" if values.dtype.kind in "iu" else "from {:.4g} to {:.4g}"
-        text = f" {ends.format(low, high)}, mean {mean:.4g}, std {math.sqrt(squares / count):.4g}"
+        is_integer = values.dtype.kind in "iu"
+        ends = f"{low} to {high}" if is_integer else f"{float(low):.4g} to {float(high):.4g}"
+        text = f" from {ends}, mean {mean:.4g}, std {math.sqrt(squares / count):.4g}"
     return text + f", {nans:,} NaN" * bool(nans) + f", {infinite:,} infinite" * bool(infinite)

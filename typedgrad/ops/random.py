@@ -33,7 +33,7 @@ from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.signatures import typed_as
 from typedgrad.ops.support.value_checks import check_extremes, need_between
 from typedgrad.rules import creation as rules
-from typedgrad.rules.dtypes import computed_as
+from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import ANY, FLOAT, INTEGER
 
@@ -60,7 +60,7 @@ _NEGLIGIBLE_SHARE = 2**-20
 _MANY_CLASSES = 2**18  # Beyond it, the 24 bits of an f32 would favour some classes by over 1%.
 _SCALE, _FOLD = Formula("uniform", _scale), Formula("uniform", _fold)
 _EVENLY_WITHIN = Formula("randint", _evenly_within)
-_BELOW_ONE_F16 = Formula("rand", lambda u: f.floor(u * 2048) / 2048)  # Rounding would reach 1.
+_BELOW_ONE = Formula("rand", lambda u, steps: f.floor(u * steps) / steps)  # Rounding would reach 1.
 _BOX_MULLER = Formula(
     "normal",
     lambda u, v, mean, std: mean + std * (f.sqrt(-2 * f.log(1 - u)) * f.cos(2 * math.pi * v)),
@@ -72,7 +72,9 @@ def unit_uniform(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
     """Values in [0, 1), unchecked."""
     backend = backend_of(device)
     values = backend.reshape(draw(device, math.prod(shape), computed_as(dtype)), shape)
-    return backend.elementwise(_BELOW_ONE_F16, (values,), dtype)[0] if dtype == "f16" else values
+    if dtype in HALVES:
+        (values,) = backend.elementwise(_BELOW_ONE, (values, 2 / DTYPES[dtype].epsilon), dtype)
+    return values
 
 
 def _draws(many: int, shape: tuple[int, ...], dtype: str, device: Device) -> list[Array]:

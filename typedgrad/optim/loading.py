@@ -30,7 +30,7 @@ _ONLY_PYTORCH_SAVES = ("base_lrs.", "_schedulers.", "min_lrs.")  # Each schedule
 def may_be_typedgrads(state: Mapping[str, Any]) -> bool:
     """PyTorch nests its optimizers' states, and counts their steps in floats."""
     steps = (x for key, x in state.items() if key.startswith("state.") and key.endswith(".step"))
-    return "param_groups" not in state and all(host_values(x).dtype.kind != "f" for x in steps)
+    return "param_groups" not in state and all(host_values(x).dtype.kind in "biu" for x in steps)
 
 
 def loaded_group(

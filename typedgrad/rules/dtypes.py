@@ -17,6 +17,7 @@ class DType(NamedTuple):
 
 DTYPES = {
     "f16": DType("float16", "float", 2, "f32", 2.0**-10),
+    "bf16": DType("bfloat16", "float", 2, "f32", 2.0**-7),
     "f32": DType("float32", "float", 4, "f32", 2.0**-23),
     "f64": DType("float64", "float", 8, "f64", 2.0**-52),
     "i32": DType("int32", "integer", 4, "i32"),

@@ -112,6 +112,7 @@ JAXTYPING_DTYPES: dict[str, DTypePattern] = {
     "Inexact": FLOAT,
     "Float": FLOAT,
     "Float16": "f16",
+    "BFloat16": "bf16",
     "Float32": "f32",
     "Float64": "f64",
     "Integer": INTEGER,

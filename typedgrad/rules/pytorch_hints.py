@@ -27,7 +27,9 @@ OF_VARIABLES = {
     "expand expand_as": "use x.broadcast_to(shape)",
     "repeat": "use tg.tile(x, reps) for PyTorch's repeat, or tg.repeat for NumPy's",
     "dim": "use x.ndim",
-    "float double half long int bool type type_as": "use x.astype(dtype), as in x.astype(tg.f32)",
+    "float double half bfloat16 long int bool type type_as": (
+        "use x.astype(dtype), as in x.astype(tg.f32)"
+    ),
     "cpu cuda": "use x.to(device), as in x.to(tg.CPU())",
     "data": "read it with x.detach(), and write it with x.assign(value)",
     "requires_grad_": "set x.requires_grad = True",
@@ -47,8 +49,8 @@ OF_THE_PACKAGE = {
     "Tensor": "the type is tg.Variable, and tg.variable(data) makes one",
     "empty empty_like": "use tg.zeros or tg.zeros_like",
     "manual_seed": "use tg.seed(n)",
-    "float float16 float32 float64 half double int int32 int64 long uint8 bool": (
-        "the dtypes are f16, f32, f64, i32, i64, u8 and bool_"
+    "float float16 bfloat16 float32 float64 half double int int32 int64 long uint8 bool": (
+        "the dtypes are f16, bf16, f32, f64, i32, i64, u8 and bool_"
     ),
     "cuda": "tg.devices() lists the devices, and tg.CUDA(0) is one",
     "inference_mode": "use tg.no_grad()",

@@ -102,7 +102,7 @@ def common_dtype(*operands: Spec | None) -> str | None:
 
 
 # Which of two dtypes to keep. No integer drops a fraction, and f64 has mostly strayed from NumPy.
-_PREFERRED = ("f32", "f64", "f16", "i64", "i32", "u8", "bool_")
+_PREFERRED = ("f32", "f64", "bf16", "f16", "i64", "i32", "u8", "bool_")
 
 
 def _conversion(a: str, b: str) -> str:

@@ -20,7 +20,8 @@ from typedgrad.backends.contract import (
 )
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
-from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.backends.dlpack import export_host, import_host
+from typedgrad.backends.dtypes import NUMPY_TYPES, kind_of
 from typedgrad.backends.program import Plan, Step
 from typedgrad.context import live_step
 from typedgrad.rules.dtypes import computed_as
@@ -40,10 +41,10 @@ class ReferenceBackend(Backend):
         return as_numpy(x)
 
     def to_dlpack(self, x: Array) -> Any:
-        return as_numpy(x)
+        return export_host(as_numpy(x))
 
     def from_dlpack(self, data: Any) -> Array:
-        values = np.from_dlpack(data)
+        values = import_host(data)
         order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])
         return adopt(values.transpose(order)).permute(np.argsort(order).tolist())
 
@@ -89,7 +90,7 @@ class ReferenceBackend(Backend):
 
     @live_step
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
-        values = as_numpy(x)
+        values = _widened(x)  # Before version 0.7, ml_dtypes cannot sort a NaN.
         if not descending:
             return adopt(values.argsort(axis, kind="stable").astype(np.int64, copy=False))
         backwards = np.flip(np.flip(values, axis).argsort(axis, kind="stable"), axis)
@@ -98,8 +99,7 @@ class ReferenceBackend(Backend):
     @live_step
     @np.errstate(all="ignore")
     def matmul(self, a: Array, b: Array) -> Array:
-        left, right = (np.asarray(as_numpy(x), NUMPY_TYPES[computed_as(x.dtype)]) for x in (a, b))
-        return adopt((left @ right).astype(NUMPY_TYPES[a.dtype], copy=False))
+        return adopt((_widened(a) @ _widened(b)).astype(NUMPY_TYPES[a.dtype], copy=False))
 
     @live_step
     def gather(self, x: Array, index: Array, axis: int) -> Array:
@@ -182,9 +182,13 @@ def _evaluate(step: Step, operands: Sequence[Operand], args: list[Any]) -> Any:
     return (_OWN_PRIMITIVES.get(step.op) or getattr(np, step.op))(*args)
 
 
+def _widened(x: Array) -> NDArray[Any]:
+    return np.asarray(as_numpy(x), NUMPY_TYPES[computed_as(x.dtype)])
+
+
 def _accumulator(values: NDArray[Any]) -> np.dtype[Any]:
     # A float32 total stops growing at 2**24.
-    return np.dtype(np.float64) if values.dtype.kind == "f" else values.dtype
+    return np.dtype(np.float64) if kind_of(values.dtype) == "f" else values.dtype
 
 
 def _selection(index: Array, axis: int, size: int) -> tuple[Any, ...]:

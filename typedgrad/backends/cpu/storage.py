@@ -23,7 +23,10 @@ _HUGE = MEMORY // 16  # From here on it goes back to the system at once.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
 _SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
 _SMALL_TYPES = [ctypes.c_int64 * (8 * lines + 8) for lines in range(SMALL // 64 + 1)]
-_TYPE_CODES = {name: np.dtype(scalar).str for name, scalar in NUMPY_TYPES.items()}
+# NumPy's array interface has no code for bf16, so that is seen as its bits.
+_TYPE_CODES = {
+    name: np.dtype(np.uint16 if name == "bf16" else NUMPY_TYPES[name]).str for name in DTYPES
+}
 
 _Block: TypeAlias = tuple[int, NDArray[np.uint8]]  # An address, and the bytes that begin there.
 
@@ -150,7 +153,11 @@ def allocate(layout: Layout) -> Array:
 
 def as_numpy(x: Array) -> NDArray[Any]:
     """A writable view, which keeps the memory alive."""
-    return np.asarray(_Window(x)) if x.layout.size else np.empty(x.shape, NUMPY_TYPES[x.dtype])
+    dtype = x.layout.dtype
+    if not x.layout.size:
+        return np.empty(x.shape, NUMPY_TYPES[dtype])
+    values = np.asarray(_Window(x))
+    return values.view(NUMPY_TYPES[dtype]) if dtype == "bf16" else values
 
 
 def adopt(values: NDArray[Any]) -> Array:

@@ -15,13 +15,15 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.gpu.driver import Driver
 from typedgrad.backends.program import Plan, Program
+from typedgrad.rules.dtypes import DTYPES
 
 # What interpret.cl has room for.
 _ARRAYS, _SCALARS, _CONSTANTS, _INSTRUCTIONS = 8, 10, 12, 48
 _MOST_WORK = 8192  # Instructions, over all elements.
 _NAMES = (
-    *(f"load_{dtype}" for dtype in NUMPY_TYPES),
-    *("store", "store_bool_", "store_f16", "constant", "scalar", "copy", "is_zero", "is_not_zero"),
+    *(f"load_{dtype}" for dtype in DTYPES),
+    *("store", "store_bool_", "store_f16", "store_bf16"),
+    *("constant", "scalar", "copy", "is_zero", "is_not_zero"),
     *("add", "subtract", "multiply", "divide", "negative", "abs", "power", "remainder"),
     *("floor_divide", "less", "less_equal", "equal", "not_equal", "where", "maximum", "minimum"),
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "erf"),

@@ -31,7 +31,7 @@ from typedgrad.rules.errors import MismatchError, OptionError, Undecided
 from typedgrad.rules.patterns import Pattern
 from typedgrad.rules.rank_search import run_rule
 from typedgrad.rules.sizes import UNKNOWN, UNKNOWN_FLOAT, Symbolic
-from typedgrad.rules.spec import Spec
+from typedgrad.rules.spec import FLOAT, Spec
 
 RULE = Marker("RULE")  # The key under which a built-in layer holds the instance of its rule.
 CPU = Device("CPU")
@@ -128,7 +128,7 @@ class Arguments:
 
     def _scalar(self, array: Tensor) -> Symbolic:
         self.has_unknowns = True
-        return UNKNOWN_FLOAT if array.loose.dtype in ("f16", "f32", "f64") else UNKNOWN
+        return UNKNOWN_FLOAT if array.loose.dtype in FLOAT.dtypes else UNKNOWN
 
     def _unknown(self, value: Unknown, takes_variable: bool) -> Any:
         self.has_unknowns = True

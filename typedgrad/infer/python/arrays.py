@@ -57,6 +57,7 @@ _DEEPEST = 8
 
 HARMLESS.add("numpy")
 MODELS.update({f"numpy.{name}": DType(own) for name, own in _NAMES.items()})
+MODELS["ml_dtypes.bfloat16"] = DType("bf16")
 MODELS.update({"numpy.bool_": DType("bool_"), "numpy.newaxis": None})
 MODELS.update({f"numpy.{name}": getattr(math, name) for name in ("pi", "e", "inf", "nan")})
 
@@ -194,7 +195,7 @@ def _linspace(
     dtype: Value = None,
 ) -> Value:
     ends = [described(run, end) for end in (start, stop)]
-    if any(end.shape or end.dtype in ("f16", "f32") for end in ends):
+    if any(end.shape or end.dtype in ("f16", "bf16", "f32") for end in ends):
         return array(None, ANY_SHAPE)
     return array(dtype_or(dtype, "f64"), [as_size(num)])
 
@@ -326,8 +327,8 @@ method(NDARRAY, "__neg__", "__abs__", "__invert__")(lambda run, x: array(*run.sp
 
 
 def _promoted(a: str | None, b: str | None) -> str | None:
-    if a is None or b is None:
-        return None
+    if a not in _WIDENING or b not in _WIDENING:  # How bf16 mixes depends on ml_dtypes' version.
+        return a if a == b else None
     narrow, wide = sorted((a, b), key=_WIDENING.index)
     return "f64" if narrow in ("i32", "i64") and wide in FLOAT.dtypes else wide
 
@@ -339,7 +340,7 @@ def _arithmetic(name: str, is_reflected: bool, run: Execution, data: Tensor, oth
     dtype = _promoted(a.dtype, b.dtype)
     if kind_of(other) is not None and a.dtype is not None:  # A Python number adapts.
         fits = a.dtype in FLOAT.dtypes or (kind_of(other) is not float and a.dtype != "bool_")
-        dtype = a.dtype if fits else b.dtype
+        dtype = None if a.dtype == "bf16" else a.dtype if fits else b.dtype
     if name == "truediv":
         dtype = dtype if dtype is None or dtype in FLOAT.dtypes else "f64"
     elif name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -16,7 +16,7 @@ _LITERAL = re.compile(r"Literal\[([^\],]*)\]")
 _LENIENT = re.compile(r"(?:Literal\[(-?\d+)\]|\b(\w+)) \| Any\b")
 _RUN = re.compile(r"\*tuple\[(.*), \.\.\.\]")
 _MODULES = re.compile(r"\b(?:typedgrad|numpy|builtins)(?:\.\w+)*\.(?=\w)")
-_DTYPE = re.compile(r"(f|i|u)(?:loat|nt|int)(\d+)|(f|s|u)\w+\[_(\d+)Bit\]")
+_DTYPE = re.compile(r"(b?f|i|u)(?:loat|nt|int)(\d+)|(f|s|u)\w+\[_(\d+)Bit\]")
 # mypy narrows a variable by meeting its types, which leaves some in a union that are impossible.
 _IMPOSSIBLE = r"Variable\[(?=(?:[^\]]|\[Any\])*\bNever\b)(?:[^\[\]]|\[Any\])*\]"
 _IMPOSSIBLE_MEMBER = re.compile(rf"{_IMPOSSIBLE} \| | \| {_IMPOSSIBLE}")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedgrad.backends.dtypes import NUMPY_TYPES
+from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import OptionError
 
 
@@ -18,7 +19,7 @@ class HeldRange(NamedTuple):
 
 def largest(dtype: str) -> float:
     kind: Any = NUMPY_TYPES[dtype]
-    return float(np.finfo(kind).max)
+    return float(np.nextafter(kind(np.inf), kind(0)))  # `np.finfo` may not know bf16.
 
 
 def held_range(
@@ -48,8 +49,7 @@ def held_range(
 
 def need_exact_integers(low: int, high: int, dtype: str, subject: str) -> None:
     """A float dtype must hold every integer from `low` up to, but without, `high`."""
-    kind: Any = NUMPY_TYPES[dtype]
-    limit = 2 ** (np.finfo(kind).nmant + 1)
+    limit = int(2 / DTYPES[dtype].epsilon)
     if max(-low, high - 1) > limit:
         raise OptionError(
             f"draws integers from {low} to {high - 1}, but {dtype} holds them all only up to "

@@ -43,6 +43,7 @@ KERNEL interpret(OUT(raw) a0, OUT(raw) a1, OUT(raw) a2, OUT(raw) a3, OUT(raw) a4
     switch (code[i] & 255) {
       LOAD_INTEGER(i32) LOAD_INTEGER(i64) LOAD_INTEGER(u8) LOAD_INTEGER(bool_)
       CASE(load_f16, FROM_FLOAT(f32, READ(f16, ELEMENT(f16))))
+      CASE(load_bf16, FROM_FLOAT(f32, READ(bf16, ELEMENT(bf16))))
       CASE(load_f32, FROM_FLOAT(f32, ELEMENT(f32)))
 #ifdef TG_HAS_F64
       CASE(load_f64, FROM_FLOAT(f64, ELEMENT(f64)))
@@ -60,6 +61,7 @@ KERNEL interpret(OUT(raw) a0, OUT(raw) a1, OUT(raw) a2, OUT(raw) a3, OUT(raw) a4
 #endif
 #if X_IS_FLOAT
       case OP_store_f16: ELEMENT(f16) = WRITE(f16, B); break;
+      case OP_store_bf16: ELEMENT(bf16) = WRITE(bf16, B); break;
       CASE(divide, A / B)
       ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sqrt) ONE(sin) ONE(cos) ONE(tan) ONE(tanh)
       ONE(erf) ONE(floor) ONE(ceil) ONE(rint)
