@@ -1,13 +1,14 @@
 """A stand-in for the part of CuPy that the CUDA backend uses, with two devices in host memory.
 
-A C++ compiler builds the backend's own kernel text. The stand-in is stricter than CuPy: it checks
-the arguments of each launch, the current device and stream, a margin around every allocation, and
-that a product goes straight to cuBLAS.
+A C++ compiler builds the backend's own kernel text. Devices, streams, copies and DLPack behave as
+in CuPy 14's source. Beyond that, the stand-in checks the arguments, device and stream of each
+launch, a margin around every allocation, and that a product goes straight to cuBLAS.
 """
 
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import re
 import subprocess
@@ -35,34 +36,50 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class Stream:
+    _pointers = itertools.count(16, 16)
+
+    def __init__(self, null=False, non_blocking=False):
+        self.ptr, self.device_id = (0, -1) if null else (next(self._pointers), current.device)
+        self.is_non_blocking = non_blocking
+        self.copies = []  # They happen as late as they may.
+
+    def use(self):
+        if self.device_id not in (-1, current.device):
+            raise RuntimeError("The device that the stream is created on does not match")
+        current.streams[current.device] = self
+        return self
+
+    def __enter__(self):
+        current.entered[current.device].append(self.use())
+        return self
+
+    def __exit__(self, *error):
+        """As in CuPy, this goes back to the enclosing `with`, and forgets `use()`."""
+        entered = current.entered[current.device]
+        entered.pop()
+        entered[-1].use()
+
+    def synchronize(self):
+        while self.copies:
+            ctypes.memmove(*self.copies.pop(0))
+
+
+Stream.null = Stream(null=True)
+
+
 class _Current(threading.local):
-    device = 0
-    stream_depth = 0  # Outside `with Stream.null`, the stream is whichever the user has chosen.
+    def __init__(self):
+        self.device = 0
+        self.streams = [Stream.null] * DEVICES
+        self.entered = [[Stream.null] for _ in range(DEVICES)]
 
 
 current = _Current()
 
 
-class Device:
-    def __init__(self, index):
-        self.id = index
-
-    def __enter__(self):
-        self.previous, current.device = current.device, self.id
-
-    def __exit__(self, *error):
-        current.device = self.previous
-
-
-class Stream:
-    def __enter__(self):
-        current.stream_depth += 1
-
-    def __exit__(self, *error):
-        current.stream_depth -= 1
-
-    def synchronize(self):
-        pass
+def get_current_stream():
+    return current.streams[current.device]
 
 
 class Pool:
@@ -86,6 +103,7 @@ pool = Pool()
 class Memory:
     def __init__(self, size):
         self.size, self.device, self.pool = size, current.device, pool
+        self.stream = get_current_stream()  # The pool will reuse it there, without any wait.
         self.bytes = np.full(size + 2 * len(MARGIN), 0xFF, np.uint8)  # As floats, these are NaN.
         self.bytes[: len(MARGIN)] = self.bytes[-len(MARGIN) :] = MARGIN[0]
         self.ptr = self.bytes.ctypes.data + len(MARGIN)
@@ -95,9 +113,9 @@ class Memory:
         self.pool.used -= self.size
         self.pool.held += self.size
 
-    def check(self):
+    def check(self, stream):
         assert self.device == current.device, "memory of another device"
-        assert current.stream_depth, "work on the user's stream"
+        assert stream is self.stream is not Stream.null, "work on another stream"
         for margin in (self.bytes[: len(MARGIN)], self.bytes[-len(MARGIN) :]):
             assert margin.tobytes() == MARGIN, "a write outside an allocation"
 
@@ -109,14 +127,14 @@ class MemoryPointer:
     def __add__(self, offset):
         return MemoryPointer(self.mem, self.offset + offset)
 
-    def copy_from_host(self, address, size):
-        ctypes.memmove(self._reaching(size), address, size)
+    def copy_from_host_async(self, address, size, stream):
+        stream.copies.append((self._reaching(size, stream), address, size))
 
-    def copy_to_host(self, address, size):
-        ctypes.memmove(address, self._reaching(size), size)
+    def copy_to_host_async(self, address, size, stream):
+        stream.copies.append((address, self._reaching(size, stream), size))
 
-    def _reaching(self, size):
-        self.mem.check()
+    def _reaching(self, size, stream):
+        self.mem.check(stream)
         assert 0 <= self.offset <= self.mem.size - size
         return self.ptr
 
@@ -125,7 +143,7 @@ class ndarray:
     def __init__(self, shape, dtype, memptr, strides):
         start = len(MARGIN) + memptr.offset
         self.host = np.ndarray(shape, dtype, memptr.mem.bytes, start, strides)
-        self.data, self.device = memptr, Device(memptr.mem.device)
+        self.data, self.device = memptr, types.SimpleNamespace(id=memptr.mem.device)
         self.shape, self.strides = shape, strides
         self.dtype, self.size = self.host.dtype, self.host.size
 
@@ -135,20 +153,33 @@ class ndarray:
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy:
             raise BufferError("CuPy makes no copy on the device")
-        return self
+        token = np.empty(1)  # Its capsule has the name and the flags that this array's would have.
+        token.flags.writeable = self.host.flags.writeable
+        capsule = token.__dlpack__(max_version=max_version)
+        _exported[id(capsule)] = self
+        return capsule
+
+
+_exported = {}
 
 
 def from_dlpack(array):
-    return array.__dlpack__(stream=1)
+    """As in CuPy, it takes a capsule too, and shares memory that is marked read-only."""
+    if hasattr(array, "__dlpack_device__"):
+        array = array.__dlpack__(stream=get_current_stream().ptr or 1, max_version=(1, 0))
+    x = _exported.pop(id(array))
+    return ndarray(x.shape, x.dtype, x.data, x.strides)
 
 
 def matmul(a, b, out):
     for x in (a, b, out):
-        x.data.mem.check()
+        x.data.mem.check(get_current_stream())
         flags = x.host.flags
         assert flags.c_contiguous or (flags.f_contiguous and len(x.shape) == 2), "CuPy would copy"
     assert out.shape != (1, 1), "CuPy would multiply and sum with kernels of its own"
     wide = np.promote_types(out.dtype, np.float32)
+    if len(out.shape) > 2 and wide != out.dtype:  # CuPy makes f32 copies of all three.
+        _copies = [pool.malloc(x.size * wide.itemsize) for x in (a, b, out)]
     with np.errstate(all="ignore"):
         out.host[...] = a.host.astype(wide) @ b.host.astype(wide)
     return out
@@ -158,7 +189,14 @@ class RawKernel:
     def __init__(self, code, name):
         self.code, self.name = code, name
 
-    def compile(self):
+    @property
+    def kernel(self):
+        return Function(self.code, self.name)
+
+
+class Function:
+    def __init__(self, code, name):
+        self.code, self.name, self.device = code, name, current.device
         parameters = re.search(rf"^ENTRY {self.name}\((.*)\)", self.code, re.MULTILINE)[1]
         kinds = [re.sub(r"\w+$", "", parameter) for parameter in parameters.split(",")]
         values = ", ".join(f"*({kind} *)given[{i}]" for i, kind in enumerate(kinds))
@@ -173,8 +211,9 @@ class RawKernel:
             name = cache.entry(self.name, ".cu", self.code).name
             Path(os.environ["TYPEDGRAD_TEST_CUDA_SOURCES"], name).write_text(self.code)
 
-    def __call__(self, grid, block, args):
-        assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert 0 < grid[0] * block[0] < 2**31 and 0 < block[0] <= 1024
+        assert self.device == current.device, "a kernel of another device"
         pointers = [x for x in args if isinstance(x, MemoryPointer)]
         values = [np.array([x.ptr], np.uintp) if x in pointers else x for x in args[:-1]]
         values.append(args[-1])
@@ -185,7 +224,7 @@ class RawKernel:
             diverged = _runtime().run_grid(self.library.call, given, grid[0], block[0])
         assert not diverged, "not every thread reached a barrier"
         for pointer in pointers:
-            pointer.mem.check()
+            pointer.mem.check(stream or get_current_stream())
 
 
 @functools.cache
@@ -220,14 +259,16 @@ def get_default_memory_pool():
     return pool
 
 
-Stream.null = Stream()
 cuda = types.SimpleNamespace(
-    Device=Device,
     Stream=Stream,
+    get_current_stream=get_current_stream,
     alloc=lambda size: pool.malloc(size),
     compiler=types.SimpleNamespace(CompileException=CompileException),
     runtime=types.SimpleNamespace(
-        getDeviceCount=lambda: DEVICES, getDeviceProperties=_device_properties
+        getDevice=lambda: current.device,
+        setDevice=lambda index: setattr(current, "device", index),
+        getDeviceCount=lambda: DEVICES,
+        getDeviceProperties=_device_properties,
     ),
 )
 

@@ -23,6 +23,16 @@ def test_dlpack_shares_memory_with_cupy_on_its_own_stream():
     assert listed(back) == [[0, 6], [2, 8], [4, 10]]
 
 
+def test_the_stream_that_the_user_chose_stays_current():
+    theirs = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        x = tg.ones((2, 2), device=CUDA())
+        assert listed(x @ x) == [[2, 2], [2, 2]]
+        assert cupy.cuda.get_current_stream() == theirs
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
 @with_torch
 def test_dlpack_shares_memory_with_pytorch():
     theirs = torch.arange(6.0, device="cuda")

@@ -63,7 +63,40 @@ def test_dlpack_copies_on_request():
     x = tg.ones((2,), device=CUDA())
     exported = x.__dlpack__(copy=True)
     x.assign(0.0)
-    assert exported.host.tolist() == [1, 1]
+    assert host_cupy.from_dlpack(exported).host.tolist() == [1, 1]
+
+
+def test_dlpack_copies_what_is_read_only():
+    x = tg.ones((2,), device=CUDA())
+    theirs = host_cupy.from_dlpack(x)
+    theirs.host.flags.writeable = False
+    ours = tg.from_dlpack(theirs)
+    ours.assign(ours + 1)
+    assert (theirs.host.tolist(), ours.tolist()) == ([1, 1], [2, 2])
+
+
+def test_dlpack_names_our_stream_even_to_a_library_without_versions():
+    x, asked = tg.ones((2,), device=CUDA()), []
+    old = types.SimpleNamespace(
+        __dlpack_device__=x.__dlpack_device__,
+        __dlpack__=lambda stream: asked.append(stream) or x.__dlpack__(),
+    )
+    tg.from_dlpack(old).assign(3.0)
+    assert x.tolist() == [3, 3]
+    assert asked == [backend_of(CUDA()).driver.stream.ptr]
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_stream_that_the_user_chose_stays_current(index):
+    theirs = host_cupy.Stream().use()
+    try:
+        x = tg.from_dlpack(tg.ones((2, 2), device=CUDA(index)))
+        assert (x @ x).tolist() == [[2, 2], [2, 2]]
+        assert host_cupy.current.streams == [theirs, host_cupy.Stream.null]
+    finally:
+        host_cupy.Stream.null.use()
+    ours = backend_of(CUDA(index)).driver.stream
+    assert ours is not theirs and not ours.is_non_blocking
 
 
 def test_dlpack_takes_pinned_and_managed_memory():
@@ -95,6 +128,27 @@ def test_cublas_gets_the_memory_that_the_pool_holds(monkeypatch):
     monkeypatch.setattr(host_cupy, "matmul", matmul)
     backend_of(CUDA()).empty((1000,), "u8")
     agree(backend_of(CUDA()), lambda on, x: on.matmul(x, x), sample((2, 2)))
+
+
+def test_a_batch_of_halves_needs_no_room_for_f32_copies():
+    backend = backend_of(CUDA())
+    x = backend.upload(np.ones((3, 8, 8), np.float16))
+    host_cupy.pool.limit = 2 * x.layout.nbytes
+    assert (backend.download(backend.matmul(x, x)) == 8).all()
+
+
+@pytest.mark.parametrize(
+    "error", [host_cupy.OutOfMemoryError("full"), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")]
+)
+def test_a_product_without_room_raises_our_own_error(monkeypatch, error):
+    def fail(a, b, out):
+        raise error
+
+    monkeypatch.setattr(host_cupy, "matmul", fail)
+    x = tg.variable(np.eye(2), device=CUDA())
+    with pytest.raises(DeviceError, match=r"CUDA\(0\) is out of memory.*\(2, 2\)") as raised:
+        x @ x
+    assert isinstance(raised.value, MemoryError)
 
 
 def test_a_missing_cublas_says_what_to_install(monkeypatch):

@@ -1,6 +1,10 @@
 """The shared kernels, with cuBLAS for matrix products and DLPack for other libraries."""
 
+import ctypes
+import functools
+import gc
 import math
+from typing import Any
 
 import cupy
 
@@ -9,12 +13,15 @@ from typedgrad.backends.contract import Backend
 from typedgrad.backends.cuda.driver import CudaDriver
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
-from typedgrad.backends.gpu.backend import GpuBackend
+from typedgrad.backends.gpu.backend import DeviceMemoryError, GpuBackend
 from typedgrad.context import live_step
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.errors import DeviceError
 
 _BLAS_LIMIT = 1 << 31  # cuBLAS takes its sizes as i32, and CuPy does not check them.
+# CuPy would multiply a batch of anything else through f32 copies.
+_BATCHED_DTYPES = ("f32", "f64")
+_UNBATCHED_DTYPES = ("f16", *_BATCHED_DTYPES)
 
 
 class CudaBackend(GpuBackend):
@@ -26,10 +33,12 @@ class CudaBackend(GpuBackend):
     def matmul(self, a: Array, b: Array) -> Array:
         *batch, rows, depth = a.shape
         sizes = (math.prod(batch), rows, depth, b.shape[-1])
-        if not (DTYPES[a.dtype].is_float and min(sizes) > 0 and max(sizes) < _BLAS_LIMIT):
+        is_dot = not batch and rows == b.shape[-1] == 1
+        dtypes = _BATCHED_DTYPES if batch or is_dot else _UNBATCHED_DTYPES
+        if not (a.dtype in dtypes and min(sizes) > 0 and max(sizes) < _BLAS_LIMIT):
             return super().matmul(a, b)
-        if not batch and rows == b.shape[-1] == 1:
-            # CuPy would take this past cuBLAS, and round each product of halves to a half.
+        if is_dot:
+            # CuPy would take this past cuBLAS, to kernels of its own.
             y = self.matmul(a.broadcast_to((1, 1, depth)), b.broadcast_to((1, depth, 1)))
             return self.reshape(y, (1, 1))
         # CuPy would copy other layouts too, with kernels that need the CUDA Toolkit's headers.
@@ -40,12 +49,22 @@ class CudaBackend(GpuBackend):
     def _gemm(self, a: Array, b: Array) -> Array:
         y = self.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
         left, right, out = map(self._as_cupy, (a, b, y))
-        with self.driver.selected("could not multiply matrices"):
-            try:
-                cupy.matmul(left, right, out=out)
-            except RuntimeError:  # cuBLAS takes its own memory, which the pool may be holding.
-                self.driver.free_pool()
-                cupy.matmul(left, right, out=out)
+        multiply = functools.partial(cupy.matmul, left, right, out=out)
+        try:
+            self.driver.on_stream("could not multiply matrices", multiply)
+            return y
+        except (DeviceError, MemoryError):  # cuBLAS needs memory too, which the pool may hold.
+            gc.collect()
+            self.driver.free_pool()
+        try:
+            self.driver.on_stream("could not multiply matrices", multiply)
+        except (DeviceError, MemoryError) as error:
+            if not isinstance(error, MemoryError) and "ALLOC_FAILED" not in str(error):
+                raise
+            raise DeviceMemoryError(
+                f"{self.device!r} is out of memory: it has no room to multiply {a.shape} by "
+                f"{b.shape}; use a smaller batch, or drop Variables that are not needed"
+            ) from error
         return y
 
     linear = Backend.linear
@@ -55,10 +74,12 @@ class CudaBackend(GpuBackend):
         return self._as_cupy(x)
 
     def from_dlpack(self, data: object) -> Array:
-        """An array on the memory of a DLPack object on this device, or a copy if that has gaps."""
+        """An array on the memory of a DLPack object, or a copy if that is read-only or has gaps."""
         self.driver.guard.check()
-        with self.driver.selected("could not take the array"):
-            theirs = cupy.from_dlpack(data)
+        failure = "could not take the array"
+        capsule = self.driver.on_stream(failure, _export, data, self.driver.stream.ptr)
+        is_read_only = _is_read_only(capsule)  # CuPy ignores that.
+        theirs = self.driver.on_stream(failure, cupy.from_dlpack, capsule)
         dtype = dtype_name(theirs.dtype)
         if not theirs.size:
             return self.empty(theirs.shape, dtype)
@@ -66,9 +87,34 @@ class CudaBackend(GpuBackend):
             raise DeviceError(f"the array is on CUDA({theirs.device.id}), not on {self.device!r}")
         strides = tuple(stride // DTYPES[dtype].itemsize for stride in theirs.strides)
         layout = layout_of(self.device, dtype, theirs.shape, strides)
-        return self.dense(Array(Storage(theirs.data), layout))
+        x = Array(Storage(theirs.data), layout)
+        if layout.dense and not is_read_only:
+            return x
+        copy = self.copy(x)
+        self.synchronize()  # The owner may reuse its memory once we let go of it.
+        return copy
 
     def _as_cupy(self, x: Array) -> cupy.ndarray:
         width = DTYPES[x.dtype].itemsize
         start, strides = x.storage.buffer + x.offset * width, [step * width for step in x.strides]
         return cupy.ndarray(x.shape, NUMPY_TYPES[x.dtype], start, tuple(strides))
+
+
+def _export(data: Any, stream: int) -> object:
+    """A DLPack capsule, whose values are ready for work on `stream`."""
+    try:
+        return data.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # The library is older than DLPack's versions.
+        return data.__dlpack__(stream=stream)
+
+
+def _is_read_only(capsule: object) -> bool:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    try:
+        tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(
+            capsule, b"dltensor_versioned"
+        )
+    except ValueError:  # A capsule without a version has no flags.
+        return False
+    # In DLManagedTensorVersioned, the flags follow the version, the context and the deleter.
+    return bool(ctypes.c_uint64.from_address(tensor + 24).value & 1)

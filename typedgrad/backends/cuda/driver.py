@@ -1,8 +1,7 @@
 """One NVIDIA GPU, with CuPy's memory pool, compiler and cache of kernels."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
@@ -16,28 +15,53 @@ from typedgrad.backends.gpu.source import Source, read
 from typedgrad.rules.errors import DeviceError
 
 _LANES = 256
+_Result = TypeVar("_Result")
+_FAILURES = (ImportError, RuntimeError, cupy.cuda.compiler.CompileException)
 
 
 class CudaDriver(Driver):
-    """All work goes to the device's default stream, whichever stream the caller has chosen."""
+    """All work goes to the driver's own stream, whichever stream the caller has chosen.
+
+    It is a blocking stream, so it keeps its order with what others put on CUDA's default one.
+    """
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        with self.selected("could not be opened"):
-            facts = cupy.cuda.runtime.getDeviceProperties(device.index)
+        facts = self._on_device(
+            "could not be opened", cupy.cuda.runtime.getDeviceProperties, device.index
+        )
+        self.stream = self._on_device("could not be opened", cupy.cuda.Stream)
         name, capability = facts["name"].decode(), (facts["major"], facts["minor"])
         features = frozenset({"f16", "f64"})
         properties = Properties(name, facts["totalGlobalMem"], features, capability)
         traits = Traits(_LANES, facts["multiProcessorCount"])
         super().__init__(device, properties, traits, read(__package__, "prelude.cu"), GUARD)
 
-    @contextlib.contextmanager
-    def selected(self, failure: str = "failed") -> Iterator[None]:
-        """CuPy's device and stream belong to the thread, so they are set around every call."""
+    def on_stream(self, failure: str, work: Callable[..., _Result], *args: object) -> _Result:
+        """Call a function of CuPy's that takes no stream, and so uses the thread's current one."""
+        return self._on_device(failure, self._with_own_stream, work, args)
+
+    def _with_own_stream(self, work: Callable[..., _Result], args: Sequence[object]) -> _Result:
+        theirs = cupy.cuda.get_current_stream()  # `with` would forget one that `use()` has chosen.
         try:
-            with cupy.cuda.Device(self.device.index), cupy.cuda.Stream.null:
-                yield
-        except (ImportError, RuntimeError, cupy.cuda.compiler.CompileException) as error:
+            self.stream.use()
+            return work(*args)
+        finally:
+            theirs.use()
+
+    def _on_device(self, failure: str, work: Callable[..., _Result], *args: object) -> _Result:
+        """The current device belongs to the thread, so it is set around a call if it differs."""
+        runtime, index = cupy.cuda.runtime, self.device.index
+        try:
+            theirs = runtime.getDevice()
+            if theirs == index:
+                return work(*args)
+            try:
+                runtime.setDevice(index)
+                return work(*args)
+            finally:
+                runtime.setDevice(theirs)
+        except _FAILURES as error:
             # CuPy loads NVRTC and cuBLAS on first use, and may have been installed without them.
             missing = isinstance(error, ImportError) or "NotFound" in type(error).__name__
             advice = f"; for CUDA's libraries, {INSTALL}" if missing else ""
@@ -46,36 +70,37 @@ class CudaDriver(Driver):
     def allocate(self, nbytes: int) -> Any | None:
         if nbytes > self.properties.memory:
             return None
-        with self.selected(), contextlib.suppress(MemoryError):
-            return cupy.cuda.alloc(nbytes)
-        return None
+        try:  # The pool reuses a block only on the stream that it was allocated on.
+            return self.on_stream("failed", cupy.cuda.alloc, nbytes)
+        except MemoryError:
+            return None
 
     def free_pool(self) -> None:
-        with self.selected():
-            cupy.get_default_memory_pool().free_all_blocks()
+        self._on_device("failed", cupy.get_default_memory_pool().free_all_blocks)
 
     def write(self, buffer: Any, values: NDArray[Any]) -> None:
-        with self.selected():
-            buffer.copy_from_host(values.ctypes.data, values.nbytes)
+        self._copy(buffer.copy_from_host_async, values)
 
     def read(self, buffer: Any, start: int, values: NDArray[Any]) -> None:
-        with self.selected():
-            (buffer + start).copy_to_host(values.ctypes.data, values.nbytes)
+        self._copy((buffer + start).copy_to_host_async, values)
+
+    def _copy(self, copy: Callable[..., None], values: NDArray[Any]) -> None:
+        self._on_device("failed", copy, values.ctypes.data, values.nbytes, self.stream)
+        self.synchronize()  # With pinned host memory, even an upload would still be under way.
 
     def synchronize(self) -> None:
-        with self.selected():
-            cupy.cuda.Stream.null.synchronize()
+        self._on_device("failed", self.stream.synchronize)
 
     def build(self, source: Source) -> Enqueue:
-        with self.selected(f"could not build the kernel {source.name}"):
-            kernel = cupy.RawKernel(source.text, source.name)
-            kernel.compile()  # CuPy would otherwise wait for the first launch.
-        failure = f"could not run {source.name}"
+        # Asking for the function compiles it. Its launch bounds make any kernel fit its lanes.
+        raw = cupy.RawKernel(source.text, source.name)
+        function = self._on_device(f"could not build the kernel {source.name}", lambda: raw.kernel)
+        on_device, failure = self._on_device, f"could not run {source.name}"
+        block, stream, struct = (source.lanes,), self.stream, np.dtype(f"V{source.struct_bytes}")
 
         def enqueue(groups: int, buffers: Sequence[Any], arguments: bytes) -> None:
             # CuPy passes a NumPy array of one element by value.
-            struct = np.frombuffer(arguments, f"V{len(arguments)}")
-            with self.selected(failure):
-                kernel((groups,), (_LANES,), (*buffers, struct))
+            given = (*buffers, np.frombuffer(arguments, struct))
+            on_device(failure, function, (groups,), block, given, 0, stream)
 
         return enqueue

@@ -16,7 +16,7 @@ typedef unsigned long long u64;
 #define GLOBAL
 #define SHARED __shared__
 #define BARRIER __syncthreads()
-#define GROUP ((i64)blockIdx.x)
+#define GROUP_IN_PIECE ((i64)blockIdx.x)
 #define LANE ((i64)threadIdx.x)
 #define INDEPENDENT
 #define ONE_BY_ONE

@@ -166,12 +166,12 @@ class GpuBackend(Backend):
         blocks = ceil_divide(count, per_block)
         y = self.empty((blocks * per_block,), dtype)
         kernel = self.driver.kernel("random.random_blocks", {"X": dtype})
-        kernel.bind(self.driver.groups_for(blocks, 32), blocks=blocks)(y, scalars=(key, draw))
+        kernel.bind_items(blocks, 32, blocks=blocks)(y, scalars=(key, draw))
         return y.narrow(0, 0, count)
 
     def arange(self, count: int) -> Array:
         y = self.empty((count,), "i64")
-        self.driver.kernel("random.arange", {}).bind(self.driver.groups_for(count), count=count)(y)
+        self.driver.kernel("random.arange", {}).bind_items(count, count=count)(y)
         return y
 
     def matmul(self, a: Array, b: Array) -> Array:

@@ -27,16 +27,18 @@ Number: TypeAlias = int | Sequence[int]
 
 _WORK_OF_A_GROUP = 1 << 15  # On a CPU, less than this is not worth waking a thread for.
 _SPAN = 512
+_FEWEST_LANES = 16  # On a GPU. The tiles of a product need so many.
 
 
 class Traits(NamedTuple):
     """What the choice of kernels depends on."""
 
-    lanes: int  # The size of a work-group: 1 on a CPU, and 64 or 256 on a GPU.
+    lanes: int  # The largest work-group that is used: 1 on a CPU, and 64 or 256 on a GPU.
     units: int  # Cores, or a GPU's multiprocessors.
     vector_bytes: int = 0  # The width of a CPU's vector registers.
     interprets: bool = False  # Whether formulas on small arrays go without a build of their own.
     parameter_bytes: int = 4096  # The most that a kernel's parameters may take. This is CUDA's.
+    launch_items: int = 2**31 - 1  # The most work-items in a launch. Drivers count them in 32 bits.
 
 
 class ForkGuard:
@@ -89,7 +91,8 @@ class Driver(ABC):
         """Fill contiguous host values, from byte `start` on."""
 
     @abstractmethod
-    def build(self, source: Source) -> Enqueue: ...
+    def build(self, source: Source) -> Enqueue | None:
+        """None if the device cannot run this kernel with as many lanes as it asks for."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
@@ -109,12 +112,26 @@ class Driver(ABC):
             self.guard.check()
             for value in defines.values():
                 self.require(value)
-            defines = {"LANES": self.traits.lanes, **defines}
-            source = assemble(name, self._prelude, defines, fill or {}, self.traits.parameter_bytes)
             with self._building:
                 if key not in self._kernels:
-                    self._kernels[key] = Kernel(self, source, self.build(source))
+                    self._kernels[key] = self._widest(name, defines, fill or {})
         return self._kernels[key]
+
+    def _widest(
+        self, name: str, defines: Mapping[str, str | int], fill: Mapping[str, str]
+    ) -> Kernel:
+        """A kernel that needs many registers may allow fewer lanes than its device does."""
+        lanes, room = self.traits.lanes, self.traits.parameter_bytes
+        while True:
+            source = assemble(name, self._prelude, {"LANES": lanes, **defines}, fill, room)
+            if enqueue := self.build(source):
+                return Kernel(self, source, enqueue)
+            if lanes <= _FEWEST_LANES:
+                raise DeviceError(
+                    f"{self.device!r} ({self.properties.name}) cannot run the kernel {source.name} "
+                    f"even in work-groups of {lanes}; use another device"
+                )
+            lanes //= 4  # Tiles are square.
 
     def walk(
         self,
@@ -137,23 +154,14 @@ class Driver(ABC):
         span = 1 if not self.on_cpu else _SPAN if buffered else 1 << 30
         shape = {"RANK": rank, "ARRAYS": len(strides), "SPAN": span}
         count = math.prod(sizes)
-        return self.kernel(name, {**defines, **shape}, fill).bind(
-            self.groups_for(count, work),
+        return self.kernel(name, {**defines, **shape}, fill).bind_items(
+            count,
+            work,
             count=count,
             sizes=[*reversed(sizes), *[1] * padding],
             strides=[step for own in strides for step in (*reversed(own), *[0] * padding)],
             **(numbers or {}),
         )
-
-    def groups_for(self, items: int, work: int = 1) -> int:
-        """The work-groups for FOR_ITEMS or a walk, where an item touches `work` elements."""
-        if not self.on_cpu:
-            return ceil_divide(items, self.traits.lanes)
-        return min(items, ceil_divide(items * work, _WORK_OF_A_GROUP), 4 * self.traits.units)
-
-    def groups_for_rows(self, rows: int, length: int) -> int:
-        """The work-groups for FOR_ROWS."""
-        return self.groups_for(rows, length) if self.on_cpu else rows
 
 
 class Kernel(NamedTuple):
@@ -172,16 +180,33 @@ class Kernel(NamedTuple):
             flat += [value] if isinstance(value, int) else value
         return Launch(self, groups, struct.pack(f"={len(flat)}q", *flat))
 
+    def bind_items(self, items: int, work: int = 1, /, **numbers: Number) -> Launch:
+        """`bind` for FOR_ITEMS or a walk, where an item touches `work` elements."""
+        if not self.driver.on_cpu:
+            return self.bind(ceil_divide(items, self.source.lanes), **numbers)
+        worthwhile = ceil_divide(items * work, _WORK_OF_A_GROUP)
+        return self.bind(min(items, worthwhile, 4 * self.driver.traits.units), **numbers)
+
+    def bind_rows(self, rows: int, length: int, work: int = 1, /, **numbers: Number) -> Launch:
+        """`bind` for FOR_ROWS. A short row gets few lanes, and shares its work-group."""
+        row_lanes = min(self.source.lanes, 1 << (length - 1).bit_length())
+        return self.bind_items(rows * row_lanes, length * work, row_lanes=row_lanes, **numbers)
+
 
 class Launch:
     """A kernel with its sizes and strides, ready for any arrays that have them."""
 
-    __slots__ = ("_bound", "_enqueue", "_groups", "_guard", "_pack", "_source")
+    __slots__ = ("_enqueue", "_guard", "_pack", "_pieces", "_source")
 
     def __init__(self, kernel: Kernel, groups: int, bound: bytes) -> None:
         self._source, self._enqueue = kernel.source, kernel.enqueue
         self._guard = kernel.driver.guard
-        self._groups, self._bound = groups, bound
+        # Too many work-items are launched in pieces, each of which is told its first group.
+        most = kernel.driver.traits.launch_items // kernel.source.lanes
+        self._pieces = [
+            (min(most, groups - first), bound + struct.pack("=q", first))
+            for first in range(0, groups, most)
+        ]
         self._pack = struct.Struct(kernel.source.launch_format).pack
 
     def expect(self, dtypes: list[str]) -> None:
@@ -198,28 +223,33 @@ class Launch:
             )
         if self._guard.forked:
             self._guard.check()
-        if self._groups:
+        if self._pieces:
             for observer in context.observers:
                 if observer.defers(_prepare, (self, arrays, scalars)):
                     return
-            self._enqueue(*self._arguments(arrays, scalars))
+            buffers, packed = self._arguments(arrays, scalars)
+            for groups, bound in self._pieces:
+                self._enqueue(groups, buffers, packed + bound)
 
     def _arguments(
         self, arrays: Sequence[Array], scalars: Sequence[float]
-    ) -> tuple[int, list[Any], bytes]:
+    ) -> tuple[list[Any], bytes]:
         offsets = [x.offset for x in arrays]
         try:
             packed = self._pack(*offsets, *scalars)
         except (struct.error, OverflowError):  # A float for an integer, or one too large for f32.
             packed = self._pack(*offsets, *map(_converted, scalars, self._source.scalar_dtypes))
-        return self._groups, [x.storage.buffer for x in arrays], packed + self._bound
+        return [x.storage.buffer for x in arrays], packed
 
 
 def _prepare(
     launches: Sequence[tuple[Launch, Sequence[Array], Sequence[float]]],
 ) -> Callable[[], None]:
     """A function that enqueues these launches, with their arguments packed beforehand."""
-    ready = [(launch._enqueue, launch._arguments(x, scalars)) for launch, x, scalars in launches]
+    ready = []
+    for launch, arrays, scalars in launches:
+        buffers, packed = launch._arguments(arrays, scalars)
+        ready += [(launch._enqueue, (n, buffers, packed + bound)) for n, bound in launch._pieces]
 
     def run() -> None:
         launches[0][0]._guard.check()

@@ -132,7 +132,7 @@ def compact(gpu: GpuBackend, x: Array | None, mask: Array) -> Array:
     ends = gpu.scan(counts, 0)
     y = gpu.empty((int(gpu.download(ends.narrow(0, parts - 1, 1))[0]),), dtype)
     kernel = driver.kernel("indexing.compact", {"X": dtype, "POSITIONS": int(x is None)})
-    launch = kernel.bind(driver.groups_for(parts, part), count=mask.size, part=part, parts=parts)
+    launch = kernel.bind_items(parts, part, count=mask.size, part=part, parts=parts)
     launch(gpu.contiguous(x) if x else ends, mask, ends, y)
     return y
 

@@ -23,9 +23,8 @@ Grads: TypeAlias = Sequence[Array | None]
 def _by_rows(driver: Driver, kernel: str, x: Layout, **numbers: int) -> Launch:
     length = x.shape[-1]
     rows = x.size // length
-    groups = driver.groups_for_rows(rows, 8 * length)
     built = driver.kernel(f"norms.{kernel}", {"X": x.dtype})
-    return built.bind(groups, rows=rows, length=length, **numbers)
+    return built.bind_rows(rows, length, 8, rows=rows, length=length, **numbers)
 
 
 def softmax(gpu: GpuBackend, x: Array, log: bool) -> Fused:

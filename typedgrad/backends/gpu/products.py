@@ -111,7 +111,10 @@ def _plan(
     for i, name in enumerate(("sizes", "a_strides", "b_strides", "y_strides")):
         numbers[name] = [*(number for walk in walks for number in walk[i]), ends[i]]
     defines |= {"X": a.dtype, "Y": (partial or y).dtype}
-    launch = driver.kernel(kernel, defines).bind(
+    built = driver.kernel(kernel, defines)
+    if not driver.on_cpu:  # It may have got fewer lanes, and so smaller tiles.
+        tiles = _count_local_tiles(built.source.lanes, rows, columns)
+    launch = built.bind(
         batch * tiles * parts,
         has_bias=bias is not None,
         bias_strides=[
@@ -150,9 +153,13 @@ def _register_tiles(driver: Driver, dtype: str, batch: int, rows: int, columns: 
 
 
 def _local_tiles(driver: Driver, dtype: str, batch: int, rows: int, columns: int) -> _Tiling:
-    side = math.isqrt(driver.traits.lanes)
-    tiles = ceil_divide(rows, 4 * side) * ceil_divide(columns, 4 * side)
-    return _Tiling("products.product_in_local_memory", {"SIDE": side}, tiles, {})
+    tiles = _count_local_tiles(driver.traits.lanes, rows, columns)
+    return _Tiling("products.product_in_local_memory", {}, tiles, {})
+
+
+def _count_local_tiles(lanes: int, rows: int, columns: int) -> int:
+    tile = 4 * math.isqrt(lanes)
+    return ceil_divide(rows, tile) * ceil_divide(columns, tile)
 
 
 def _plan_by_element(

@@ -23,7 +23,7 @@ _KINDS = {
     "min": {"COMBINE": "MATH(minimum)", "START(first)": "first"},
 }
 PART = 128  # How much of a column one lane takes.
-_LONG_ROW = 64  # From here a row is worth a whole work-group.
+_LONG_ROW = 64  # From here several lanes share a row.
 _SORTED_BY_INSERTION = 8
 
 
@@ -94,8 +94,9 @@ def reduce_parts(
         return _walk_parts(driver, "reduce.reduce_columns", defines, axis, part)
     parts = axis.cut(part).length
     count = axis.outer * parts
-    return driver.kernel("reduce.reduce_rows", defines).bind(
-        driver.groups_for_rows(count, min(part, axis.length)),
+    return driver.kernel("reduce.reduce_rows", defines).bind_rows(
+        count,
+        min(part, axis.length),
         length=axis.length,
         part=part,
         parts=parts,
@@ -155,8 +156,9 @@ def sort_rows(gpu: GpuBackend, x: Array, descending: bool) -> tuple[Array, Array
     def bind(name: str, defines: Mapping[str, str], part: int, **numbers: int) -> Launch:
         parts = ceil_divide(length, part)
         count = x.size // length * parts
-        return driver.kernel(name, defines).bind(
-            driver.groups_for(count, 8 * min(part, length)),
+        return driver.kernel(name, defines).bind_items(
+            count,
+            8 * min(part, length),
             length=length,
             part=part,
             parts=parts,

@@ -24,10 +24,12 @@ _SCALAR_FIELDS = {"f32": ("f32", "f4x"), "f64": ("f64", "d"), "u64": ("u64", "Q"
 class Source(NamedTuple):
     name: str
     text: str
+    lanes: int  # The size of its work-groups.
     array_dtypes: list[str]
     scalar_dtypes: list[str]
     launch_format: str  # For `struct`: the arrays' offsets, then the scalars.
     numbers: dict[str, int | None]  # Each bound parameter, with its length if it is an array.
+    struct_bytes: int
     struct_in_buffer: bool  # Whether the struct is too large to be passed by value.
 
 
@@ -53,7 +55,7 @@ def assemble(
     entry = _Entry(defines)
     for parameter in parameters.replace("WALK", _WALK).split(","):
         entry.add(parameter.strip())
-    in_buffer = entry.parameter_bytes() > room
+    in_buffer = entry.struct_bytes() + 8 * len(entry.buffers) > room
     last = "GLOBAL const Arguments *passed" if in_buffer else "const Arguments arguments"
     pieces = [
         *(f"#define {key} {value}" for key, value in defines.items()),
@@ -61,14 +63,14 @@ def assemble(
         primitives(),
         read(__package__, "kernels/common.cl"),
         _KERNEL.sub("", text),
-        f"typedef struct {{ {' '.join(entry.fields)} }} Arguments;",
+        f"typedef struct {{ {' '.join(entry.fields)} i64 first_group; }} Arguments;",
         f"ENTRY {name}({', '.join(entry.buffers)}, {last}) {{",
         *["  const Arguments arguments = *passed;"] * in_buffer,
         *entry.locals,
         body + "}\n",
     ]
-    signature = (entry.arrays, entry.scalars, entry.format, entry.numbers)
-    return Source(name, "\n".join(pieces), *signature, in_buffer)
+    signature = (entry.arrays, entry.scalars, entry.format, entry.numbers, entry.struct_bytes())
+    return Source(name, "\n".join(pieces), int(defines["LANES"]), *signature, in_buffer)
 
 
 class _Entry:
@@ -110,9 +112,9 @@ class _Entry:
             self.locals.append(f"  const i64 {'*' * bool(length)}{name} = arguments.{name};")
             self.numbers[name] = self._product(length) if length else None
 
-    def parameter_bytes(self) -> int:
+    def struct_bytes(self) -> int:
         numbers = sum(length or 1 for length in self.numbers.values())
-        return 8 * (2 * len(self.arrays) + len(self.scalars) + numbers)
+        return 8 * (len(self.arrays) + len(self.scalars) + numbers + 1)  # The last is first_group.
 
     def _product(self, length: str) -> int:
         first, _, rest = length.partition(" * ")

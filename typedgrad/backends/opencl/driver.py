@@ -103,10 +103,12 @@ class OpenCLDriver(Driver):
         with self._reporting("failed"):
             self._queue.finish()
 
-    def build(self, source: Source) -> Enqueue:
+    def build(self, source: Source) -> Enqueue | None:
         with self._reporting(f"could not build the kernel {source.name}"):
             kernel = cl.Kernel(self.builder.build(source.text), source.name)
-        queue, lanes, lock, track = self._queue, self.traits.lanes, self._lock, self._track
+            if self.most_lanes(kernel) < source.lanes:
+                return None
+        queue, lanes, lock, track = self._queue, source.lanes, self._lock, self._track
         set_args, start = kernel.set_args, cl.enqueue_nd_range_kernel
         in_buffer = source.struct_in_buffer
 
@@ -122,6 +124,10 @@ class OpenCLDriver(Driver):
                 ) from error
 
         return enqueue
+
+    def most_lanes(self, kernel: cl.Kernel) -> int:
+        wanted = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return kernel.get_work_group_info(wanted, self.builder.hardware)
 
     def _buffer_of(self, contents: bytes) -> cl.Buffer:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR

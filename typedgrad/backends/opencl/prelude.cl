@@ -30,7 +30,7 @@ BUILT_IN(__attribute__((convergent)) void barrier(u32))
 #define GLOBAL __global
 #define SHARED __local
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
-#define GROUP ((i64)get_group_id(0))
+#define GROUP_IN_PIECE ((i64)get_group_id(0))
 #define GROUPS ((i64)get_num_groups(0))
 #define LANE (LANES == 1 ? 0 : (i64)get_local_id(0))
 

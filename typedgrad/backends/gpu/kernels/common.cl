@@ -17,6 +17,8 @@
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define PLUS(a, b) ((a) + (b))
 #define UNROLLED _Pragma("unroll")
+/* A work-group's number. A long launch is cut into pieces, whose groups each count from 0. */
+#define GROUP (arguments.first_group + GROUP_IN_PIECE)
 
 typedef union { f32 value; u32 bits; } Single;
 
@@ -69,10 +71,10 @@ TG_INLINE i64 clamped(i64 position, i64 size) {
   return position < 0 ? 0 : LEAST(position, size - 1);
 }
 
-/* FOR_ITEMS shares items among all lanes, and FOR_ROWS shares rows among the work-groups, whose
- * lanes then share a row through FOR_LANES and FOLD. FOLD leaves in `result`, in every lane, the
- * combination of `value` over j from 0 to `count`; a kernel that folds starts with FOLD_SPACE. */
-#define FOR_LANES(j, count) for (i64 j = LANE; j < (count); j += LANES)
+/* FOR_ITEMS shares items among all lanes. FOR_ROWS gives each row to `row_lanes` lanes of one
+ * work-group, which share it through FOR_LANES and FOLD, and one of which LEADS_ROW. FOLD leaves in
+ * `result`, in each of them, the combination of `value` over j from 0 to `count`; a kernel that
+ * folds starts with FOLD_SPACE. */
 
 #if LANES == 1
 
@@ -83,6 +85,8 @@ TG_INLINE i64 share_start(i64 count, i64 group) {
 #define FOR_ITEMS(i, count) \
   for (i64 i = share_start(count, GROUP), i##_end = share_start(count, GROUP + 1); i < i##_end; i++)
 #define FOR_ROWS FOR_ITEMS
+#define FOR_LANES(j, count) for (i64 j = 0; j < (count); j++)
+#define LEADS_ROW 1
 #define FOLD_SPACE
 #define FOLD(result, combine, start, j, count, value)                             \
   {                                                                               \
@@ -111,7 +115,14 @@ TG_INLINE i64 share_start(i64 count, i64 group) {
 #else
 
 #define FOR_ITEMS(i, count) for (i64 i = GROUP * LANES + LANE; i < (count); i = (count))
-#define FOR_ROWS(i, count) const i64 i = GROUP;
+/* Lanes beyond the last row must reach the barriers too. They start past the end of that row. */
+#define FOR_ROWS(i, count)                                                        \
+  const int row_width = row_lanes, row_lane = LANE & (row_width - 1);             \
+  const i64 i##_wanted = GROUP * (LANES / row_width) + (int)LANE / row_width;     \
+  const i64 i = LEAST(i##_wanted, (count) - 1);                                   \
+  const i64 row_start = i == i##_wanted ? row_lane : (i64)1 << 62;
+#define FOR_LANES(j, count) for (i64 j = row_start; j < (count); j += row_width)
+#define LEADS_ROW (row_start == 0)
 #define FOLD_SPACE SHARED T strands[LANES]
 #define FOLD(result, combine, start, j, count, value)                             \
   {                                                                               \
@@ -122,13 +133,14 @@ TG_INLINE i64 share_start(i64 count, i64 group) {
     }                                                                             \
     strands[LANE] = result;                                                       \
     BARRIER;                                                                      \
-    if (LANE < 16) {                                                              \
-      for (int s = LANE + 16; s < LANES; s += 16) result = combine(result, strands[s]); \
+    if (row_lane < 16) {                                                          \
+      for (int s = 16; s < row_width; s += 16) result = combine(result, strands[LANE + s]); \
       strands[LANE] = result;                                                     \
     }                                                                             \
     BARRIER;                                                                      \
-    result = strands[0];                                                          \
-    for (int s = 1; s < 16; s++) result = combine(result, strands[s]);            \
+    result = strands[LANE - row_lane];                                            \
+    for (int s = 1; s < LEAST(row_width, 16); s++)                                \
+      result = combine(result, strands[LANE - row_lane + s]);                     \
     BARRIER;                                                                      \
   }
 
@@ -147,7 +159,7 @@ typedef struct {
 
 #define STRIDE(array, axis) strides[(array) * RANK + (axis)]
 #define FOR_RUNS(w) \
-  for (Walk w = walk_start(count, sizes, strides); w.left > 0; walk_on(&w, sizes, strides))
+  for (Walk w = walk_start(GROUP, count, sizes, strides); w.left > 0; walk_on(&w, sizes, strides))
 #define FOR_RUN(j, w) INDEPENDENT for (i64 j = 0; j < w.run; j++)
 
 TG_INLINE void walk_measure(Walk *w, const i64 *sizes) {
@@ -155,13 +167,13 @@ TG_INLINE void walk_measure(Walk *w, const i64 *sizes) {
   w->run = LANES == 1 ? LEAST(run, SPAN) : 1;
 }
 
-TG_INLINE Walk walk_start(i64 count, const i64 *sizes, const i64 *strides) {
+TG_INLINE Walk walk_start(i64 group, i64 count, const i64 *sizes, const i64 *strides) {
   Walk w;
 #if LANES == 1
-  i64 rest = share_start(count, GROUP);
-  w.left = share_start(count, GROUP + 1) - rest;
+  i64 rest = share_start(count, group);
+  w.left = share_start(count, group + 1) - rest;
 #else
-  i64 rest = GROUP * LANES + LANE;
+  i64 rest = group * LANES + LANE;
   w.left = rest < count;
 #endif
   UNROLLED for (int array = 0; array < ARRAYS; array++) w.at[array] = 0;

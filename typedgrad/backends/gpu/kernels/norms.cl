@@ -13,7 +13,7 @@
   FOLD(top, MATH(maximum), -TG_INFINITY, j, length, AT(x))  \
   FOLD(total, PLUS, 0, j, length, MATH(exp)(AT(x) - top))
 
-KERNEL softmax(IN(X) x, OUT(X) y, i64 logarithm, i64 rows, i64 length) {
+KERNEL softmax(IN(X) x, OUT(X) y, i64 logarithm, i64 rows, i64 length, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     SOFTMAX_TERMS
@@ -26,7 +26,8 @@ KERNEL softmax(IN(X) x, OUT(X) y, i64 logarithm, i64 rows, i64 length) {
   }
 }
 
-KERNEL softmax_gradient(IN(X) gy, IN(X) y, OUT(X) gx, i64 logarithm, i64 rows, i64 length) {
+KERNEL softmax_gradient(IN(X) gy, IN(X) y, OUT(X) gx, i64 logarithm, i64 rows, i64 length,
+                        i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     T total;
@@ -39,11 +40,11 @@ KERNEL softmax_gradient(IN(X) gy, IN(X) y, OUT(X) gx, i64 logarithm, i64 rows, i
 }
 
 KERNEL cross_entropy(IN(X) x, IN(i64) labels, OUT(X) losses, OUT(T) statistics, i64 ignored,
-                     i64 rows, i64 length) {
+                     i64 rows, i64 length, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     SOFTMAX_TERMS
-    if (LANE == 0) {
+    if (LEADS_ROW) {
       const i64 j = clamped(labels[row], length);
       losses[row] = WRITE(X, labels[row] == ignored ? 0 : MATH(log)(total) - (AT(x) - top));
       statistics[2 * row] = top;
@@ -53,7 +54,7 @@ KERNEL cross_entropy(IN(X) x, IN(i64) labels, OUT(X) losses, OUT(T) statistics, 
 }
 
 KERNEL cross_entropy_gradient(IN(X) gy, IN(X) x, IN(i64) labels, IN(T) statistics, OUT(X) gx,
-                              i64 gy_step, i64 ignored, i64 rows, i64 length) {
+                              i64 gy_step, i64 ignored, i64 rows, i64 length, i64 row_lanes) {
   FOR_ROWS(row, rows) {
     const i64 label = clamped(labels[row], length), counts = labels[row] != ignored;
     const T top = statistics[2 * row], scale = statistics[2 * row + 1];
@@ -69,7 +70,7 @@ KERNEL cross_entropy_gradient(IN(X) gy, IN(X) x, IN(i64) labels, IN(T) statistic
 #define WEIGHT (has_weight ? READ(X, weight[j]) : 1)
 
 KERNEL layer_norm(IN(X) x, IN(X) weight, IN(X) bias, OUT(X) y, OUT(T) statistics, SCALAR(T) eps,
-                  i64 has_weight, i64 has_bias, i64 rows, i64 length) {
+                  i64 has_weight, i64 has_bias, i64 rows, i64 length, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     T total, squares;
@@ -79,7 +80,7 @@ KERNEL layer_norm(IN(X) x, IN(X) weight, IN(X) bias, OUT(X) y, OUT(T) statistics
     const T scale = 1 / MATH(sqrt)(squares / length + eps);
     FOR_ROW(j)
       y[row * length + j] = WRITE(X, NORMALISED * WEIGHT + (has_bias ? READ(X, bias[j]) : 0));
-    if (LANE == 0) {
+    if (LEADS_ROW) {
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = scale;
     }
@@ -88,7 +89,7 @@ KERNEL layer_norm(IN(X) x, IN(X) weight, IN(X) bias, OUT(X) y, OUT(T) statistics
 
 /* The column sums of `products` are the weight's gradient. */
 KERNEL layer_norm_gradient(IN(X) gy, IN(X) x, IN(X) weight, IN(T) statistics, OUT(X) gx,
-                           OUT(T) products, i64 has_weight, i64 rows, i64 length) {
+                           OUT(T) products, i64 has_weight, i64 rows, i64 length, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     const T mean = statistics[2 * row], scale = statistics[2 * row + 1];

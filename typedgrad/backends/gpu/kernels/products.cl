@@ -117,6 +117,7 @@ KERNEL product_in_registers(IN(X) a, IN(X) b, IN(X) bias, OUT(Y) y, i64 sizes[10
 
 /* For GPUs. SIDE x SIDE lanes each keep 4 x 4 sums of a square tile, and together copy slabs of a
  * and b into local memory, each along the axis on which its elements are neighbours. */
+#define SIDE (LANES == 256 ? 16 : LANES == 64 ? 8 : 4)
 #define TILE (4 * SIDE)
 KERNEL product_in_local_memory(IN(X) a, IN(X) b, IN(X) bias, OUT(Y) y, i64 sizes[10],
                                i64 a_strides[10], i64 b_strides[10], i64 y_strides[10],

@@ -7,15 +7,15 @@
 
 #define PART_LENGTH(number) LEAST(part, length - (number) * part)
 
-/* Where inner is 1, a work-group takes a part. */
-KERNEL reduce_rows(IN(X) x, OUT(Y) y, i64 length, i64 part, i64 parts, i64 count) {
+/* Where inner is 1, each part is a row. */
+KERNEL reduce_rows(IN(X) x, OUT(Y) y, i64 length, i64 part, i64 parts, i64 count, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(item, count) {
     const i64 number = item % parts, taken = PART_LENGTH(number);
     GLOBAL const X *row = x + item / parts * length + number * part;
     T result;
     FOLD(result, COMBINE, START(READ(X, row[0])), j, taken, READ(X, row[j]))
-    if (LANE == 0) y[item] = WRITE(Y, result);
+    if (LEADS_ROW) y[item] = WRITE(Y, result);
   }
 }
 
