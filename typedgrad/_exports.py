@@ -8,6 +8,7 @@ import typedgrad.ops  # noqa: F401 - comes first, as it gives Variable its opera
 # Pyrefly reads `from typedgrad import nn` as a circle here, and then knows nothing of `nn`.
 import typedgrad.data as data
 import typedgrad.distributions as distributions
+import typedgrad.formula as formula
 import typedgrad.io as io
 import typedgrad.nn as nn
 import typedgrad.optim as optim
@@ -84,6 +85,7 @@ from typedgrad.ops.creation import (
     zeros_like,
 )
 from typedgrad.ops.ctc import ctc_loss
+from typedgrad.ops.custom import elementwise
 from typedgrad.ops.dropout import dropout, dropout2d
 from typedgrad.ops.einsum import einsum
 from typedgrad.ops.elementwise import (
@@ -193,7 +195,7 @@ advise_on_keywords(globals(), Variable)
 advise_on_constructors(vars(nn))
 
 __all__ = [
-    "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",
+    "AnomalyError", "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "DTypeError",
     "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
     "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "astype",
@@ -202,18 +204,18 @@ __all__ = [
     "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv_transpose1d",
     "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data",
     "detect_anomaly", "device", "devices", "distributions", "divide", "dropout", "dropout2d",
-    "dry_run", "einsum", "elu", "embedding", "equal", "erf", "exp", "expm1", "eye", "f16", "f32",
-    "f64", "flatten", "flip", "floor", "floor_divide", "from_dlpack", "full", "full_like", "gelu",
-    "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "group_norm", "huber_loss",
-    "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit", "kl_div",
-    "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace", "load",
-    "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d", "max_pool2d",
-    "maximum", "mean", "min", "minimum", "mse_loss", "multinomial", "multiply", "neg", "negative",
-    "nll_loss", "nn", "no_grad", "norm", "normal", "normalize", "not_equal", "one_hot", "ones",
-    "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand", "rand_like",
-    "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder",
-    "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
+    "dry_run", "einsum", "elementwise", "elu", "embedding", "equal", "erf", "exp", "expm1", "eye",
+    "f16", "f32", "f64", "flatten", "flip", "floor", "floor_divide", "formula", "from_dlpack",
+    "full", "full_like", "gelu", "get_num_threads", "grad", "gradcheck", "greater", "greater_equal",
+    "group_norm", "huber_loss", "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf",
+    "isnan", "jit", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear",
+    "linspace", "load", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d",
+    "max_pool2d", "maximum", "mean", "min", "minimum", "mse_loss", "multinomial", "multiply", "neg",
+    "negative", "nll_loss", "nn", "no_grad", "norm", "normal", "normalize", "not_equal", "one_hot",
+    "ones", "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand",
+    "rand_like", "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6",
+    "remainder", "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
     "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "set_winograd",
     "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
     "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",

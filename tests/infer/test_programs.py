@@ -48,6 +48,7 @@ def test_a_fault_is_reported_once_and_where_a_run_raises_it(program, tmp_path, m
     assert all(x.notes[-1].startswith("with the arguments") for x in others)
     assert fault.code == caught.value.code
     frames = [x for x in traceback.extract_tb(caught.tb) if x.filename.startswith(str(folder))]
+    frames = [x for x in frames if x.name != "shape_rule"]  # As for any rule, the call is blamed.
     if ".backward" not in fault.message:  # That is called by the backward pass.
         assert (str(fault.span.path), fault.line) == (frames[-1].filename, frames[-1].lineno)
 

@@ -15,7 +15,7 @@ FLOORS = [
     {"train", "testing"},
     {"data", "io"},
     {"nn", "optim", "distributions"},
-    {"ops", "jit"},
+    {"ops", "jit", "formula"},
     {"core", "dims"},
     {"annotations"},
     {"backends"},

@@ -144,6 +144,15 @@ class Guard:
             if not (values[name] is None is self.signature.parameters[name].default)
         ]
 
+    def check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Check the arguments of a call that will not be made."""
+        if self.slots is None:
+            self.slots = self.prepare()
+        names = self.names(args[0]) if self.attribute else NO_NAMES
+        self.check(
+            type_arguments.to_bindings(names), self.claims(self.arguments(args, kwargs)), args
+        )
+
     def check_arguments(
         self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Verdict:

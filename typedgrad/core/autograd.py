@@ -9,11 +9,10 @@ from typedgrad.backends.formula import ADD, COPY
 from typedgrad.context import context
 from typedgrad.core import rehearsal
 from typedgrad.core.check import check
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to, propagate
 from typedgrad.core.modes import remember
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for, gradient_of
+from typedgrad.core.variable import Variable, backend_for, gradient_of, zeros_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.rules import values as rules
 

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from typedgrad.annotations.guards import guard_methods
-from typedgrad.backends.array import Array, Layout
-from typedgrad.backends.devices import backend_of
-from typedgrad.context import context
-from typedgrad.core.graph import Edges, Gradients, Node, edge_to, saved_in
-from typedgrad.core.modes import recording
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.annotations.guards import guard_methods, guard_of
+from typedgrad.backends.array import Array
+from typedgrad.context import context, will_replay
+from typedgrad.core.check import check
+from typedgrad.core.dry_run import dry_run
+from typedgrad.core.graph import (
+    Differentiable,
+    Edges,
+    Gradients,
+    Node,
+    NoDerivative,
+    edge_to,
+    saved_in,
+)
+from typedgrad.core.modes import is_dry, recording
+from typedgrad.core.ruled_calls import LiveCall, SkippedCall, rebuilt
+from typedgrad.core.variable import Variable, backend_for, zeros_for
 from typedgrad.rules import values as rules
+from typedgrad.rules.custom import need_as_promised
 from typedgrad.rules.errors import MismatchError
-from typedgrad.rules.spec import FLOAT
+from typedgrad.rules.spec import FLOAT, Spec
 
 Forward_co = TypeVar("Forward_co", covariant=True)
 
@@ -32,6 +44,10 @@ class Function:
     takes a gradient for each output, and gives one for each Variable input, with that input's
     dtype, shape and device. It may give None for an input that has no gradient, or for which
     `self.needs_grad` is False.
+
+    A method `shape_rule` may take the arguments of `forward`, and return Variables like its
+    results, such as `tg.zeros(...)`. The checkers then take its answer, a dry run calls neither
+    `forward` nor `backward`, and `tg.jit` calls both in each replay.
     """
 
     needs_grad: Sequence[bool]
@@ -63,16 +79,25 @@ class Function:
                 f"{self} holds a Variable that requires a gradient, and would get none; "
                 "pass it to the call and not to the constructor, or detach() it"
             )
-        reads = context.host_reads
-        with recording(False):
-            result = self.forward(*args, **kwargs)
-        outputs = result if isinstance(result, tuple) else (result,)
-        if not all(isinstance(y, Variable) for y in outputs):
-            got = ", ".join(type(y).__name__ for y in outputs)
-            raise TypeError(f"{self}.forward must return a Variable or a tuple of them, not {got}")
+        call: Differentiable
+        has_rule = hasattr(type(self), "shape_rule")
+        result = _by_rule(self, args, kwargs) if has_rule else None
+        promised = _specs(_listed(result)) if has_rule else None
+        if has_rule and is_dry():
+            if guard := guard_of(type(self).forward):
+                guard.check_call((self, *args), kwargs)
+            outputs, call = _listed(result), SkippedCall(str(self))
+        elif promised is not None and will_replay():
+            forward = functools.partial(_forward, promised=promised)
+            call = LiveCall(self, forward, functools.partial(_backward, specs=_specs(inputs)))
+            outputs = call.forward(vars(self), args, kwargs, len(promised))
+        else:
+            reads = context.host_reads
+            outputs = _listed(result := _forward(self, args, kwargs, promised))
+            if any(edges):
+                call = _UserCall(self, inputs, given, outputs, context.host_reads != reads)
         attached = [y.detach() for y in outputs]
         if any(edges):
-            call = _UserCall(self, inputs, given, outputs, context.host_reads != reads)
             node = Node(call, edges, [y.raw.layout for y in outputs])
             attached = node.attach_floats(y.raw for y in outputs)
             for observer in context.observers:
@@ -97,8 +122,50 @@ class Function:
         return [x for x in args if isinstance(x, Variable)]
 
 
-def zeros_for(layout: Layout) -> Variable:
-    return Variable(backend_of(layout.device).full(layout.shape, 0, layout.dtype))
+def _listed(result: Any) -> Sequence[Variable]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _specs(variables: Sequence[Variable]) -> list[Spec]:
+    return [x.raw.layout.spec for x in variables]
+
+
+def _need_variables(result: object, method: str) -> None:
+    if not all(isinstance(y, Variable) for y in _listed(result)):
+        got = ", ".join(type(y).__name__ for y in _listed(result))
+        raise TypeError(f"{method} must return a Variable or a tuple of them, not {got}")
+
+
+def _by_rule(function: Any, args: Any, kwargs: Any) -> Any:
+    """What the rule returns. It runs dry, so its `tg.zeros` cost nothing."""
+    try:
+        with dry_run(), recording(False):
+            result = function.shape_rule(*args, **kwargs)
+    except MismatchError as error:
+        error.subject = error.subject or str(function)
+        raise
+    _need_variables(result, f"{function}.shape_rule")
+    return result
+
+
+def _forward(function: Function, args: Any, kwargs: Any, promised: list[Spec] | None) -> Any:
+    with recording(False):
+        result = function.forward(*args, **kwargs)
+    _need_variables(result, f"{function}.forward")
+    if promised is not None:
+        check(need_as_promised, promised, _listed(result), name=f"{function}.forward")
+    return result
+
+
+def _backward(function: Function, gradients: Sequence[Variable], specs: list[Spec]) -> Gradients:
+    """`specs` are those of the inputs."""
+    result = function.backward(*gradients)
+    results = tuple(result) if isinstance(result, tuple | list) else (result,)
+    for gx in results:
+        if gx is not None and not isinstance(gx, Variable):
+            raise TypeError(f"{function}.backward must return Variables, not {type(gx).__name__}")
+    check(rules.need_mirror, specs, results, name=f"{function}.backward")
+    return results
 
 
 class _UserCall:
@@ -113,7 +180,7 @@ class _UserCall:
         read_values: bool,
     ) -> None:
         self.function = function
-        self.specs = [x.raw.layout.spec for x in inputs]
+        self.specs = _specs(inputs)
         self.read_values = read_values
         self.saved = list(saved_in(vars(function)))  # Here the version check finds them.
         made = {id(x) for x in self.saved} - {id(x) for x in given}
@@ -137,12 +204,13 @@ class _UserCall:
                 gx
                 if gx is None or gx.raw.storage not in saved
                 else Variable(backend_for(gx).copy(gx.raw))
-                for gx in self._mirrored(function.backward(*filled))
+                for gx in _backward(function, filled, self.specs)
             ]
         state, reads = dict(vars(function)), context.host_reads
-        vars(function).update(_map_variables(lambda x: self._reattached(x, node), state))
+        holding = {name: x for name, x in state.items() if any(True for _ in saved_in(x))}
+        vars(function).update(rebuilt(holding, Variable, lambda x: self._reattached(x, node)))
         try:
-            results = self._mirrored(function.backward(*filled))
+            results = _backward(function, filled, self.specs)
         finally:
             vars(function).update(state)  # An attached output would close a cycle.
         if self.read_values or context.host_reads != reads:
@@ -165,36 +233,3 @@ class _UserCall:
         """`x` as a value that depends on `sources` in a way that cannot be differentiated."""
         dead_end = NoDerivative(f"{self} has no second derivative: {reason}")
         return Node(dead_end, sources, (x.raw.layout,)).attach(x.raw)
-
-    def _mirrored(self, result: object) -> Gradients:
-        results = tuple(result) if isinstance(result, tuple | list) else (result,)
-        for gx in results:
-            if gx is not None and not isinstance(gx, Variable):
-                raise TypeError(f"{self}.backward must return Variables, not {type(gx).__name__}")
-        specs = [None if gx is None else gx.raw.layout.spec for gx in results]
-        try:
-            rules.need_mirror(self.specs, specs)
-        except MismatchError as error:
-            error.subject = f"{self}.backward"
-            raise
-        return results
-
-
-class NoDerivative:
-    """Stands in the graph where a derivative is not known, and raises if one is asked for."""
-
-    def __init__(self, message: str) -> None:
-        self.message = message
-
-    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
-        raise RuntimeError(self.message)
-
-
-def _map_variables(change: Callable[[Variable], Variable], value: Any) -> Any:
-    if isinstance(value, Variable):
-        return change(value)
-    if next(saved_in(value), None) is None:
-        return value
-    if isinstance(value, dict):
-        return {key: _map_variables(change, item) for key, item in value.items()}
-    return getattr(value, "_make", type(value))([_map_variables(change, item) for item in value])

@@ -76,6 +76,16 @@ class Node:
         return source.outputs[index] if isinstance(source, Node) else source.raw.layout
 
 
+class NoDerivative:
+    """Stands in the graph where a derivative is not known, and raises if one is asked for."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
+        raise RuntimeError(self.message)
+
+
 def revived(saved: Array | float | None, edge: Edge | None) -> Any:
     """A saved array as a Variable at its place in the graph. Anything else stays as it is."""
     if not isinstance(saved, Array):

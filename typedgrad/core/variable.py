@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from typedgrad.annotations.hints import VariableBase, variable_hint
-from typedgrad.backends.array import Array
+from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.backends.dtypes import NUMPY_TYPES
@@ -163,6 +163,10 @@ def gradient_of(x: Variable) -> Variable | None:
 
 def backend_for(x: Variable) -> Backend:
     return backend_of(x.raw.layout.device)
+
+
+def zeros_for(layout: Layout) -> Variable:
+    return Variable(backend_of(layout.device).full(layout.shape, 0, layout.dtype))
 
 
 def to_host(x: Variable) -> NDArray[Any]:

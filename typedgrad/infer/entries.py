@@ -24,7 +24,8 @@ from typedgrad.infer.engine.values import (
     symbol,
 )
 from typedgrad.infer.library import annotations
-from typedgrad.infer.library.modules import FUNCTION, MODULE
+from typedgrad.infer.library.custom import FUNCTION
+from typedgrad.infer.library.modules import MODULE
 from typedgrad.infer.python.records import taken_fields
 from typedgrad.infer.sources import Source
 from typedgrad.rules.matching import Bindings

@@ -9,8 +9,7 @@ from typing import Any
 from typedgrad.backends.array import Array, latest_write, tick
 from typedgrad.backends.devices import own_backend
 from typedgrad.context import observing
-from typedgrad.core.function import NoDerivative
-from typedgrad.core.graph import Node
+from typedgrad.core.graph import Node, NoDerivative
 from typedgrad.core.modes import toggled
 from typedgrad.core.variable import Borrowed, Variable
 from typedgrad.jit import trees

@@ -132,5 +132,5 @@ def refuse_read() -> None:
     raise RuntimeError(
         f"a jitted function cannot read a value while it is recorded, but {frame.filename}, line "
         f"{frame.lineno} does: {frame.line}\nReturn the Variable and read it outside; use tg.where "
-        "for a branch on a value, or for a mask."
+        "for a branch on a value, or for a mask; give a Function a shape_rule."
     )

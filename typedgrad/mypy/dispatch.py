@@ -167,6 +167,8 @@ def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableT
     assert callee.cls and callee.symbol
     if walk.is_variable(receiver) and _is_op(callee):
         return ops.op_call(site, name, callee.symbol.type, result, receiver)
+    if callee.cls.has_base(paths.ELEMENTWISE_OP) and name == "__call__":
+        return ops.formula_call(site, result)
     if site.whole(receiver) is not receiver:
         site.is_silent = True  # One of several modules, each of which may get an input of its own.
     if name == "_replace" and isinstance(receiver, TupleType):

@@ -3,6 +3,7 @@
 VARIABLE = "typedgrad.core.variable.Variable"
 METHODS = "typedgrad.ops.methods.Methods"
 FUNCTION = "typedgrad.core.function.Function"
+ELEMENTWISE_OP = "typedgrad.ops.custom.ElementwiseOp"
 
 MODULE = "typedgrad.nn.module.Module"
 PARAMETER = "typedgrad.nn.parameter.Parameter"

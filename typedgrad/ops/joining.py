@@ -8,10 +8,9 @@ from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable, backend_for, zeros_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.indexing import Embed, Slice, narrow, take
 from typedgrad.ops.support.broadcasting import with_shape

@@ -1,6 +1,5 @@
-"""`Module`, `Sequential` and `Function`, the bases of the user's own classes."""
+"""`Module` and `Sequential`, the bases of the user's own classes."""
 
-import ast
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -25,11 +24,9 @@ from typedgrad.infer.engine.values import (
     BARE,
     MISSING,
     Choice,
-    Function,
     Instance,
     Marker,
     Object,
-    Place,
     Series,
     Spread,
     Tensor,
@@ -40,14 +37,11 @@ from typedgrad.infer.engine.values import (
     serial,
 )
 from typedgrad.infer.library import annotations
-from typedgrad.infer.library.rule_calls import apply
 from typedgrad.infer.python import dicts
 from typedgrad.infer.python.builtins import nothing
-from typedgrad.rules import values as value_rules
 
 MODULE = built_in("typedgrad.nn.Module")
 SEQUENTIAL = built_in("typedgrad.nn.Sequential", MODULE)
-FUNCTION = built_in("typedgrad.Function")
 _MORE = Marker("MORE")  # The key of a Sequential's layers after those that are known one by one.
 _MOST_REMEMBERED = 4
 _READS_IN_A_STEP = 3
@@ -60,7 +54,6 @@ method(MODULE, "eval")(lambda run, module: attributes.call_method(run, module, "
 
 
 @method(MODULE, "forward", takes_spread=True)
-@method(FUNCTION, "forward", "backward", takes_spread=True)
 def _not_implemented(run: Execution, /, *args: Value, **kwargs: Value) -> Value:
     return fail(run, NotImplementedError)
 
@@ -359,63 +352,3 @@ def _replace_layer(run: Execution, sequential: Instance, index: Value, layer: Va
         flow.store(run, sequential, pairs.items[index][0], layer)
     else:
         escape(run, sequential, layer)
-
-
-@method(FUNCTION, "__call__", takes_spread=True)
-def _call_function(run: Execution, function: Instance, /, *args: Value, **kwargs: Value) -> Value:
-    given = [*args, *kwargs.values()]
-    inputs = [x for x in given if type(x) is Tensor and x.kind != "ndarray"]
-    is_certain = not any(type(x) is Spread or (type(x) is Unknown and not x.kind) for x in given)
-    wanted = (
-        Series(tuple(Unknown(bool) for _ in inputs)) if is_certain else Series((), Unknown(bool))
-    )
-    flow.store(run, function, "needs_grad", new_list(run, wanted))
-    result = annotations.guarded_call(run, attributes.get(run, function, "forward"), args, kwargs)
-    outputs = result if isinstance(result, tuple) else (result,)
-    backward = attributes.inherited(run, function.cls.mro, "backward")
-    if type(backward) is Function and is_certain and all(type(y) is Tensor for y in outputs):
-        _check_backward(run, function, backward, inputs, outputs)
-    else:
-        escape(run, function)  # Its backward pass runs unseen.
-    return Tensor(result.spec) if type(result) is Tensor else result
-
-
-def _check_backward(
-    run: Execution,
-    function: Instance,
-    backward: Function,
-    inputs: list[Value],
-    outputs: Sequence[Value],
-) -> None:
-    """It runs later, if at all, so whatever it does is undone."""
-    before, assumed, place = run.heap.now(), run.assumed, run.place
-    returns = [x for x in ast.walk(backward.node) if isinstance(x, ast.Return)]
-
-    def check(gradients: Value) -> None:
-        listed = gradients if isinstance(gradients, tuple) else (gradients,)
-        if all(
-            type(x) is Tensor or x is None
-            for x in map(functools.partial(flow.certain, run), listed)
-        ):
-            run.place = Place(
-                backward.scope.source, returns[0] if len(returns) == 1 else backward.node
-            )
-            apply(
-                run,
-                f"{function.cls.name}.backward",
-                value_rules.need_mirror,
-                [tuple(inputs), listed],
-            )
-
-    def pull_back() -> None:
-        gradients = calls.call(run, backward, [function, *(Tensor(y.spec) for y in outputs)])
-        flow.retrying(run, lambda: check(flow.certain(run, gradients)))
-
-    # The annotations may show the same fault anywhere in its definition.
-    run.stack.append(Frame(None, Place(backward.scope.source, backward.node)))
-    try:
-        flow.all_outcomes(run, pull_back)
-    finally:
-        run.stack.pop()
-    run.heap.go(before)
-    run.assumed, run.place = assumed, place

@@ -13,6 +13,7 @@ from typedgrad.mypy.translation import walk
 from typedgrad.mypy.translation.reading import as_option, parameters
 from typedgrad.mypy.translation.writing import unwrapped
 from typedgrad.rules import spec
+from typedgrad.rules.custom import any_formula
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
 from typedgrad.rules.joins import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.rules.rank_search import run_rule
@@ -101,6 +102,18 @@ def op_call(
     except MismatchError as error:
         site.report(error, _SUBJECTS.get(op, op))
         return calls.forgotten(site, unwrapped(result))
+
+
+def formula_call(site: Site, result: Type) -> Type:
+    """The type of a call of an op from `tg.elementwise`."""
+    try:
+        if (arguments := site.arguments()) is not None:
+            return calls.filled(site, result, apply_rule(site, any_formula, arguments))
+    except MismatchError as error:
+        site.report(error, getattr(getattr(site.ctx.context, "callee", None), "name", "the op"))
+    except Undecided:
+        pass
+    return calls.forgotten(site, unwrapped(result))
 
 
 def _number_in(site: Site, receiver: Type) -> Type:

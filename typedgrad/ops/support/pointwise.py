@@ -12,10 +12,9 @@ from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term, TermLike, as_term
 from typedgrad.context import context
 from typedgrad.core.check import check, translate
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Gradients, Node, edge_to, revived
 from typedgrad.core.op import Op, apply
-from typedgrad.core.variable import Variable
+from typedgrad.core.variable import Variable, zeros_for
 from typedgrad.ops.support import derivatives
 from typedgrad.ops.support.broadcasting import sum_to
 from typedgrad.rules import elementwise as rules
