@@ -127,7 +127,8 @@ def _without_shapes(hint: Any) -> Any:
 
 
 def _under_beartype(function: Any, annotations: dict[str, Any]) -> Any:
-    beartype = importlib.import_module("beartype")  # Hidden from users' mypy, to save its time.
+    # Imported by name, so that mypy need not read it.
+    beartype = importlib.import_module("beartype")
     plain = inspect.unwrap(function)
     parts = plain.__code__, plain.__globals__, plain.__name__, plain.__defaults__, plain.__closure__
     copy: Any = types.FunctionType(*parts)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 # One clock orders writes and recorded ops, so a backward pass can tell which came later.
 tick = itertools.count(1).__next__
-latest_write = [0]  # Of any storage. Usually it is older than the graph, and settles all checks.
+# The latest write to any storage. If it is older than a graph, no saved value has changed.
+latest_write = [0]
 UNSEEN = -1  # The version of new storage while it is being filled, when no graph can hold it yet.
 
 
@@ -126,7 +127,7 @@ class Array:
 
     @property
     def backend(self) -> Backend:
-        device = self.layout.device  # Most kernel calls come here, so it spares them a call.
+        device = self.layout.device  # Skips `backend_of` in the usual case, for speed.
         return (not context.observers and device._backend) or backend_of(device)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Array:

@@ -133,7 +133,7 @@ def backend_of(device: Device) -> Backend:
         return stand_in
     backend, known = stand_in or own_backend(device), context.observers[-1].announcing
     if backend not in known:
-        from typedgrad.backends.announcing import announcing  # It needs Array, which needs this.
+        from typedgrad.backends.announcing import announcing  # Late, to avoid a circular import.
 
         known[backend] = announcing(backend)
     return cast("Backend", known[backend])

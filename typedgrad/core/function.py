@@ -1,4 +1,4 @@
-"""`Function`, the base of users' ops, which works on Variables and takes nothing on trust."""
+"""`Function`, the base class of users' ops. What its methods return is checked at each call."""
 
 from __future__ import annotations
 
@@ -182,7 +182,7 @@ class _UserCall:
         self.function = function
         self.specs = _specs(inputs)
         self.read_values = read_values
-        self.saved = list(saved_in(vars(function)))  # Here the version check finds them.
+        self.saved = list(saved_in(vars(function)))  # The backward pass checks these for writes.
         made = {id(x) for x in self.saved} - {id(x) for x in given}
         self.output_indices = {id(y): index for index, y in enumerate(outputs) if id(y) in made}
         self.intermediates = made - self.output_indices.keys()
@@ -230,6 +230,6 @@ class _UserCall:
         return saved
 
     def _final(self, x: Variable, sources: Sequence[Any], reason: str) -> Variable:
-        """`x` as a value that depends on `sources` in a way that cannot be differentiated."""
+        """`x`, joined to `sources` by a node that raises if it is differentiated."""
         dead_end = NoDerivative(f"{self} has no second derivative: {reason}")
         return Node(dead_end, sources, (x.raw.layout,)).attach(x.raw)

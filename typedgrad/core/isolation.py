@@ -26,7 +26,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 _Result = TypeVar("_Result")
 
 _LIMIT_SECONDS = 300
-_IDLE_SECONDS = 3  # A copy that computes nothing for so long waits for a thread that it lacks.
+# A child that uses no processor time for this long is waiting for a thread that the fork left
+# behind.
+_IDLE_SECONDS = 3
 _IDLE_SHARE = 0.01
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _SHARING = frozenset({"asyncio", "dbm", "multiprocessing", "queue", "sqlite3", "threading"})
@@ -69,7 +71,8 @@ def in_a_copy(function: Callable[[], _Result], echo: bool = False) -> _Result:
     receiver, sender = os.pipe()
     with open(receiver, "rb") as pipe:
         try:
-            with warnings.catch_warnings():  # Python warns of threads, which `_watch` sees to.
+            # Python warns that forking with threads may hang. `_watch` handles that case.
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)
                 child = os.fork()
             if not child:
@@ -131,7 +134,7 @@ def _serve(function: Callable[[], object], sender: int) -> NoReturn:
         _forbid_outward_effects(answer)
         threading.Thread(target=_watch, args=(answer,), daemon=True).start()
         answer(function())
-    except (Inconclusive, OSError) as error:  # The copy's pipes and sockets are dead ends.
+    except (Inconclusive, OSError) as error:  # In the child, pipes and sockets are disconnected.
         answer(Inconclusive(str(error)))
     except BaseException as error:
         answer(_blamed_on_the_fork(error) or _described(error))
@@ -140,7 +143,7 @@ def _serve(function: Callable[[], object], sender: int) -> NoReturn:
 
 
 def _blamed_on_the_fork(error: BaseException | None) -> Inconclusive | None:
-    """If the error, or one that led to it, may come of the threads and files that a copy lacks."""
+    """Tell an error that the fork may have caused, since a child lacks its parent's threads."""
     while error is not None:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         homes = [type(error).__module__, *(x.f_globals.get("__name__", "") for x in frames[-1:])]
@@ -153,7 +156,8 @@ def _blamed_on_the_fork(error: BaseException | None) -> Inconclusive | None:
 
 
 def _detach_open_files(keep: int) -> None:
-    """A fork shares places in files. Files being read are opened anew; all else leads nowhere."""
+    """A child shares file positions. So reopen files that are being read, and disconnect the
+    rest."""
     import fcntl
 
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -161,7 +165,7 @@ def _detach_open_files(keep: int) -> None:
     for number in set(map(int, listed)) - {keep, nowhere}:
         try:
             is_file = stat.S_ISREG(os.fstat(number).st_mode)
-        except OSError:  # That of the listing itself.
+        except OSError:  # The descriptor that listed the folder has been closed.
             continue
         own = nowhere
         if is_file and not fcntl.fcntl(number, fcntl.F_GETFL) & os.O_WRONLY:
@@ -189,7 +193,8 @@ def _protect_shared_memory() -> None:
 def _forbid_outward_effects(answer: Callable[[object], NoReturn]) -> None:
     import resource
 
-    for limit in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE):  # This binds C libraries too.
+    # This limit also applies to C libraries.
+    for limit in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE):
         resource.setrlimit(limit, (0, 0))
     real_open, discarded = builtins.open, set[str]()
 

@@ -32,7 +32,7 @@ class _Unwritable(_Absent):
 
 
 def _error(owner: str, name: str, advice: str) -> AttributeError:
-    # With a name and no object, Python adds no guess of its own to the advice.
+    # Setting `name` without `obj` stops Python from appending its own "Did you mean".
     return AttributeError(f"{owner} has no {name}: {advice}", name="")
 
 

@@ -16,7 +16,7 @@ _Item = TypeVar("_Item")
 
 _PASSES = 64  # Backward passes that count as one step, for scripts with no optimizer.
 _BLIND_TURNS = 100  # Turns of a `while` loop that read placeholders, and so may never end.
-_FEW = 8  # So few items may each be a model of their own, and are all tried.
+_FEW = 8  # A loop this short may go over models or settings, so every item is tried.
 _SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have none.
 
 
@@ -38,7 +38,7 @@ _current = _Current()
 
 
 def begin(rehearsal: Rehearsal) -> None:
-    """Make it hold for the rest of this thread's life."""
+    """Turn the check on for the rest of this thread's life."""
     _current.rehearsal = rehearsal
 
 
@@ -64,7 +64,7 @@ def saved_states() -> dict[bytes, Any] | None:
 
 
 class Loop:
-    """One run of a loop, which has shown enough once it has trained for a few steps."""
+    """One run of a loop. It is cut short once it has trained for a few steps."""
 
     def __init__(self) -> None:
         self.rehearsal = _current.rehearsal

@@ -245,7 +245,7 @@ def rolled_back(function: Callable[[], _Result], echo: bool = False) -> _Result:
 def rolled_back_where_possible(function: Callable[[], _Result]) -> _Result:
     """For a function that must run to its end: what cannot be put back is left in its reach."""
     with contextlib.ExitStack() as undo:
-        if not _has_other_user_threads():  # Their work would be undone too.
+        if not _has_other_user_threads():  # A rollback would also undo the work of other threads.
             _save_reach(function, undo, hides=False)
         return function()
 
@@ -327,7 +327,8 @@ def _refill_module(names: dict[str, Any], before: dict[str, Any]) -> None:
 
 
 def _refill(container: Any, items: Any) -> None:
-    """It writes only what has changed, since a subclass may refuse writes."""
+    """Restore a container's items. Only what changed is written, as a subclass may refuse
+    writes."""
     if isinstance(container, dict):
         if len(container) == len(items) and all(map(operator.is_, container, items)):
             items = {key: x for key, x in items.items() if container[key] is not x}

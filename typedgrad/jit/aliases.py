@@ -1,4 +1,4 @@
-"""A record works on copies of its arguments. This finds the calls in which that would show."""
+"""Finds calls whose arguments share memory with a write, which a replay on copies would miss."""
 
 import itertools
 import math

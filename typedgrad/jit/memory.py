@@ -33,7 +33,7 @@ class _Idle:
         self._blocks.setdefault(block.nbytes, []).append(block)
 
     def take(self, nbytes: int) -> _Block:
-        """The one nearest in size, a larger first; of equals the latest, which may be in cache."""
+        """The idle block nearest in size. It prefers a larger one, and then the latest used."""
         above = bisect.bisect_left(self._sizes, nbytes)
         for position in (above, above - 1):
             if position in range(len(self._sizes)):

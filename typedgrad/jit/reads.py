@@ -66,7 +66,7 @@ class Reads:
         self.watches = Watches()
         self.counters = Counters()
         self.items_watched = 0  # In containers and arrays, which each replay must go through.
-        self._spent = Watches()  # What the call must not use up, but others may.
+        self._spent = Watches()  # Iterators, which the recorded call must not advance.
         self._old: dict[int, tuple[object, str]] = {}  # By id, each with a name for messages.
         self._done: set[tuple[object, ...]] = set()
         self._classes: dict[type, dict[str, Any]] = {}
@@ -152,7 +152,7 @@ class Reads:
             own, inherited = attributes_of(value), self._inherited(value)
             for name, inner in use.attributes.items():
                 is_there = name in own or name in inherited
-                # Most loose names are meant for other values.
+                # Most attribute names with no known owner belong to other values.
                 if is_there or not is_loose or inner.may_be_absent or uses.catches:
                     whole |= self._attribute(value, name, inner, uses)
         if not isinstance(value, (*CONTAINERS, np.ndarray)):
@@ -301,7 +301,8 @@ class Reads:
         elif isinstance(value, ContextVar):
             self._place((id(value),), label, partial(value.get, ABSENT))
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            if not hasattr(value, "__dict__"):  # Its place cannot be seen, so it counts as moved.
+            # An iterator's position cannot be read, so assume that it has advanced.
+            if not hasattr(value, "__dict__"):
                 self._spent.add(f"the iterator {label}", object, None)
         elif not isinstance(value, random.SystemRandom):
             for kind, state_of in _GENERATORS.items():

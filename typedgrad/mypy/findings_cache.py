@@ -20,7 +20,7 @@ _MOST_KEPT = 5000
 
 @functools.cache
 def source_digest() -> str:
-    """Of all the code that decides what the plugin reports."""
+    """A hash of all the code that decides what the plugin reports."""
     package = Path(__file__).parent.parent
     sources = sorted(
         x for name in ("mypy", "infer", "rules") for x in package.glob(f"{name}/**/*.py")

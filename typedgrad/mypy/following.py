@@ -45,7 +45,8 @@ class Follower:
         ] or None
 
     def update(self) -> None:
-        """Analyse and file, unless that is done. dmypy drops its errors when a file changes."""
+        """Run `infer/` and add its faults to mypy's errors, once, and again when dmypy drops
+        them."""
         if self._manager is None:
             found = (x for x in gc.get_referrers(self._options) if isinstance(x, BuildManager))
             self._manager = next(found, None)
@@ -115,7 +116,7 @@ class Follower:
         return options.apply_changes(changes)
 
     def give_way(self, file: str, info: ErrorInfo) -> None:
-        """Withdraw a fault that the annotations have found too, there or on the way to it."""
+        """Drop a fault of `infer/` that the annotations report too, on its line or at a caller."""
         if info.severity != "error" or info.code not in CODES.values():
             return
         self.update()

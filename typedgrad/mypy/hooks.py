@@ -57,7 +57,7 @@ _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     "builtins.tuple.__getitem__": numbers.shape_item,
     paths.SEQUENTIAL_GET: layers.member,
 }
-# Only those that were found: a name's type may not have been inferred yet.
+# Only callees that were found are remembered, since a name's type may not be inferred yet.
 _callees: Memory[Callee] = Memory()
 
 

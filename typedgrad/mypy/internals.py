@@ -60,7 +60,8 @@ def imports_library(tree: MypyFile) -> bool:
     if (known := _importers.get(tree)) is not None:
         return known
     if tree.fullname.startswith(paths.BACKENDS):
-        return False  # They know no Variables, and may be checked before the dtypes are read.
+        # The backends use no Variables, and mypy may check them before it has read the dtypes.
+        return False
     names: list[str] = []
     for s in tree.imports:
         names += [n for n, _ in s.ids] if isinstance(s, nodes.Import) else [getattr(s, "id", "")]
@@ -208,7 +209,7 @@ class Checker:
         return None
 
     def scope(self) -> nodes.Node:
-        """Within it, type variables that mypy takes for equal have the same name."""
+        """A key for the current scope, inside which equal type variables have equal names."""
         return self._api.scope.stack[-1]
 
     def body(self) -> Block:

@@ -21,6 +21,6 @@ class Memory(dict[Hashable, _Answer]):
 
     @classmethod
     def clear_all(cls) -> None:
-        """For when a file has changed. dmypy then updates classes and functions in place."""
+        """Forget everything. When a file changes, dmypy updates classes and functions in place."""
         for memory in cls._all:
             memory.clear()

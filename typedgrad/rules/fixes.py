@@ -29,7 +29,7 @@ def spread(axes: Collection[int], rank: int) -> str:
 
 
 def spread_any(options: list[tuple[int, ...]], rank: int) -> str:
-    """The two likeliest."""
+    """The indices for the two likeliest placements, as text."""
     return " or ".join(spread(axes, rank) for axes in options[:2])
 
 

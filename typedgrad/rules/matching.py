@@ -226,13 +226,13 @@ def _plain(size: Size) -> Size:
 
 
 def _name_of(size: Size) -> str | None:
-    """The name, if the size is nothing but one."""
+    """The size's name, if it is a bare name and not a formula."""
     size = _plain(size)
     return size.text if isinstance(size, Polynomial) and size.text in names_in(size) else None
 
 
 def _align(wanted: Shape, actual: Shape) -> tuple[list[_Axis], Shape | None] | None:
-    """The axes that surely face each other, and what faces the wanted run, if that is sure.
+    """Pair up the axes that surely correspond, and find those that the wanted run covers.
 
     None if the ranks cannot be equal.
     """

@@ -97,7 +97,7 @@ def _folded(outer: int, inner: int) -> int:
 
 
 def factors_of(size: Size) -> tuple[Factor, ...]:
-    """A size of 1 has none, as it can go anywhere."""
+    """The axes that were folded into a size. A size of 1 has none, as it can go anywhere."""
     if size == 1:
         return ()
     if isinstance(size, Axis):
@@ -235,7 +235,7 @@ def _how_it_scrambles(
     new: Shape,
     asked: Sequence[object],
 ) -> str:
-    """Empty unless the sizes themselves show what was meant."""
+    """Says how a reshape scrambles its axes. Empty unless the sizes show what was meant."""
     origins = {factor.origin for factor in factors}
     # A size that was taken from a shape says which axis it is meant for.
     meant = [
@@ -287,7 +287,7 @@ def _cuts_across(factors: Sequence[Factor], groups: list[list[Factor]] | None) -
 def _takes_rows_across_places(
     factors: Sequence[Factor], new: Shape, asked: Sequence[object]
 ) -> bool:
-    """As when (B, anchors * 4, H, W) becomes (B, -1, 4), with no permute."""
+    """Whether rows mix pixels, as when (B, anchors * 4, H, W) becomes (B, -1, 4) unpermuted."""
     if len(new) != 3 or asked[1] != -1 or not factors or factors[-1].meaning != WIDTH:
         return False
     row, pixels = new[2], math.prod(_known(x.size) for x in factors if x.meaning in POSITIONS)

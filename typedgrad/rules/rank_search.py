@@ -32,7 +32,7 @@ class _ShownAs(Unknown):
 
 
 class _Trial:
-    """One choice for everything that is open. With no choices, it finds what is."""
+    """One guess at each unknown rank, length and dtype. With no guesses, it lists the unknowns."""
 
     def __init__(self, choices: Mapping[Hashable, Any], naming: bool = False) -> None:
         self.choices = choices

@@ -126,7 +126,8 @@ class ReferenceBackend(Backend):
     ) -> None:
         table, selection = as_numpy(target), _selection(index, axis, target.shape[axis])
         if how == "set":
-            table[selection] = np.ascontiguousarray(as_numpy(values))  # Or NumPy may go backwards.
+            # Otherwise NumPy may write in reverse order, and the first value would win.
+            table[selection] = np.ascontiguousarray(as_numpy(values))
         else:
             _REDUCERS[how].at(table, selection, as_numpy(values))
 

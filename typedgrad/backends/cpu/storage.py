@@ -17,9 +17,9 @@ from typedgrad.backends.devices import CPU
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.rules.dtypes import DTYPES
 
-SMALL = 4096  # Up to here Python's allocator is faster.
+SMALL = 4096  # Up to this size, Python's own allocator is faster.
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-_HUGE = MEMORY // 16  # From here on it goes back to the system at once.
+_HUGE = MEMORY // 16  # A block of this size goes back to the system as soon as it is freed.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
 _SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
 _SMALL_TYPES = [ctypes.c_int64 * (8 * lines + 8) for lines in range(SMALL // 64 + 1)]
@@ -43,7 +43,8 @@ class HostStorage(Storage):
         self.bounds = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _holding, (np.frombuffer(self.memory, np.uint8).copy(),)  # An address cannot move.
+        # A raw address is of no use in a copy or a pickle.
+        return _holding, (np.frombuffer(self.memory, np.uint8).copy(),)
 
 
 class _Blocks:
@@ -107,8 +108,9 @@ class _LentStorage(HostStorage):
 
     __slots__ = ()
 
-    def __del__(self, blocks: _Blocks = blocks) -> None:  # Bound early, to outlive the module.
-        if hasattr(self, "memory"):  # Ctrl-C may have cut its making short.
+    # A default argument still exists while Python shuts down.
+    def __del__(self, blocks: _Blocks = blocks) -> None:
+        if hasattr(self, "memory"):  # Ctrl-C may have interrupted its constructor.
             blocks.give_back((self.buffer, self.memory))
 
 

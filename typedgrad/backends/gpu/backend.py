@@ -93,7 +93,7 @@ class GpuBackend(Backend):
         return x
 
     def table(self, values: NDArray[Any]) -> Array:
-        if will_replay() or values.nbytes > _LARGEST_TABLE:  # A record keeps its own.
+        if will_replay() or values.nbytes > _LARGEST_TABLE:  # A jitted function keeps its own copy.
             return self.upload(values)
         key = (values.dtype, values.shape, values.tobytes())
         kept = self._tables.get(key)

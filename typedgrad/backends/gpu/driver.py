@@ -149,7 +149,7 @@ class Driver(ABC):
 
         A `buffered` kernel keeps a run in a private array, which limits its length.
         """
-        rank = round_up(len(sizes), 4)  # Few ranks make few builds.
+        rank = round_up(len(sizes), 4)  # Each rank needs its own build, so ranks are rounded up.
         padding = rank - len(sizes)
         span = 1 if not self.on_cpu else _SPAN if buffered else 1 << 30
         shape = {"RANK": rank, "ARRAYS": len(strides), "SPAN": span}

@@ -43,7 +43,7 @@ def matmul(gpu: GpuBackend, a: Array, b: Array, bias: Array | None = None) -> Ar
     y = result = gpu.empty((*batch, rows, columns), a.dtype)
     if len(batch) > 3:
         a, b, y = (gpu.reshape(x, (math.prod(batch), *x.shape[-2:])) for x in (a, b, y))
-    # A CPU packs b, which is slow across its grain, and wastes lanes on a b with few columns.
+    # A CPU packs b. That is slow if b is transposed, and wastes lanes if it has few columns.
     across = b.strides[-1] != 1 and (rows < columns or a.strides[-2] == 1)
     if gpu.driver.on_cpu and rows > 1 and (across or columns < min(4, rows)):
         a, b, y = b.swapaxes(-1, -2), a.swapaxes(-1, -2), y.swapaxes(-1, -2)

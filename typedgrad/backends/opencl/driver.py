@@ -70,7 +70,7 @@ class OpenCLDriver(Driver):
     def allocate(self, nbytes: int) -> Any | None:
         pool = self.pool
         if nbytes >= _SMALL:
-            # Drivers grant more than they have, and fail later, where nothing can be done.
+            # Drivers overcommit memory and fail later, when it is too late to free any.
             memory = self.properties.memory
             if nbytes > min(self.largest_buffer, memory - pool.active_bytes):
                 return None

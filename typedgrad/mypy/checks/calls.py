@@ -89,5 +89,5 @@ def filled(site: Site, result: Type, answer: object) -> Type:
 
 
 def forgotten(site: Site, result: Type) -> Type:
-    """The type of a call that has a fault, from which no second message follows."""
+    """The type of a faulty call: its sizes are unknown, so that no second message follows."""
     return classes.forget(site.types, result)

@@ -133,7 +133,7 @@ def replace(ctx: FunctionContext) -> Type:
 
 
 def as_built(site: Site, made: Type) -> Type:
-    """A new object, less the sizes that a method or a distant assignment may change."""
+    """The type of a new object, without the sizes that a later assignment may change."""
     built = get_proper_type(made)
     if not isinstance(built, Instance) or not built.args or not (notes := notes_on(built.type)):
         return made

@@ -120,7 +120,7 @@ def forget(types: Translator, t: Type) -> Type:
 
 
 def store(ctx: MethodContext, method: str) -> Type:
-    """`items.append(x)` and the like: check `x` if the items were declared, else make room."""
+    """`items.append(x)` and the like: check `x` against a declared item type, or widen that."""
     container, result = ctx.type, ctx.default_return_type
     if not isinstance(container, Instance) or not container.args or not any(ctx.arg_types):
         return result

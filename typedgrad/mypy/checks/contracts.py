@@ -166,7 +166,8 @@ class Contract:
             self._fix(variable)
 
     def _fix(self, variable: TypeVarLikeType) -> None:
-        """Let a variable of the code around stand for itself."""
+        """Bind a type variable of the enclosing function to itself, so that nothing else binds
+        it."""
         if variable.id in self._free or variable.id in self._fixed:
             return
         self._fixed.add(variable.id)
@@ -255,7 +256,7 @@ def _results(protocol: Instance, actual: Instance) -> list[tuple[Type, Type]]:
 
 
 def _paired(declared: ProperType, actual: ProperType) -> list[tuple[Type, Type]]:
-    """The parts of a tuple or of a generic instance that face each other."""
+    """The corresponding parts of two tuples, or of two generic instances."""
     if isinstance(actual, TupleType) and not any(isinstance(t, UnpackType) for t in actual.items):
         if isinstance(declared, TupleType) and len(declared.items) == len(actual.items):
             return list(zip(declared.items, actual.items, strict=True))

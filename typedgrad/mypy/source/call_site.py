@@ -133,7 +133,7 @@ class Site:
         self.ctx.api.fail(message, where or self.ctx.context, code=CODES[error.code])
 
     def _may_be_its_value(self, check: "Callable[[Site], Type]") -> bool:
-        """Whether only a size's name clashes with a plain constant, as B with `batch_size = 64`."""
+        """Whether the only clash is a named size against a constant, as B and `batch_size = 64`."""
         constants = names.plain_constants(self._inputs(), self.checker)
         if not constants:
             return False
@@ -186,7 +186,7 @@ class Site:
         )
 
     def whole(self, t: Type) -> Type:
-        """The union of which `t` is one member, where mypy goes through an operand's one by one.
+        """The whole union type of an operand, when mypy is checking only its member `t`.
 
         Each is the value on one path, and what holds on one path only is not a fault.
         """
@@ -203,7 +203,7 @@ class Site:
         return t
 
     def arguments(self) -> list[Argument] | None:
-        """Those of the call, in the order of its parameters. None if `*` or `**` hides them."""
+        """The call's arguments, in the order of its parameters. None if `*` or `**` hides them."""
         self._arguments = self._arguments or self._read_arguments()
         return self._arguments
 

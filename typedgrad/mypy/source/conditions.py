@@ -47,7 +47,7 @@ class ConditionFinder:
         return self._found
 
     def _after(self, s: nodes.IfStmt, exits: tuple[type, ...], operands: list[Expression]) -> None:
-        """An earlier `if`, which matters if one of its branches does not come back."""
+        """Learn from an earlier `if` of which one branch returns or raises."""
         test = s.expr[0]
         for outcome, branch in ((True, s.body[0]), (False, s.else_body)):
             kinds = {type(one) for one in branch.body} if branch else set()
@@ -63,7 +63,7 @@ class ConditionFinder:
         return bool(a & b - {None, "shape", "ndim"})
 
     def _tests_number(self, test: Expression) -> bool:
-        """After `channels = 1`, `if channels == 3:` is for another run."""
+        """Whether it tests a constant, as `if channels == 3:` does after `channels = 1`."""
         return any(type(self._value(name)) is int for name in _tested(test))
 
     def _assume(self, test: Expression, outcome: bool, is_sure: bool = True) -> None:
@@ -133,7 +133,7 @@ class ConditionFinder:
 
     def _define(self, name: str, size: Size) -> None:
         equal = self._found.equal
-        if name in equal:  # Then that which it stands for is no longer known either.
+        if name in equal:  # Then the size that it was equal to becomes unknown too.
             for other in names_in(equal[name]):
                 self._define(other, size)
         equal[name] = size
@@ -156,7 +156,7 @@ def _names(value: Any) -> set[str]:
 
 
 def _may_be_size(side: Expression) -> bool:
-    """`n % 2`, `x.ndim`, `len(x.shape)`, `x.dtype` and `"same"` are not."""
+    """Whether it may be a size. `n % 2`, `x.ndim`, `x.dtype` and `"same"` are not."""
     if isinstance(side, nodes.CallExpr) and getattr(side.callee, "name", "") == "len":
         return not any(getattr(argument, "name", "") == "shape" for argument in side.args)
     is_other = isinstance(side, nodes.MemberExpr) and side.name in ("ndim", "dtype", "device")

@@ -1,4 +1,4 @@
-"""Finds where a module binds its names: once, to a constant, or again behind a function's back."""
+"""Finds a module's assignments, to tell constants from names that other code may rebind."""
 
 import collections
 import functools
@@ -33,7 +33,8 @@ class _Binding(NamedTuple):
 
 
 class _Census:
-    """Locals are filed under their outermost function, since dmypy makes their symbols anew."""
+    """All the assignments in one module. Locals are keyed by their outermost function, for
+    dmypy."""
 
     def __init__(self, tree: nodes.MypyFile) -> None:
         self.bindings: dict[tuple[str, object], list[_Binding]] = collections.defaultdict(list)
@@ -148,7 +149,7 @@ def whole_number(expression: Expression | None, checker: Checker, depth: int = 0
     if isinstance(expression.node, Var) and type(final := expression.node.final_value) is int:
         return final
     if isinstance(expression, MemberExpr):
-        # Zero starts a count, which other files may advance.
+        # An attribute that starts at 0 is usually a counter, which other files may change.
         return whole_number(_attribute_value(expression, checker), checker, depth + 1) or None
     found = _bindings(expression, checker) if isinstance(expression, NameExpr) else []
     if len(found) != 1 or not found[0].target.is_new_def:
@@ -253,7 +254,7 @@ def may_be_any_rebound(checker: Checker) -> bool:
 
 
 def may_be_rebound(name: NameExpr, checker: Checker) -> bool:
-    """Whether the name may hold a value of which mypy has not heard where it is read."""
+    """Whether an assignment that mypy has not seen at this point may have changed the name."""
     copied = [b.value for b in _bindings(name, checker) if isinstance(b.value, NameExpr)]
     return any(_is_rebound(one, checker) for one in (name, *copied))
 

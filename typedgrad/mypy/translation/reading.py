@@ -82,7 +82,7 @@ class Reader:
         self.blurs_options = False  # Whether to read the sizes of a class as unknown.
         self.equal: dict[str, Size] = {}  # What to read some names as.
         self.blurs_names = False  # Whether to read every name as unknown.
-        self.blurs_number: Callable[[int], bool] | None = None  # Which numbers to read so.
+        self.blurs_number: Callable[[int], bool] | None = None  # Which numbers to read as unknown.
         self._taken = taken  # Tells which variables must not go by their own name.
 
     def node(self, fullname: str) -> object:

@@ -82,7 +82,7 @@ def or_any(t: Type) -> Type:
 
 
 def is_leniency(t: Type) -> bool:
-    """Whether it is the Any of `or_any`, or came from one, and so stands for no value."""
+    """Whether it is the Any that `or_any` adds, as opposed to a value of unknown type."""
     t = get_proper_type(t)
     return isinstance(t, AnyType) and (t.source_any or t).type_of_any == _LENIENCY.type_of_any
 

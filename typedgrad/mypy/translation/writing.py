@@ -25,7 +25,7 @@ from typedgrad.rules.patterns import DEVICE_KINDS, DTypePattern, OrOne, Pattern,
 from typedgrad.rules.sizes import Label, Polynomial, Shape, Size, named, names_in
 from typedgrad.rules.spec import ANY, Kind
 
-_LONGEST_TEXT = 200  # Arithmetic that has grown beyond this is not worth carrying.
+_LONGEST_TEXT = 200  # A size whose formula is longer than this becomes unknown.
 
 
 class Translator(Reader):
