@@ -69,9 +69,17 @@ from typedgrad.ops.arithmetic import (
     where,
 )
 from typedgrad.ops.attention import scaled_dot_product_attention
+from typedgrad.ops.blocks import fold, pixel_shuffle, pixel_unshuffle, unfold
 from typedgrad.ops.classification import accuracy, cross_entropy, nll_loss
 from typedgrad.ops.conversion import astype
-from typedgrad.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from typedgrad.ops.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from typedgrad.ops.creation import (
     arange,
     eye,
@@ -86,7 +94,7 @@ from typedgrad.ops.creation import (
 )
 from typedgrad.ops.ctc import ctc_loss
 from typedgrad.ops.custom import elementwise
-from typedgrad.ops.dropout import dropout, dropout2d
+from typedgrad.ops.dropout import dropout, dropout2d, dropout3d
 from typedgrad.ops.einsum import einsum
 from typedgrad.ops.elementwise import (
     abs,
@@ -134,12 +142,16 @@ from typedgrad.ops.order import argmax, argmin, argsort, cumprod, cumsum, sort, 
 from typedgrad.ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
     avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     max_pool1d,
     max_pool2d,
+    max_pool3d,
 )
 from typedgrad.ops.products import linear, matmul
 from typedgrad.ops.random import (
@@ -184,6 +196,7 @@ from typedgrad.ops.shape import (
     unsqueeze,
 )
 from typedgrad.ops.softmax import log_softmax, softmax
+from typedgrad.ops.warping import affine_grid, grid_sample
 from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
 from typedgrad.train.anomaly import AnomalyError, detect_anomaly
 from typedgrad.train.pictures import show
@@ -195,30 +208,33 @@ advise_on_keywords(globals(), Variable)
 advise_on_constructors(vars(nn))
 
 __all__ = [
-    "AnomalyError", "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "DTypeError",
+    "CPU", "CUDA", "D0", "D1", "D2", "D3", "D4", "D5", "D6", "DN", "AnomalyError", "DTypeError",
     "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
-    "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d",
-    "adaptive_max_pool2d", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "astype",
-    "avg_pool1d", "avg_pool2d", "batch_norm", "bernoulli", "bf16", "binary_cross_entropy",
+    "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
+    "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "add", "affine_grid",
+    "all", "any", "arange", "argmax", "argmin", "argsort", "astype", "avg_pool1d", "avg_pool2d",
+    "avg_pool3d", "batch_norm", "bernoulli", "bf16", "binary_cross_entropy",
     "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
-    "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv_transpose1d",
-    "conv_transpose2d", "cos", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data",
-    "detect_anomaly", "device", "devices", "distributions", "divide", "dropout", "dropout2d",
-    "dry_run", "einsum", "elementwise", "elu", "embedding", "equal", "erf", "exp", "expm1", "eye",
-    "f16", "f32", "f64", "flatten", "flip", "floor", "floor_divide", "formula", "from_dlpack",
-    "full", "full_like", "gelu", "get_num_threads", "grad", "gradcheck", "greater", "greater_equal",
-    "group_norm", "huber_loss", "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf",
-    "isnan", "jit", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear",
-    "linspace", "load", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cross_entropy", "ctc_loss",
+    "cumprod", "cumsum", "data", "detect_anomaly", "device", "devices", "distributions", "divide",
+    "dropout", "dropout2d", "dropout3d", "dry_run", "einsum", "elementwise", "elu", "embedding",
+    "equal", "erf", "exp", "expm1", "eye", "f16", "f32", "f64", "flatten", "flip", "floor",
+    "floor_divide", "fold", "formula", "from_dlpack", "full", "full_like", "gelu",
+    "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "grid_sample", "group_norm",
+    "huber_loss", "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit",
+    "kl_div", "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace",
+    "load", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
     "logical_xor", "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d",
-    "max_pool2d", "maximum", "mean", "min", "minimum", "mse_loss", "multinomial", "multiply", "neg",
-    "negative", "nll_loss", "nn", "no_grad", "norm", "normal", "normalize", "not_equal", "one_hot",
-    "ones", "ones_like", "optim", "pad", "permute", "pow", "power", "prod", "profile", "rand",
-    "rand_like", "randint", "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6",
-    "remainder", "repeat", "reshape", "rms_norm", "roll", "round", "rsqrt", "save",
-    "scaled_dot_product_attention", "scatter_add", "seed", "set_num_threads", "set_winograd",
-    "show", "sigmoid", "sign", "silu", "sin", "smooth_l1_loss", "softmax", "softplus", "sort",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "summary", "swapaxes",
-    "take_along_axis", "tan", "tanh", "testing", "tile", "topk", "train", "tril", "triu", "u8",
-    "uniform", "unsqueeze", "var", "variable", "where", "zeros", "zeros_like",
+    "max_pool2d", "max_pool3d", "maximum", "mean", "min", "minimum", "mse_loss", "multinomial",
+    "multiply", "neg", "negative", "nll_loss", "nn", "no_grad", "norm", "normal", "normalize",
+    "not_equal", "one_hot", "ones", "ones_like", "optim", "pad", "permute", "pixel_shuffle",
+    "pixel_unshuffle", "pow", "power", "prod", "profile", "rand", "rand_like", "randint", "randn",
+    "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder", "repeat", "reshape",
+    "rms_norm", "roll", "round", "rsqrt", "save", "scaled_dot_product_attention", "scatter_add",
+    "seed", "set_num_threads", "set_winograd", "show", "sigmoid", "sign", "silu", "sin",
+    "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "summary", "swapaxes", "take_along_axis", "tan", "tanh", "testing",
+    "tile", "topk", "train", "tril", "triu", "u8", "unfold", "uniform", "unsqueeze", "var",
+    "variable", "where", "zeros", "zeros_like",
 ]  # fmt: skip

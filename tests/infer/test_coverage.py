@@ -69,7 +69,8 @@ def test_arguments_by_position_reach_the_right_parameter_of_each_rule():
 LAYERS = """
 Linear(3, 4); Linear(3, 4, False); Embedding(5, 4, -1); Conv1d(4, 6, 3, groups=2)
 Conv2d(4, 6, (3, 5), 2, bias=False, dtype=tg.f64); ConvTranspose1d(4, 6, 3)
-ConvTranspose2d(4, 6, 2)
+ConvTranspose2d(4, 6, 2); Conv3d(2, 4, 3); ConvTranspose3d(2, 4, 2, 2); BatchNorm3d(3)
+InstanceNorm3d(3, affine=True); MaxPool3d(2); PixelShuffle(2); Unfold(3, stride=2)
 BatchNorm1d(3); BatchNorm2d(3, affine=False); InstanceNorm2d(3, affine=True); GroupNorm(1, 3)
 LayerNorm((2, 3)); LayerNorm(3, bias=False); RMSNorm(3); RNN(3, 4); GRU(3, 4, bias=False)
 LSTM(3, 4, 2, bidirectional=True); RNNCell(3, 4); GRUCell(3, 4); LSTMCell(3, 4)

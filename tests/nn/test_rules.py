@@ -10,7 +10,7 @@ import pytest
 import typedgrad as tg
 from tests.nn.test_twins import build, by_name, each_case
 from tests.nn.twins import nested
-from tests.table import images, layers, losses
+from tests.table import images, layers, losses, volumes
 from tests.test_op_table import arguments, arrays_for
 from typedgrad.rules.errors import Undecided
 from typedgrad.rules.registry import find_layer, find_rule
@@ -63,7 +63,10 @@ def assert_no_false_alarm(run, given):
             assert_fits(run(**less), truth)
 
 
-@pytest.mark.parametrize("row", images.ROWS + layers.ROWS + losses.ROWS, ids=lambda row: row.name)
+ROWS = images.ROWS + volumes.ROWS + layers.ROWS + losses.ROWS
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_an_op_raises_no_false_alarm_on_what_is_unknown(row):
     rule = find_rule(row.name)
     args, kwargs = arguments(row, map(tg.variable, arrays_for(row, np.float32)))

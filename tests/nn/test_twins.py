@@ -26,6 +26,7 @@ def call(*args, **kwargs):
 
 ROWS, SIGNAL, IMAGE = floats(5, 4), floats(2, 4, 7), floats(2, 4, 6, 5)
 SHARES, LABELS = rng.uniform(0.1, 0.9, (5, 4)).astype(np.float32), np.array([3, 0, 1, 1, 2])
+VOLUME = floats(2, 4, 3, 4, 5)
 TOKENS, MEMORY = floats(2, 3, 8), floats(2, 5, 8)
 FUTURE = np.triu(np.ones((3, 3), bool), 1)
 PADDED = np.array([[False, False, True], [False, False, False]])
@@ -43,6 +44,19 @@ CASES = [
     ("Conv2d", call(4, 2, 3, padding=(0, 2), padding_mode="replicate"), call(IMAGE)),
     ("ConvTranspose1d", call(4, 2, 3, 2), call(SIGNAL)),
     ("ConvTranspose2d", call(4, 6, 3, 2, 1, 1, 2), call(IMAGE)),
+    ("Conv3d", call(4, 2, 3, padding=(1, 0, 2), padding_mode="reflect"), call(VOLUME)),
+    ("ConvTranspose3d", call(4, 6, 3, 2, 1, 1, 2, False, (1, 2, 1)), call(VOLUME)),
+    ("MaxPool3d", call((1, 2, 2)), call(VOLUME)),
+    ("AvgPool3d", call(3, 2, 1, True, False), call(VOLUME)),
+    ("AdaptiveAvgPool3d", call(1), call(VOLUME)),
+    ("AdaptiveMaxPool3d", call((1, None, 1)), call(VOLUME)),
+    ("BatchNorm3d", call(4), call(VOLUME)),
+    ("InstanceNorm3d", call(4, affine=True), call(VOLUME)),
+    ("Dropout3d", call(1.0), call(VOLUME)),
+    ("PixelShuffle", call(2), call(IMAGE)),
+    ("PixelUnshuffle", call(2), call(floats(2, 1, 4, 2))),
+    ("Unfold", call(2, padding=1, stride=3), call(IMAGE)),
+    ("Fold", call((2, 8), 2), call(SIGNAL)),
     ("MaxPool1d", call(2), call(SIGNAL)),
     ("MaxPool2d", call(3, 2, 1, ceil_mode=True), call(IMAGE)),
     ("AvgPool1d", call(3, 2, 1, False, False), call(SIGNAL)),

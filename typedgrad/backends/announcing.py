@@ -16,9 +16,9 @@ MOVES = {
     "allocate", "bounds", "contiguous", "download", "from_dlpack", "table", "to_dlpack", "upload",
 }  # fmt: skip
 _COMPUTING = {
-    "arange", "arg_reduce", "conv2d", "conv2d_data_grad", "conv2d_filter_grad", "elementwise",
-    "flatnonzero", "gather", "linear", "masked_select", "matmul", "random", "reduce", "scan",
-    "scatter", "scatter_add", "sort", "top",
+    "arange", "arg_reduce", "conv2d", "conv2d_data_grad", "conv2d_filter_grad", "conv3d",
+    "conv3d_data_grad", "conv3d_filter_grad", "elementwise", "flatnonzero", "gather", "linear",
+    "masked_select", "matmul", "random", "reduce", "scan", "scatter", "scatter_add", "sort", "top",
 }  # fmt: skip
 
 

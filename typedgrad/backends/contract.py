@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import windows
+from typedgrad.backends import volumes, windows
 from typedgrad.backends.array import UNSEEN, Array, Layout, Storage, layout_in_order, layout_of
 from typedgrad.backends.formula import ADD, COPY, Formula, where
 from typedgrad.backends.fused import FusedKernels
@@ -150,6 +150,15 @@ class Backend(FusedKernels, ABC):
 
     def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         return windows.conv2d_filter_grad(self, gy, x, window)
+
+    def conv3d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+        return volumes.conv3d(self, x, weight, bias, window)
+
+    def conv3d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
+        return volumes.conv3d_data_grad(self, gy, weight, window)
+
+    def conv3d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        return volumes.conv3d_filter_grad(self, gy, x, window)
 
     def top(self, x: Array, axis: int, descending: bool, count: int) -> Array:
         """The first `count` positions that `sort` gives."""

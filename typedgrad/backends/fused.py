@@ -54,6 +54,12 @@ class FusedKernels:
         """Blend the rows and the columns of (N, C, H, W)."""
         return None
 
+    def grid_sample(
+        self, x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool
+    ) -> Fused | None:
+        """As `tg.grid_sample`, for f32 or f64."""
+        return None
+
     def batch_norm(
         self, x: Array, weight: Array | None, bias: Array | None, eps: float
     ) -> Fused | None:

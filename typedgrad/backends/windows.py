@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, NamedTuple
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.formula import ADD
@@ -13,23 +14,25 @@ if TYPE_CHECKING:
 
 
 class Window(NamedTuple):
-    """The geometry of a convolution or a pool on (N, C, H, W); each pair is (height, width).
+    """The geometry of a convolution or a pool on (N, C, H, W), or on (N, C, D, H, W).
+
+    Each tuple has a number for each axis after the channels. The 2-D kernels get pairs.
 
     Output `o` reads the input at `o * stride - padding + k * dilation`, and whatever lies outside
     the input is padding. So the output's size decides how much is padded at the far end.
     """
 
-    input: tuple[int, int]
-    output: tuple[int, int]
-    kernel: tuple[int, int]
-    stride: tuple[int, int]
-    padding: tuple[int, int]
-    dilation: tuple[int, int] = (1, 1)
+    input: tuple[Any, ...]
+    output: tuple[Any, ...]
+    kernel: tuple[Any, ...]
+    stride: tuple[Any, ...]
+    padding: tuple[Any, ...]
+    dilation: tuple[Any, ...] = (1, 1)
     groups: int = 1
 
 
 def unfold(backend: Backend, x: Array, window: Window, fill: float = 0) -> Array:
-    """The windows of `x`, as a view (N, C, OH, OW, KH, KW) of it or of a padded copy."""
+    """The windows of `x`, as a view (N, C, *output, *kernel) of it or of a padded copy."""
     if _padded_size(window) != window.input:
         shape = (*x.shape[:2], *_padded_size(window))
         padded = backend.full(shape, fill, x.dtype, x.layout.axis_order())
@@ -41,10 +44,12 @@ def unfold(backend: Backend, x: Array, window: Window, fill: float = 0) -> Array
 def fold(backend: Backend, patches: Array, window: Window) -> Array:
     """The adjoint of `unfold`: the sum of the windows, each in its place."""
     shape = (*patches.shape[:2], *_padded_size(window))
-    padded = backend.full(shape, 0, patches.dtype, order=(0, 2, 3, 1))
+    padded = backend.full(shape, 0, patches.dtype, order=(0, *range(2, len(shape)), 1))
     places = _windows(padded, window)
-    for row, column in itertools.product(*map(range, window.kernel)):
-        place, patch = (x.narrow(4, row, 1).narrow(5, column, 1) for x in (places, patches))
+    for tap in itertools.product(*map(range, window.kernel)):
+        place, patch = places, patches
+        for axis, position in enumerate(tap, len(shape)):
+            place, patch = place.narrow(axis, position, 1), patch.narrow(axis, position, 1)
         backend.elementwise(ADD, (place, patch), patches.dtype, (place,))
     return _interior(padded, window)
 
@@ -82,14 +87,15 @@ def _padded_size(window: Window) -> tuple[int, ...]:
 
 
 def _interior(padded: Array, window: Window) -> Array:
-    (top, left), (height, width) = window.padding, window.input
-    return padded.narrow(2, top, height).narrow(3, left, width)
+    for axis, span in enumerate(zip(window.padding, window.input, strict=True), 2):
+        padded = padded.narrow(axis, *span)
+    return padded
 
 
 def _windows(padded: Array, window: Window) -> Array:
-    image, channel, row, column = padded.strides
-    steps = (row * window.stride[0], column * window.stride[1])
-    taps = (row * window.dilation[0], column * window.dilation[1])
+    image, channel, *strides = padded.strides
+    steps = map(operator.mul, strides, window.stride)
+    taps = map(operator.mul, strides, window.dilation)
     shape = (*padded.shape[:2], *window.output, *window.kernel)
     return padded.view(shape, (image, channel, *steps, *taps))
 

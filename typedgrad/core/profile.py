@@ -129,6 +129,7 @@ _FLOPS: dict[str, Callable[..., int]] = {
     "conv2d_data_grad": lambda gx, gy, weight, *_: 2 * gy.size * math.prod(weight.shape[1:]),
     "conv2d_filter_grad": lambda grad, gy, *_: 2 * gy.size * math.prod(grad.shape[1:]),
 }
+_FLOPS |= {name.replace("2d", "3d"): count for name, count in _FLOPS.items() if "2d" in name}
 
 
 def _bytes_in(value: object) -> int:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Generic, Literal
 
-from typedgrad.annotations.ranks import D4
+from typedgrad.annotations.ranks import D4, D5
 from typedgrad.annotations.typevars import Num
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
-from typedgrad.dims import B, C, Dev, F, H, S, W
+from typedgrad.dims import B, C, D, Dev, F, H, S, W
 from typedgrad.nn.layer import Config, Layer, check_options
 from typedgrad.ops import activations as ops
-from typedgrad.ops.dropout import dropout, dropout2d
+from typedgrad.ops.dropout import dropout, dropout2d, dropout3d
 from typedgrad.ops.elementwise import tanh
 from typedgrad.ops.softmax import log_softmax, softmax
 from typedgrad.rules import layers as rules
@@ -140,3 +140,16 @@ class Dropout2d(Layer, Generic[Config]):
 
     def forward(self, x: Variable[F, D4[B, C, H, W], Dev]) -> Variable[F, D4[B, C, H, W], Dev]:
         return dropout2d(x, self.p, self.training)
+
+
+class Dropout3d(Layer, Generic[Config]):
+    """As `Dropout`, for whole channels of (N, C, D, H, W)."""
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        check_options(rules.Dropout3d, locals())
+        self.p = p
+
+    def forward(
+        self, x: Variable[F, D5[B, C, D, H, W], Dev]
+    ) -> Variable[F, D5[B, C, D, H, W], Dev]:
+        return dropout3d(x, self.p, self.training)

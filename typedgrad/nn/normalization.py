@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Generic
 
-from typedgrad.annotations.ranks import D0, D1, D4, DN
+from typedgrad.annotations.ranks import D0, D1, D4, D5, DN
 from typedgrad.annotations.typevars import DEFAULT_CPU, DEFAULT_F32, FloatOrF32, OrCPU, i64
 from typedgrad.backends.devices import Device
 from typedgrad.backends.formula import ADD
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import B, H, Lead, S, W
+from typedgrad.dims import D as Depth
 from typedgrad.nn import init
 from typedgrad.nn.layer import C, Config, D, Dev, F, Layer, LayerRule, OrNone, blank, check_options
 from typedgrad.nn.parameter import Buffer, Parameter
@@ -128,6 +129,27 @@ class BatchNorm2d(_BatchNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         return self._normalise(x)
 
 
+class BatchNorm3d(_BatchNorm[C, Dev, F], Generic[C, Dev, F, Config]):
+    """As `BatchNorm3d`, for (N, C, D, H, W)."""
+
+    def __init__(
+        self: BatchNorm3d[C, OrCPU, FloatOrF32],
+        num_features: C,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: OrCPU = DEFAULT_CPU,
+        dtype: type[FloatOrF32] = DEFAULT_F32,
+    ) -> None:
+        self._build_tracking(check_options(rules.BatchNorm3d, locals()))
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Depth, H, W], Dev]
+    ) -> Variable[F, D5[B, C, Depth, H, W], Dev]:
+        return self._normalise(x)
+
+
 class GroupNorm(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
     """Normalises each of `num_groups` groups of channels, in each item of (N, C, ...)."""
 
@@ -170,6 +192,31 @@ class InstanceNorm2d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
         self._build((num_features,), eps, affine, device, dtype)
 
     def forward(self, x: Variable[F, D4[B, C, H, W], Dev]) -> Variable[F, D4[B, C, H, W], Dev]:
+        check(self._rule.forward, x)
+        return ops.group_norm(x, x.shape[1] or 1, self.weight, self.bias, self.eps)
+
+
+class InstanceNorm3d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
+    """As `InstanceNorm3d`, for (N, C, D, H, W)."""
+
+    num_features: C
+
+    def __init__(
+        self: InstanceNorm3d[C, OrCPU, FloatOrF32],
+        num_features: C,
+        eps: float = 1e-5,
+        *,
+        affine: bool = False,
+        device: OrCPU = DEFAULT_CPU,
+        dtype: type[FloatOrF32] = DEFAULT_F32,
+    ) -> None:
+        self._rule = check_options(rules.InstanceNorm3d, locals())
+        self.num_features, self.affine = num_features, affine
+        self._build((num_features,), eps, affine, device, dtype)
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Depth, H, W], Dev]
+    ) -> Variable[F, D5[B, C, Depth, H, W], Dev]:
         check(self._rule.forward, x)
         return ops.group_norm(x, x.shape[1] or 1, self.weight, self.bias, self.eps)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic
 
-from typedgrad.annotations.ranks import D3, D4
+from typedgrad.annotations.ranks import D3, D4, D5
 from typedgrad.core.variable import Variable
 from typedgrad.dims import B, C, Dev, F
 from typedgrad.nn.layer import Config, Layer, check_options
@@ -32,51 +32,13 @@ class _MaxPool(Layer):
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
 
-
-class MaxPool1d(_MaxPool, Generic[Config]):
-    """`tg.max_pool1d`, from (N, C, L) to (N, C, L')."""
-
-    _rule = rules.MaxPool1d
-
-    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+    def _apply_to(self, function: Callable[..., Variable], x: Variable) -> Variable:
         options = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
-        return ops.max_pool1d(x, *options)
+        return function(x, *options)
 
 
-class MaxPool2d(_MaxPool, Generic[Config]):
-    """`tg.max_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
-
-    _rule = rules.MaxPool2d
-
-    def forward(
-        self, x: Variable[F, D4[B, C, Any, Any], Dev]
-    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
-        options = (self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
-        return ops.max_pool2d(x, *options)
-
-
-class AvgPool1d(Layer, Generic[Config]):
-    """`tg.avg_pool1d`, from (N, C, L) to (N, C, L')."""
-
-    def __init__(
-        self,
-        kernel_size: IntOrInts,
-        stride: IntOrInts | None = None,
-        padding: IntOrInts = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
-        check_options(rules.AvgPool1d, locals())
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.ceil_mode, self.count_include_pad = padding, ceil_mode, count_include_pad
-
-    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
-        options = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-        return ops.avg_pool1d(x, *options, self.count_include_pad)
-
-
-class AvgPool2d(Layer, Generic[Config]):
-    """`tg.avg_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
+class _AvgPool(Layer):
+    _rule: ClassVar[type]
 
     def __init__(
         self,
@@ -87,16 +49,15 @@ class AvgPool2d(Layer, Generic[Config]):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        check_options(rules.AvgPool2d, locals())
+        check_options(self._rule, locals())
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.ceil_mode = padding, ceil_mode
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
-    def forward(
-        self, x: Variable[F, D4[B, C, Any, Any], Dev]
-    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+    def _apply_to(self, function: Callable[..., Variable], x: Variable) -> Variable:
         options = (self.kernel_size, self.stride, self.padding, self.ceil_mode)
-        return ops.avg_pool2d(x, *options, self.count_include_pad, self.divisor_override)
+        divisor = vars(self).get("divisor_override")  # An AvgPool1d in an old pickle has none.
+        return function(x, *options, self.count_include_pad, divisor)
 
 
 class _AdaptivePool(Layer):
@@ -105,6 +66,68 @@ class _AdaptivePool(Layer):
     def __init__(self, output_size: OutputSize) -> None:
         check_options(self._rule, locals())
         self.output_size = output_size
+
+
+class MaxPool1d(_MaxPool, Generic[Config]):
+    """`tg.max_pool1d`, from (N, C, L) to (N, C, L')."""
+
+    _rule = rules.MaxPool1d
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        return self._apply_to(ops.max_pool1d, x)
+
+
+class MaxPool2d(_MaxPool, Generic[Config]):
+    """`tg.max_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
+
+    _rule = rules.MaxPool2d
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        return self._apply_to(ops.max_pool2d, x)
+
+
+class MaxPool3d(_MaxPool, Generic[Config]):
+    """`tg.max_pool3d`, from (N, C, D, H, W) to (N, C, D', H', W')."""
+
+    _rule = rules.MaxPool3d
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Any, Any, Any], Dev]
+    ) -> Variable[F, D5[B, C, Any, Any, Any], Dev]:
+        return self._apply_to(ops.max_pool3d, x)
+
+
+class AvgPool1d(_AvgPool, Generic[Config]):
+    """`tg.avg_pool1d`, from (N, C, L) to (N, C, L')."""
+
+    _rule = rules.AvgPool1d
+
+    def forward(self, x: Variable[F, D3[B, C, Any], Dev]) -> Variable[F, D3[B, C, Any], Dev]:
+        return self._apply_to(ops.avg_pool1d, x)
+
+
+class AvgPool2d(_AvgPool, Generic[Config]):
+    """`tg.avg_pool2d`, from (N, C, H, W) to (N, C, H', W')."""
+
+    _rule = rules.AvgPool2d
+
+    def forward(
+        self, x: Variable[F, D4[B, C, Any, Any], Dev]
+    ) -> Variable[F, D4[B, C, Any, Any], Dev]:
+        return self._apply_to(ops.avg_pool2d, x)
+
+
+class AvgPool3d(_AvgPool, Generic[Config]):
+    """`tg.avg_pool3d`, from (N, C, D, H, W) to (N, C, D', H', W')."""
+
+    _rule = rules.AvgPool3d
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Any, Any, Any], Dev]
+    ) -> Variable[F, D5[B, C, Any, Any, Any], Dev]:
+        return self._apply_to(ops.avg_pool3d, x)
 
 
 class AdaptiveAvgPool1d(_AdaptivePool, Generic[Config]):
@@ -127,6 +150,17 @@ class AdaptiveAvgPool2d(_AdaptivePool, Generic[Config]):
         return ops.adaptive_avg_pool2d(x, self.output_size)
 
 
+class AdaptiveAvgPool3d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_avg_pool3d`, from (N, C, D, H, W) to (N, C, *output_size)."""
+
+    _rule = rules.AdaptiveAvgPool3d
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Any, Any, Any], Dev]
+    ) -> Variable[F, D5[B, C, Any, Any, Any], Dev]:
+        return ops.adaptive_avg_pool3d(x, self.output_size)
+
+
 class AdaptiveMaxPool1d(_AdaptivePool, Generic[Config]):
     """`tg.adaptive_max_pool1d`, from (N, C, L) to (N, C, output_size)."""
 
@@ -145,6 +179,17 @@ class AdaptiveMaxPool2d(_AdaptivePool, Generic[Config]):
         self, x: Variable[F, D4[B, C, Any, Any], Dev]
     ) -> Variable[F, D4[B, C, Any, Any], Dev]:
         return ops.adaptive_max_pool2d(x, self.output_size)
+
+
+class AdaptiveMaxPool3d(_AdaptivePool, Generic[Config]):
+    """`tg.adaptive_max_pool3d`, from (N, C, D, H, W) to (N, C, *output_size)."""
+
+    _rule = rules.AdaptiveMaxPool3d
+
+    def forward(
+        self, x: Variable[F, D5[B, C, Any, Any, Any], Dev]
+    ) -> Variable[F, D5[B, C, Any, Any, Any], Dev]:
+        return ops.adaptive_max_pool3d(x, self.output_size)
 
 
 class Upsample(Layer, Generic[Config]):

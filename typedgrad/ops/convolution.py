@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from typedgrad.annotations.ranks import D1, D3, D4
+from typedgrad.annotations.ranks import D1, D3, D4, D5
 from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
@@ -26,6 +26,7 @@ class _Windowed(Bilinear):
 
     def __init__(self, window: Window) -> None:
         self.window = window
+        self.is_3d = len(window.kernel) == 3
 
     def flops(self, arrays: Sequence[Array], output: Array) -> int:
         weight = output if isinstance(self, FilterGradient) else arrays[1]
@@ -37,14 +38,15 @@ class Convolve(_Windowed):
         return x.with_shape((x.shape[0], weight.shape[0], *self.window.output))
 
     def kernel(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        return x.backend.conv2d(x, weight, bias, self.window)
+        run = x.backend.conv3d if self.is_3d else x.backend.conv2d
+        return run(x, weight, bias, self.window)
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         x, weight = node.inputs()
         return (
             needs[0] and DataGradient(self.window)(gy, weight),
             needs[1] and FilterGradient(self.window)(gy, x),
-            needs[2] and with_shape(Sum((0, 2, 3))(gy), gy.shape[1:2]),
+            needs[2] and with_shape(Sum((0, *range(2, gy.ndim)))(gy), gy.shape[1:2]),
         )
 
 
@@ -54,7 +56,8 @@ class DataGradient(_Windowed):
         return gy.with_shape((gy.shape[0], channels, *self.window.input))
 
     def kernel(self, gy: Array, weight: Array) -> Array:
-        return gy.backend.conv2d_data_grad(gy, weight, self.window)
+        run = gy.backend.conv3d_data_grad if self.is_3d else gy.backend.conv2d_data_grad
+        return run(gy, weight, self.window)
 
     def backward(self, node: Node, needs: Edges, ggx: Variable) -> Gradients:
         gy, weight = node.inputs()
@@ -70,7 +73,8 @@ class FilterGradient(_Windowed):
         return gy.with_shape((gy.shape[1], channels, *self.window.kernel))
 
     def kernel(self, gy: Array, x: Array) -> Array:
-        return gy.backend.conv2d_filter_grad(gy, x, self.window)
+        run = gy.backend.conv3d_filter_grad if self.is_3d else gy.backend.conv2d_filter_grad
+        return run(gy, x, self.window)
 
     def backward(self, node: Node, needs: Edges, ggw: Variable) -> Gradients:
         gy, x = node.inputs()
@@ -90,10 +94,7 @@ def conv1d(
     groups: int = 1,
 ) -> Variable[F, D3, Dev]:
     """As `conv2d`, for (N, C, L) and a weight (Out, C // groups, K)."""
-    options = (stride, padding, dilation, groups)
-    sliding = check(rules.convolution, 1, x, weight, bias, *options, name="conv1d")
-    window = window_of(x.shape, sliding, groups)
-    return like_input(Convolve(window)(as_image(x), as_image(weight), bias), x)
+    return _convolved(1, x, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv2d(
@@ -109,9 +110,20 @@ def conv2d(
 
     `padding` is a number, a pair, "valid", or "same", which keeps H and W and needs a stride of 1.
     """
-    options = (stride, padding, dilation, groups)
-    sliding = check(rules.convolution, 2, x, weight, bias, *options, name="conv2d")
-    return Convolve(window_of(x.shape, sliding, groups))(x, weight, bias)
+    return _convolved(2, x, weight, bias, (stride, padding, dilation, groups))
+
+
+def conv3d(
+    x: Variable[F, D5, Dev],
+    weight: Variable[F, D5, Dev],
+    bias: Variable[F, D1, Dev] | None = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    groups: int = 1,
+) -> Variable[F, D5, Dev]:
+    """As `conv2d`, for (N, C, D, H, W) and a weight (Out, C // groups, KD, KH, KW)."""
+    return _convolved(3, x, weight, bias, (stride, padding, dilation, groups))
 
 
 def conv_transpose1d(
@@ -145,6 +157,30 @@ def conv_transpose2d(
     return _transposed(2, x, weight, bias, (stride, padding, output_padding, groups, dilation))
 
 
+def conv_transpose3d(
+    x: Variable[F, D5, Dev],
+    weight: Variable[F, D5, Dev],
+    bias: Variable[F, D1, Dev] | None = None,
+    stride: IntOrInts = 1,
+    padding: IntOrInts = 0,
+    output_padding: IntOrInts = 0,
+    groups: int = 1,
+    dilation: IntOrInts = 1,
+) -> Variable[F, D5, Dev]:
+    """As `conv_transpose2d`, for (N, C, D, H, W) and a weight (C, Out // groups, KD, KH, KW)."""
+    return _transposed(3, x, weight, bias, (stride, padding, output_padding, groups, dilation))
+
+
+def _convolved(
+    axes: int, x: Variable, weight: Variable, bias: Variable | None, options: tuple[Any, ...]
+) -> Variable:
+    sliding = check(rules.convolution, axes, x, weight, bias, *options, name=f"conv{axes}d")
+    op = Convolve(window_of(x.shape, sliding, groups=options[3]))
+    return (
+        op(x, weight, bias) if axes > 1 else like_input(op(as_image(x), as_image(weight), bias), x)
+    )
+
+
 def _transposed(
     axes: int, x: Variable, weight: Variable, bias: Variable | None, options: tuple[Any, ...]
 ) -> Variable:
@@ -153,4 +189,6 @@ def _transposed(
     window = window_of(x.shape, sliding, groups=options[3])
     window = window._replace(input=window.output, output=window.input)
     y = DataGradient(window)(as_image(x), as_image(weight))
-    return like_input(y if bias is None else y + with_shape(bias, (bias.size, 1, 1)), x)
+    if bias is not None:
+        y = y + with_shape(bias, (bias.size, *[1] * (y.ndim - 2)))
+    return like_input(y, x)

@@ -2,7 +2,7 @@
 
 import math
 
-from typedgrad.annotations.ranks import D4
+from typedgrad.annotations.ranks import D4, D5
 from typedgrad.backends import formula as f
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
@@ -28,6 +28,14 @@ def dropout2d(
     """As `dropout`, with one draw for each channel of each image of (N, C, H, W)."""
     check(rules.dropout2d, x, p)
     return _dropped(x, float(p), (*x.shape[:2], 1, 1)) if training and p else x
+
+
+def dropout3d(
+    x: Variable[F, D5, Dev], p: float = 0.5, training: bool = True
+) -> Variable[F, D5, Dev]:
+    """As `dropout2d`, for (N, C, D, H, W)."""
+    check(rules.dropout3d, x, p)
+    return _dropped(x, float(p), (*x.shape[:2], 1, 1, 1)) if training and p else x
 
 
 def _dropped(x: Variable, p: float, shape: tuple[int, ...]) -> Variable:

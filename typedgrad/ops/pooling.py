@@ -1,15 +1,19 @@
-"""Max, average and adaptive pooling."""
+"""Max, average and adaptive pooling, over 1, 2 and 3 axes."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.annotations.ranks import D3, D4
+from typedgrad.annotations.ranks import D3, D4, D5
 from typedgrad.backends import formula as f
-from typedgrad.backends.fused import Blend
+from typedgrad.backends import volumes
+from typedgrad.backends.array import Array
+from typedgrad.backends.contract import Backend
+from typedgrad.backends.fused import Blend, Fused
 from typedgrad.backends.windows import Window
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
@@ -22,11 +26,33 @@ from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.windows import Unfold, as_image, constant, like_input, taps, window_of
 from typedgrad.rules import pooling as rules
-from typedgrad.rules.spec import FLOAT
+from typedgrad.rules.spec import FLOAT, Spec
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
 _SHARE = Pointwise("adaptive_avg_pool", FLOAT, lambda x, share: f.where(share, x * share, 0))
+
+
+class Pool(FusedOp):
+    """The maximum of each window of images or volumes, or its mean with zeros for padding."""
+
+    def __init__(self, window: Window, is_max: bool) -> None:
+        self.window, self.is_max = window, is_max
+        self.name = f"{'max' if is_max else 'avg'}_pool{len(window.kernel)}d"
+
+    def rule(self, x: Spec) -> Spec:
+        return x.with_shape((*x.shape[:2], *self.window.output))
+
+    def fused(self, backend: Backend, x: Array) -> Fused | None:
+        kernel = backend.max_pool2d if self.is_max else backend.avg_pool2d
+        return kernel(x, self.window) if len(x.shape) == 4 else volumes.pool(kernel, x, self.window)
+
+    def composed(self, x: Variable) -> Variable:
+        patches = Unfold(self.window, -np.inf if self.is_max else 0)(x)
+        if not self.is_max:
+            return patches.mean(axis=tuple(range(x.ndim, patches.ndim)))
+        shape = (*patches.shape[: x.ndim], math.prod(self.window.kernel))
+        return _first_maximum(with_shape(patches, shape), x.ndim)
 
 
 def max_pool1d(
@@ -38,9 +64,7 @@ def max_pool1d(
     ceil_mode: bool = False,
 ) -> Variable[F, D3, Dev]:
     """As `max_pool2d`, for (N, C, L)."""
-    options = (kernel_size, stride, padding, dilation, ceil_mode)
-    sliding = check(rules.pool, 1, x, *options, name="max_pool1d")
-    return like_input(_max_pool(as_image(x), window_of(x.shape, sliding)), x)
+    return _max_pool(1, x, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def max_pool2d(
@@ -55,9 +79,19 @@ def max_pool2d(
 
     With `ceil_mode`, a last window that hangs over the edge counts too.
     """
-    options = (kernel_size, stride, padding, dilation, ceil_mode)
-    sliding = check(rules.pool, 2, x, *options, name="max_pool2d")
-    return _max_pool(x, window_of(x.shape, sliding))
+    return _max_pool(2, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    x: Variable[F, D5, Dev],
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: IntOrInts = 0,
+    dilation: IntOrInts = 1,
+    ceil_mode: bool = False,
+) -> Variable[F, D5, Dev]:
+    """As `max_pool2d`, for (N, C, D, H, W)."""
+    return _max_pool(3, x, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def avg_pool1d(
@@ -67,10 +101,11 @@ def avg_pool1d(
     padding: IntOrInts = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Variable[F, D3, Dev]:
     """As `avg_pool2d`, for (N, C, L)."""
-    sliding = check(rules.pool, 1, x, kernel_size, stride, padding, 1, ceil_mode, name="avg_pool1d")
-    return like_input(_avg_pool(as_image(x), window_of(x.shape, sliding), count_include_pad), x)
+    options = (kernel_size, stride, padding, ceil_mode)
+    return _avg_pool(1, x, options, count_include_pad, divisor_override)
 
 
 def avg_pool2d(
@@ -83,53 +118,57 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Variable[F, D4, Dev]:
     """The mean of each window of (N, C, H, W). Padding counts as zeros, if it counts."""
-    options = (kernel_size, stride, padding, 1, ceil_mode, divisor_override)
-    window = window_of(x.shape, check(rules.pool, 2, x, *options, name="avg_pool2d"))
-    if divisor_override is None:
-        return _avg_pool(x, window, count_include_pad)
-    return _window_means(x, window) * (window.kernel[0] * window.kernel[1] / divisor_override)
+    options = (kernel_size, stride, padding, ceil_mode)
+    return _avg_pool(2, x, options, count_include_pad, divisor_override)
+
+
+def avg_pool3d(
+    x: Variable[F, D5, Dev],
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: IntOrInts = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Variable[F, D5, Dev]:
+    """As `avg_pool2d`, for (N, C, D, H, W)."""
+    options = (kernel_size, stride, padding, ceil_mode)
+    return _avg_pool(3, x, options, count_include_pad, divisor_override)
 
 
 def adaptive_avg_pool1d(x: Variable[F, D3, Dev], output_size: OutputSize) -> Variable[F, D3, Dev]:
     """As `adaptive_avg_pool2d`, for (N, C, L)."""
-    y = check(rules.adaptive_pool1d, x, output_size, name="adaptive_avg_pool1d")
-    return like_input(_adaptive_avg(as_image(x), (1, sizes_of(y)[2])), x)
+    return _adaptive("adaptive_avg_pool", 1, x, output_size)
 
 
 def adaptive_avg_pool2d(x: Variable[F, D4, Dev], output_size: OutputSize) -> Variable[F, D4, Dev]:
     """The means of (N, C, H, W) over a grid of `output_size` cells. None keeps a size."""
-    y = check(rules.adaptive_pool2d, x, output_size, name="adaptive_avg_pool2d")
-    return _adaptive_avg(x, sizes_of(y)[2:])
+    return _adaptive("adaptive_avg_pool", 2, x, output_size)
+
+
+def adaptive_avg_pool3d(x: Variable[F, D5, Dev], output_size: OutputSize) -> Variable[F, D5, Dev]:
+    """As `adaptive_avg_pool2d`, for (N, C, D, H, W)."""
+    return _adaptive("adaptive_avg_pool", 3, x, output_size)
 
 
 def adaptive_max_pool1d(x: Variable[F, D3, Dev], output_size: OutputSize) -> Variable[F, D3, Dev]:
     """As `adaptive_max_pool2d`, for (N, C, L)."""
-    y = check(rules.adaptive_pool1d, x, output_size, name="adaptive_max_pool1d")
-    return like_input(_adaptive_max(as_image(x), (1, sizes_of(y)[2])), x)
+    return _adaptive("adaptive_max_pool", 1, x, output_size)
 
 
 def adaptive_max_pool2d(x: Variable[F, D4, Dev], output_size: OutputSize) -> Variable[F, D4, Dev]:
     """The maxima of (N, C, H, W) over a grid of `output_size` cells. None keeps a size."""
-    y = check(rules.adaptive_pool2d, x, output_size, name="adaptive_max_pool2d")
-    return _adaptive_max(x, sizes_of(y)[2:])
+    return _adaptive("adaptive_max_pool", 2, x, output_size)
 
 
-def _pool(name: str, x: Variable, window: Window, composed: Callable[..., Variable]) -> Variable:
-    return FusedOp(
-        name,
-        lambda backend, x: getattr(backend, name)(x, window),
-        composed,
-        rule=lambda x: x.with_shape((*x.shape[:2], *window.output)),
-    )(x)
+def adaptive_max_pool3d(x: Variable[F, D5, Dev], output_size: OutputSize) -> Variable[F, D5, Dev]:
+    """As `adaptive_max_pool2d`, for (N, C, D, H, W)."""
+    return _adaptive("adaptive_max_pool", 3, x, output_size)
 
 
-def _max_pool(x: Variable, window: Window) -> Variable:
-    def composed(x: Variable) -> Variable:
-        patches = Unfold(window, -np.inf)(x)
-        area = window.kernel[0] * window.kernel[1]
-        return _first_maximum(with_shape(patches, (*patches.shape[:4], area)), 4)
-
-    return _pool("max_pool2d", x, window, composed)
+def _max_pool(axes: int, x: Variable, *options: object) -> Variable:
+    sliding = check(rules.max_pool, axes, x, *options, name=f"max_pool{axes}d")
+    return like_input(Pool(window_of(x.shape, sliding), is_max=True)(as_image(x)), x)
 
 
 def _first_maximum(x: Variable, axis: int) -> Variable:
@@ -138,28 +177,30 @@ def _first_maximum(x: Variable, axis: int) -> Variable:
     return with_shape(first, x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _window_means(x: Variable, window: Window) -> Variable:
-    return _pool("avg_pool2d", x, window, lambda x: Unfold(window)(x).mean(axis=(4, 5)))
-
-
-def _avg_pool(x: Variable, window: Window, count_include_pad: bool) -> Variable:
+def _avg_pool(
+    axes: int, x: Variable, options: tuple[object, ...], counts_padding: bool, divisor: int | None
+) -> Variable:
+    name = f"avg_pool{axes}d"
+    sliding = check(rules.avg_pool, axes, x, *options, counts_padding, divisor, name=name)
+    window = window_of(x.shape, sliding)
+    means = Pool(window, is_max=False)(as_image(x))
+    if divisor is not None:
+        return like_input(means * (math.prod(window.kernel) / divisor), x)
     shares = []  # For each axis, how much of each window counts.
     for size, count, kernel, stride, padding in zip(*window[:5], strict=True):
-        margin = padding if count_include_pad else 0
+        margin = padding if counts_padding else 0
         starts = np.arange(count) * stride - padding
         shares.append((np.minimum(starts + kernel, size + margin) - starts.clip(-margin)) / kernel)
-    means = _window_means(x, window)
-    share = np.outer(*shares)
-    return means if share.min() == 1 else means / constant(share, x)
+    if any(share.min() < 1 for share in shares):
+        means = means / constant(functools.reduce(np.multiply.outer, shares), x)
+    return like_input(means, x)
 
 
 def _tiling(x: Variable, sizes: tuple[int, ...]) -> Window | None:
     """The plain pool with these output sizes, if there is one."""
-    (height, width), (rows, columns) = x.shape[2:], sizes
-    if height % rows or width % columns:
-        return None
-    cell = (height // rows, width // columns)
-    return Window((height, width), (rows, columns), cell, cell, (0, 0))
+    cell, rests = zip(*map(divmod, x.shape[2:], sizes), strict=True)
+    zeros, ones = (0,) * len(sizes), (1,) * len(sizes)
+    return None if any(rests) else Window(x.shape[2:], sizes, cell, cell, zeros, ones)
 
 
 def _cells(size: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -176,29 +217,37 @@ def _cell_means(size: int, count: int) -> Blend:
     return Blend(np.where(shares, positions, -1), shares)
 
 
-def _adaptive_avg(x: Variable, sizes: tuple[int, ...]) -> Variable:
-    if sizes == (1, 1):
-        return x.mean(axis=(2, 3), keepdims=True)
+def _adaptive(name: str, axes: int, x: Variable, output_size: OutputSize) -> Variable:
+    sizes = sizes_of(check(rules.adaptive_pool, axes, x, output_size, name=f"{name}{axes}d"))[2:]
+    pool = _cell_maxima if name == "adaptive_max_pool" else _cell_averages
+    return like_input(pool(as_image(x), sizes if axes > 1 else (1, *sizes)), x)
+
+
+def _cell_averages(x: Variable, sizes: tuple[int, ...]) -> Variable:
+    if max(sizes) == 1:
+        return x.mean(axis=tuple(range(2, x.ndim)), keepdims=True)
     if (window := _tiling(x, sizes)) is not None:
-        return _window_means(x, window)
+        return Pool(window, is_max=False)(x)
     blends = list(map(_cell_means, x.shape[2:], sizes))
 
     def composed(x: Variable) -> Variable:
-        x = x.permute(0, 2, 3, 1)  # Then each step moves whole rows.
-        for axis, count in zip((1, 2), sizes, strict=True):
+        last = x.ndim - 1
+        x = x.permute(0, *range(2, x.ndim), 1)  # Then each step moves whole rows.
+        for axis, count in enumerate(sizes, 1):
             positions, shares = _cells(x.shape[axis], count)
-            shares = shares.reshape(*shares.shape, *[1] * (3 - axis))
+            shares = shares.reshape(*shares.shape, *[1] * (last - axis))
             x = _SHARE.apply(taps(x, positions, axis), constant(shares, x)).sum(axis=axis + 1)
-        return x.permute(0, 3, 1, 2)
+        return x.permute(0, last, *range(1, last))
 
     name = "adaptive_avg_pool"
-    return FusedOp(name, lambda backend, x: backend.resample(x, *blends), composed)(x)
+    return FusedOp(name, lambda backend, x: volumes.resample(backend, x, blends), composed)(x)
 
 
-def _adaptive_max(x: Variable, sizes: tuple[int, ...]) -> Variable:
+def _cell_maxima(x: Variable, sizes: tuple[int, ...]) -> Variable:
     if (window := _tiling(x, sizes)) is not None:
-        return _max_pool(x, window)
-    for axis in (3, 2):  # Along each row first, so that the first maximum in reading order wins.
+        return Pool(window, is_max=True)(x)
+    # Along each row first, so that the first maximum in reading order wins.
+    for axis in reversed(range(2, x.ndim)):
         positions, _ = _cells(x.shape[axis], sizes[axis - 2])
         x = _first_maximum(taps(x, positions, axis), axis + 1)
     return x

@@ -1,4 +1,4 @@
-"""Resizing signals and images, one axis at a time."""
+"""Resizing signals, images and volumes, one axis at a time."""
 
 import functools
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends import volumes
 from typedgrad.backends.fused import Blend
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
@@ -59,9 +60,11 @@ def interpolate(
                 y = _blended(y, axis, blends[axis - 1])
         return narrowed(y, x).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
 
-    if x.ndim != 4:
+    if x.ndim == 3:
         return composed(x)
-    return FusedOp("interpolate", lambda backend, x: backend.resample(x, *blends), composed)(x)
+    return FusedOp(
+        "interpolate", lambda backend, x: volumes.resample(backend, x, blends), composed
+    )(x)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,10 +1,20 @@
-"""Rules of convolutions, and of their layers."""
+"""Rules of convolutions over 1, 2 and 3 axes, and of their layers."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
+from typedgrad.rules.derived import LayerOf
 from typedgrad.rules.errors import OptionError, ShapeError
-from typedgrad.rules.registry import layer, rule
-from typedgrad.rules.sizes import Shape, Size, Symbolic, differ, indivisible, less, show_shape
+from typedgrad.rules.sizes import (
+    UNKNOWN,
+    Shape,
+    Size,
+    Symbolic,
+    differ,
+    indivisible,
+    less,
+    show_shape,
+)
 from typedgrad.rules.spec import Spec, match_weights, need_choice, need_rank, need_whole
 from typedgrad.rules.weights import need_one_each, weight_spec
 from typedgrad.rules.windows import (
@@ -12,6 +22,7 @@ from typedgrad.rules.windows import (
     Sliding,
     channels_hint,
     extents,
+    family,
     need_batch_of_signals,
     per_axis,
     slide,
@@ -24,11 +35,11 @@ def convolution(
     axes: int,
     x: Spec,
     weight: Spec,
-    bias: Spec | None,
-    stride: Sizes,
-    padding: Sizes | str,
-    dilation: Sizes,
-    groups: Size,
+    bias: Spec | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: Size = 1,
 ) -> Sliding:
     x, kernel = _operands(axes, x, weight, bias, groups, transposed=False)
     need_one_each("bias", bias, weight.shape[0], "output channel")
@@ -45,16 +56,24 @@ def transposed_convolution(
     axes: int,
     x: Spec,
     weight: Spec,
-    bias: Spec | None,
-    stride: Sizes,
-    padding: Sizes,
-    output_padding: Sizes,
-    groups: Size,
-    dilation: Sizes,
+    bias: Spec | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: Size = 1,
+    dilation: Sizes = 1,
 ) -> Sliding:
     x, kernel = _operands(axes, x, weight, bias, groups, transposed=True)
     need_one_each("bias", bias, weight.shape[1] * groups, "output channel")
-    steps, pads, extras, gaps = _transposed_options(axes, stride, padding, output_padding, dilation)
+    steps, gaps = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
+    extras = per_axis("output_padding", output_padding, axes, 0)
+    for extra, step, gap in zip(extras, steps, gaps, strict=True):
+        if less(step, extra + 1) and less(gap, extra + 1):
+            raise ShapeError(
+                f"needs output_padding below stride or dilation, but got "
+                f"output_padding={output_padding} with stride={stride} and dilation={dilation}"
+            )
+    pads = per_axis("padding", padding, axes, 0)
     sizes = tuple(
         (size - 1) * step - 2 * pad + extent + extra
         for size, step, pad, extent, extra in zip(
@@ -70,99 +89,54 @@ def transposed_convolution(
     return Sliding(result, kernel, steps, pads, gaps)
 
 
-@rule
-def conv1d(
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: Size = 1,
-) -> Spec:
-    return convolution(1, x, weight, bias, stride, padding, dilation, groups).result
-
-
-@rule
-def conv2d(
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: Size = 1,
-) -> Spec:
-    return convolution(2, x, weight, bias, stride, padding, dilation, groups).result
-
-
-@rule
-def conv_transpose1d(
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: Size = 1,
-    dilation: Sizes = 1,
-) -> Spec:
-    options = (stride, padding, output_padding, groups, dilation)
-    return transposed_convolution(1, x, weight, bias, *options).result
-
-
-@rule
-def conv_transpose2d(
-    x: Spec,
-    weight: Spec,
-    bias: Spec | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: Size = 1,
-    dilation: Sizes = 1,
-) -> Spec:
-    options = (stride, padding, output_padding, groups, dilation)
-    return transposed_convolution(2, x, weight, bias, *options).result
-
-
-class _Convolution:
+class _Weighted(LayerOf):
     axes: ClassVar[int]
+    general: ClassVar[Callable[..., Sliding]]
+    groups: Size
+    padding: Any
 
-    def __init__(
+    def _make_weight(
+        self, first: Size, second: Size, kernel_size: Sizes, device: str | None, dtype: str | None
+    ) -> None:
+        """From the channels of its first two axes. This checks and spells out the options too."""
+        self.kernel_size = kernel = per_axis("kernel_size", kernel_size, self.axes)
+        self.weight = weight_spec((first, second // self.groups, *kernel), device, dtype)
+        self._ungrouped = self.weight.with_size(1, second)
+        x = Spec(None, (UNKNOWN,) * (self.axes + 2), None)
+        sliding = type(self).general(self.axes, x, self._ungrouped, **self.options(groups=1))
+        self.stride, self.dilation = sliding.stride, sliding.dilation
+        self.padding = self.padding if isinstance(self.padding, str) else sliding.padding
+
+    def forward(self, x: Spec) -> Spec:
+        # One group of all the channels gives the same shape, and keeps them known under mypy.
+        return type(self).function(x, self._ungrouped, **self.options(groups=1))
+
+
+class _Convolution(_Weighted):
+    general = convolution
+
+    def build(
         self,
         in_channels: Size,
         out_channels: Size,
         kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: Size = 1,
+        *,
         bias: bool = True,
         padding_mode: str = "zeros",
         device: str | None = "CPU",
         dtype: str | None = "f32",
     ) -> None:
-        _need_groups(groups, in_channels=in_channels, out_channels=out_channels)
-        kernel = per_axis("kernel_size", kernel_size, self.axes)
-        self.stride = per_axis("stride", stride, self.axes)
-        self.dilation = per_axis("dilation", dilation, self.axes)
-        pads = _padding(padding, kernel, self.stride, self.dilation)
-        self.padding = padding if isinstance(padding, str) else pads
+        self.in_channels, self.padding_mode = in_channels, padding_mode
         if not isinstance(padding_mode, Symbolic):
             need_choice("padding_mode", padding_mode, PADDING_MODES)
-        self.padding_mode = padding_mode
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.weight = weight_spec((out_channels, in_channels // groups, *kernel), device, dtype)
+        _need_groups(self.groups, in_channels, out_channels)
+        self._make_weight(out_channels, in_channels, kernel_size, device, dtype)
 
     def forward(self, x: Spec) -> Spec:
-        # One group of all the channels gives the same shape, and keeps them known under mypy.
-        filters, _, *kernel = self.weight.shape
-        weight = self.weight.with_shape((filters, self.in_channels, *kernel))
-        y = convolution(self.axes, x, weight, None, self.stride, self.padding, self.dilation, 1)
+        y = super().forward(x)
         if self.padding_mode in PADDING_MODES[1:]:
             self.margins(x)
-        return y.result
+        return y
 
     def margins(self, x: Spec) -> tuple[tuple[Size, Size], ...]:
         """How much `padding_mode` copies to the front and to the end of each spatial axis."""
@@ -181,56 +155,30 @@ class _Convolution:
         return tuple(zip(fronts, ends, strict=True))
 
 
-@layer
-class Conv1d(_Convolution):
-    axes = 1
+class _TransposedConvolution(_Weighted):
+    general = transposed_convolution
+    output_padding: Sizes
 
-
-@layer
-class Conv2d(_Convolution):
-    axes = 2
-
-
-class _TransposedConvolution:
-    axes: ClassVar[int]
-
-    def __init__(
+    def build(
         self,
         in_channels: Size,
         out_channels: Size,
         kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: Size = 1,
+        *,
         bias: bool = True,
-        dilation: Sizes = 1,
+        dilation: Sizes = 1,  # PyTorch's layer has it here, and its function before.
         device: str | None = "CPU",
         dtype: str | None = "f32",
     ) -> None:
-        _need_groups(groups, in_channels=in_channels, out_channels=out_channels)
-        kernel = per_axis("kernel_size", kernel_size, self.axes)
-        self.stride, self.padding, self.output_padding, self.dilation = _transposed_options(
-            self.axes, stride, padding, output_padding, dilation
-        )
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.weight = weight_spec((in_channels, out_channels // groups, *kernel), device, dtype)
-
-    def forward(self, x: Spec) -> Spec:
-        channels, _, *kernel = self.weight.shape
-        weight = self.weight.with_shape((channels, self.out_channels, *kernel))
-        options = (self.stride, self.padding, self.output_padding, 1, self.dilation)
-        return transposed_convolution(self.axes, x, weight, None, *options).result
+        _need_groups(self.groups, in_channels, out_channels)
+        self._make_weight(in_channels, out_channels, kernel_size, device, dtype)
+        self.output_padding = per_axis("output_padding", self.output_padding, self.axes, 0)
 
 
-@layer
-class ConvTranspose1d(_TransposedConvolution):
-    axes = 1
-
-
-@layer
-class ConvTranspose2d(_TransposedConvolution):
-    axes = 2
+Conv1d, Conv2d, Conv3d = family(convolution, "conv", "Conv", _Convolution)
+ConvTranspose1d, ConvTranspose2d, ConvTranspose3d = family(
+    transposed_convolution, "conv_transpose", "ConvTranspose", _TransposedConvolution
+)
 
 
 def _operands(
@@ -258,9 +206,9 @@ def _need_channels(x: Spec, channels: Size) -> None:
         )
 
 
-def _need_groups(groups: Size, **channels: Size) -> None:
+def _need_groups(groups: Size, in_channels: Size, out_channels: Size) -> None:
     need_whole("groups", groups, 1)
-    for name, count in channels.items():
+    for name, count in (("in_channels", in_channels), ("out_channels", out_channels)):
         need_whole(name, count)
         if indivisible(count, groups):
             raise ShapeError(f"has groups={groups}, which does not divide {name}={count}")
@@ -277,17 +225,3 @@ def _padding(padding: Sizes | str, kernel: Shape, stride: Shape, dilation: Shape
             f'needs a stride of 1 for padding="same", but got stride={show_shape(stride)}'
         )
     return tuple((extent - 1) // 2 for extent in extents(kernel, dilation))
-
-
-def _transposed_options(
-    axes: int, stride: Sizes, padding: Sizes, output_padding: Sizes, dilation: Sizes
-) -> tuple[Shape, Shape, Shape, Shape]:
-    steps, gaps = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
-    extras = per_axis("output_padding", output_padding, axes, 0)
-    for extra, step, gap in zip(extras, steps, gaps, strict=True):
-        if less(step, extra + 1) and less(gap, extra + 1):
-            raise ShapeError(
-                f"needs output_padding below stride or dilation, but got "
-                f"output_padding={output_padding} with stride={stride} and dilation={dilation}"
-            )
-    return steps, per_axis("padding", padding, axes, 0), extras, gaps

@@ -1,6 +1,8 @@
 """Rules of softmax, dropout and embedding, and of the simple layers."""
 
 from typedgrad.rules import products, shape
+from typedgrad.rules.derived import layer_of
+from typedgrad.rules.elementwise import elementwise, gelu
 from typedgrad.rules.errors import DeviceError, ShapeError
 from typedgrad.rules.registry import layer, rule, rule_for
 from typedgrad.rules.sizes import Size, Symbolic, differ, less, product
@@ -10,7 +12,6 @@ from typedgrad.rules.spec import (
     NUMBER,
     Spec,
     find_axis,
-    need_choice,
     need_dtype,
     need_probability,
     need_rank,
@@ -22,6 +23,7 @@ from typedgrad.rules.windows import Flag, need_batch_of_signals
 
 @rule_for("softmax", "log_softmax")
 def softmax(x: Spec, axis: int | Symbolic = -1) -> Spec:
+    need_whole("axis", axis, None)
     need_dtype(x, FLOAT)
     if not isinstance(axis, Symbolic):
         find_axis(x, axis)
@@ -37,8 +39,14 @@ def dropout(x: Spec, p: float | Symbolic = 0.5) -> Spec:
 
 @rule
 def dropout2d(x: Spec, p: float | Symbolic = 0.5) -> Spec:
-    need_batch_of_signals(x, 2)
-    return dropout(x, p)
+    need_batch_of_signals(dropout(x, p), 2)
+    return x
+
+
+@rule
+def dropout3d(x: Spec, p: float | Symbolic = 0.5) -> Spec:
+    need_batch_of_signals(dropout(x, p), 3)
+    return x
 
 
 @rule
@@ -127,95 +135,28 @@ class Unflatten:
         return x.with_shape((*x.shape[:axis], *self.sizes, *x.shape[axis + 1 :]))
 
 
-@layer
-class Dropout:
-    def __init__(self, p: float | Symbolic = 0.5, inplace: Flag = False) -> None:
-        need_probability("p", p)
-
-    def forward(self, x: Spec) -> Spec:
-        return dropout(x)
+def _of_floats(x: Spec) -> Spec:
+    return elementwise(FLOAT, x)
 
 
-@layer
-class Dropout2d(Dropout):
-    def forward(self, x: Spec) -> Spec:
-        return dropout2d(x)
+def _of_numbers(x: Spec) -> Spec:
+    return elementwise(NUMBER, x)
 
 
-@layer
-class Softmax:
-    def __init__(self, axis: int | Symbolic = -1) -> None:
-        need_whole("axis", axis, None)
-        self.axis = axis
-
-    def forward(self, x: Spec) -> Spec:
-        return softmax(x, self.axis)
-
-
-@layer
-class LogSoftmax(Softmax):
-    pass
-
-
-class _Activation:
-    def forward(self, x: Spec) -> Spec:
-        need_dtype(x, FLOAT)
-        return x
-
-
-@layer
-class Sigmoid(_Activation):
-    pass
-
-
-@layer
-class Tanh(_Activation):
-    pass
-
-
-@layer
-class ReLU:
-    def __init__(self, inplace: Flag = False) -> None:
-        pass
-
-    def forward(self, x: Spec) -> Spec:
-        need_dtype(x, NUMBER)
-        return x
-
-
-@layer
-class ReLU6(ReLU):
-    pass
-
-
-@layer
-class SiLU(_Activation, ReLU):
-    pass
-
-
-@layer
-class LeakyReLU(_Activation):
-    def __init__(self, negative_slope: float = 0.01, inplace: Flag = False) -> None:
-        pass
-
-
-@layer
-class ELU(_Activation):
-    def __init__(self, alpha: float = 1.0, inplace: Flag = False) -> None:
-        pass
-
-
-@layer
-class GELU(_Activation):
-    def __init__(self, approximate: str = "none") -> None:
-        if not isinstance(approximate, Symbolic):
-            need_choice("approximate", approximate, ("none", "tanh"))
-
-
-@layer
-class Softplus(_Activation):
-    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
-        pass
+Dropout = layer_of("Dropout", dropout, inplace=False)
+Dropout2d = layer_of("Dropout2d", dropout2d, inplace=False)
+Dropout3d = layer_of("Dropout3d", dropout3d, inplace=False)
+Softmax = layer_of("Softmax", softmax)
+LogSoftmax = layer_of("LogSoftmax", softmax)
+Sigmoid = layer_of("Sigmoid", _of_floats)
+Tanh = layer_of("Tanh", _of_floats)
+ReLU = layer_of("ReLU", _of_numbers, inplace=False)
+ReLU6 = layer_of("ReLU6", _of_numbers, inplace=False)
+SiLU = layer_of("SiLU", _of_floats, inplace=False)
+LeakyReLU = layer_of("LeakyReLU", _of_floats, negative_slope=0.01, inplace=False)
+ELU = layer_of("ELU", _of_floats, alpha=1.0, inplace=False)
+GELU = layer_of("GELU", gelu)
+Softplus = layer_of("Softplus", _of_floats, beta=1.0, threshold=20.0)
 
 
 def _need_padding_row(padding_idx: Size | None, rows: Size) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from typedgrad.rules.derived import layer_of
 from typedgrad.rules.errors import DTypeError, OptionError, ShapeError
 from typedgrad.rules.registry import layer, rule, rule_for
 from typedgrad.rules.sizes import Size, Symbolic, best_known, differ, less
@@ -32,12 +33,14 @@ _Number = float | Symbolic
 
 @rule_for("mse_loss", "l1_loss")
 def paired_loss(x: Spec, target: Spec, reduction: str = "mean") -> Spec:
+    _need_reduction(reduction)
     return _reduced(_paired(x, target), reduction)
 
 
 @rule
 def huber_loss(x: Spec, target: Spec, reduction: str = "mean", delta: _Number = 1.0) -> Spec:
-    _need_delta(delta)
+    if not isinstance(delta, Symbolic) and not delta > 0:
+        raise OptionError(f"needs delta above 0, but got delta={delta}")
     return paired_loss(x, target, reduction)
 
 
@@ -67,7 +70,8 @@ def binary_loss(
 
 @rule
 def kl_div(x: Spec, target: Spec, reduction: str = "mean") -> Spec:
-    return _reduced(_paired(x, target), reduction, (*_REDUCTIONS, "batchmean"))
+    _need_reduction(reduction, "batchmean")
+    return paired_loss(x, target, "mean" if reduction == "batchmean" else reduction)
 
 
 @rule
@@ -177,56 +181,19 @@ def class_axis(x: Spec, axis: int | None) -> int:
     return find_axis(x, -1 if axis is None else axis)
 
 
-class _Loss:
-    reductions: tuple[str, ...] = _REDUCTIONS
-
-    def __init__(self, reduction: str = "mean") -> None:
-        if not isinstance(reduction, Symbolic):
-            need_choice("reduction", reduction, self.reductions)
-        self.reduction = reduction
-
-    def forward(self, x: Spec, target: Spec) -> Spec:
-        return _reduced(_paired(x, target), self.reduction, self.reductions)
+MSELoss = layer_of("MSELoss", paired_loss)
+L1Loss = layer_of("L1Loss", paired_loss)
+HuberLoss = layer_of("HuberLoss", huber_loss)
+SmoothL1Loss = layer_of("SmoothL1Loss", smooth_l1_loss)
+KLDivLoss = layer_of("KLDivLoss", kl_div, log_target=False)
 
 
 @layer
-class MSELoss(_Loss):
-    pass
-
-
-@layer
-class L1Loss(_Loss):
-    pass
-
-
-@layer
-class HuberLoss(_Loss):
-    def __init__(self, reduction: str = "mean", delta: _Number = 1.0) -> None:
-        super().__init__(reduction)
-        _need_delta(delta)
-
-
-@layer
-class SmoothL1Loss(_Loss):
-    def __init__(self, reduction: str = "mean", beta: _Number = 1.0) -> None:
-        super().__init__(reduction)
-        need_non_negative("beta", beta)
-
-
-@layer
-class KLDivLoss(_Loss):
-    reductions = (*_REDUCTIONS, "batchmean")
-
-    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
-        super().__init__(reduction)
-
-
-@layer
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss:
     def __init__(
         self, weight: Spec | None = None, reduction: str = "mean", pos_weight: Spec | None = None
     ) -> None:
-        super().__init__(reduction)
+        self.reduction = _need_reduction(reduction)
         self.weight, self.pos_weight = _if_known(weight), _if_known(pos_weight)
 
     def forward(self, x: Spec, target: Spec) -> Spec:
@@ -240,7 +207,7 @@ class BCELoss(BCEWithLogitsLoss):
 
 
 @layer
-class NLLLoss(_Loss):
+class NLLLoss:
     def __init__(
         self,
         weight: Spec | None = None,
@@ -248,7 +215,7 @@ class NLLLoss(_Loss):
         reduction: str = "mean",
         axis: int | None = None,
     ) -> None:
-        super().__init__(reduction)
+        self.reduction = _need_reduction(reduction)
         need_whole("ignore_index", ignore_index, None)
         self.weight, self.axis = _if_known(weight), axis
 
@@ -279,7 +246,7 @@ class CTCLoss:
         self, blank: Size = 0, reduction: str = "mean", zero_infinity: bool = False
     ) -> None:
         need_whole("blank", blank)
-        self.blank, self.reduction = blank, _Loss(reduction).reduction
+        self.blank, self.reduction = blank, _need_reduction(reduction)
 
     def forward(
         self,
@@ -298,13 +265,14 @@ def _if_known(weight: object) -> Spec | None:
     return weight if isinstance(weight, Spec) else None
 
 
-def _need_delta(delta: _Number) -> None:
-    if not isinstance(delta, Symbolic) and not delta > 0:
-        raise OptionError(f"needs delta above 0, but got delta={delta}")
+def _need_reduction(reduction: str, *others: str) -> str:
+    if not isinstance(reduction, Symbolic):
+        need_choice("reduction", reduction, (*_REDUCTIONS, *others))
+    return reduction
 
 
-def _reduced(losses: Spec, reduction: str, choices: Sequence[str] = _REDUCTIONS) -> Spec:
-    unreduced = need_choice("reduction", reduction, choices) == "none"
+def _reduced(losses: Spec, reduction: str) -> Spec:
+    unreduced = need_choice("reduction", reduction, _REDUCTIONS) == "none"
     return losses if unreduced else losses.with_shape(())
 
 

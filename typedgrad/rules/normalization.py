@@ -155,8 +155,13 @@ class BatchNorm2d(_BatchNorm):
 
 
 @layer
+class BatchNorm3d(_BatchNorm):
+    ranks = (5,)
+
+
+@layer
 class InstanceNorm2d(_ChannelNorm):
-    ranks = (4,)
+    ranks: ClassVar[tuple[int, ...]] = (4,)
 
     def __init__(
         self,
@@ -168,6 +173,11 @@ class InstanceNorm2d(_ChannelNorm):
     ) -> None:
         need_non_negative("eps", eps)
         self._build("num_features", num_features, affine is True, device, dtype)
+
+
+@layer
+class InstanceNorm3d(InstanceNorm2d):
+    ranks = (5,)
 
 
 @layer

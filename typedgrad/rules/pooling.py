@@ -1,17 +1,19 @@
-"""Rules of pools and of resizing, and of their layers."""
+"""Rules of pools over 1, 2 and 3 axes and of resizing, and of their layers."""
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
+from typedgrad.rules.derived import layer_of
 from typedgrad.rules.errors import OptionError, ShapeError
-from typedgrad.rules.registry import layer, rule, rule_for
+from typedgrad.rules.registry import rule
 from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Symbolic, less, show_shape
 from typedgrad.rules.spec import FLOAT, Spec, need_choice, need_dtype, need_rank, need_whole
 from typedgrad.rules.windows import (
     Flag,
     Sizes,
     Sliding,
+    family,
     need_batch_of_signals,
     per_axis,
     slide,
@@ -31,76 +33,53 @@ _MODES = {
 }
 
 
-def pool(
+def max_pool(
     axes: int,
     x: Spec,
     kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    ceil_mode: Flag,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: Flag = False,
+) -> Sliding:
+    kernel = per_axis("kernel_size", kernel_size, axes)
+    pads = per_axis("padding", padding, axes, 0)
+    if any(less(size // 2, pad) for size, pad in zip(kernel, pads, strict=True)):
+        raise ShapeError(
+            f"needs padding of at most half of kernel_size={kernel_size}, but got padding={padding}"
+        )
+    steps = kernel if stride is None else per_axis("stride", stride, axes)
+    gaps = per_axis("dilation", dilation, axes)
+    _need_pixels(x, axes)
+    return slide(x, kernel, steps, pads, gaps, ceil_mode)
+
+
+def avg_pool(
+    axes: int,
+    x: Spec,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: Flag = False,
+    count_include_pad: Flag = True,
     divisor_override: Size | None = None,
 ) -> Sliding:
-    options = _pool_options(axes, kernel_size, stride, padding, dilation, divisor_override)
+    if divisor_override is not None:
+        need_whole("divisor_override", divisor_override, 1)
+    return max_pool(axes, x, kernel_size, stride, padding, 1, ceil_mode)
+
+
+def adaptive_pool(axes: int, x: Spec, output_size: OutputSizes) -> Spec:
+    """None keeps a size."""
+    wanted = (
+        output_size
+        if isinstance(output_size, Sequence)
+        else per_axis("output_size", output_size, axes)
+    )
+    per_axis("output_size", tuple(1 if size is None else size for size in wanted), axes)
     _need_pixels(x, axes)
-    return slide(x, *options, ceil_mode)
-
-
-@rule
-def max_pool1d(
-    x: Spec,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: Flag = False,
-) -> Spec:
-    return pool(1, x, kernel_size, stride, padding, dilation, ceil_mode).result
-
-
-@rule
-def max_pool2d(
-    x: Spec,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: Flag = False,
-) -> Spec:
-    return pool(2, x, kernel_size, stride, padding, dilation, ceil_mode).result
-
-
-@rule
-def avg_pool1d(
-    x: Spec,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: Flag = False,
-) -> Spec:
-    return pool(1, x, kernel_size, stride, padding, 1, ceil_mode).result
-
-
-@rule
-def avg_pool2d(
-    x: Spec,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: Flag = False,
-    divisor_override: Size | None = None,
-) -> Spec:
-    return pool(2, x, kernel_size, stride, padding, 1, ceil_mode, divisor_override).result
-
-
-@rule_for("adaptive_avg_pool1d", "adaptive_max_pool1d")
-def adaptive_pool1d(x: Spec, output_size: OutputSizes) -> Spec:
-    return _adaptive_pool(1, x, output_size)
-
-
-@rule_for("adaptive_avg_pool2d", "adaptive_max_pool2d")
-def adaptive_pool2d(x: Spec, output_size: OutputSizes) -> Spec:
-    return _adaptive_pool(2, x, output_size)
+    sizes = (own if size is None else size for own, size in zip(x.shape[2:], wanted, strict=True))
+    return x.with_shape((*x.shape[:2], *sizes))
 
 
 @rule
@@ -142,147 +121,15 @@ def factors_of(scale_factor: Factors, axes: int) -> tuple[float | Symbolic, ...]
     return tuple(scale_factor)
 
 
-class _MaxPool:
-    axes: ClassVar[int]
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        ceil_mode: Flag = False,
-    ) -> None:
-        self.options = _pool_options(self.axes, kernel_size, stride, padding, dilation, None)
-        self.ceil_mode = ceil_mode
-
-    def forward(self, x: Spec) -> Spec:
-        return pool(self.axes, x, *self.options, self.ceil_mode).result
-
-
-@layer
-class MaxPool1d(_MaxPool):
-    axes = 1
-
-
-@layer
-class MaxPool2d(_MaxPool):
-    axes = 2
-
-
-@layer
-class AvgPool1d(_MaxPool):
-    axes = 1
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: Flag = False,
-        count_include_pad: Flag = True,
-    ) -> None:
-        super().__init__(kernel_size, stride, padding, 1, ceil_mode)
-
-
-@layer
-class AvgPool2d(_MaxPool):
-    axes = 2
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: Flag = False,
-        count_include_pad: Flag = True,
-        divisor_override: Size | None = None,
-    ) -> None:
-        self.options = _pool_options(2, kernel_size, stride, padding, 1, divisor_override)
-        self.ceil_mode = ceil_mode
-
-
-class _AdaptivePool:
-    axes: ClassVar[int]
-
-    def __init__(self, output_size: OutputSizes) -> None:
-        _output_sizes(output_size, (UNKNOWN,) * self.axes)
-        self.output_size = output_size
-
-    def forward(self, x: Spec) -> Spec:
-        return _adaptive_pool(self.axes, x, self.output_size)
-
-
-@layer
-class AdaptiveAvgPool1d(_AdaptivePool):
-    axes = 1
-
-
-@layer
-class AdaptiveAvgPool2d(_AdaptivePool):
-    axes = 2
-
-
-@layer
-class AdaptiveMaxPool1d(_AdaptivePool):
-    axes = 1
-
-
-@layer
-class AdaptiveMaxPool2d(_AdaptivePool):
-    axes = 2
-
-
-@layer
-class Upsample:
-    def __init__(
-        self,
-        size: Sizes | None = None,
-        scale_factor: Factors | None = None,
-        mode: str = "nearest",
-        align_corners: Flag | None = None,
-    ) -> None:
-        self.options = (size, scale_factor, mode, align_corners)
-        _need_resize_options(*self.options)
-
-    def forward(self, x: Spec) -> Spec:
-        return interpolate(x, *self.options)
-
-
-def _pool_options(
-    axes: int,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    divisor_override: Size | None,
-) -> tuple[Shape, Shape, Shape, Shape]:
-    kernel = per_axis("kernel_size", kernel_size, axes)
-    pads = per_axis("padding", padding, axes, 0)
-    if any(less(size // 2, pad) for size, pad in zip(kernel, pads, strict=True)):
-        raise ShapeError(
-            f"needs padding of at most half of kernel_size={kernel_size}, but got padding={padding}"
-        )
-    if divisor_override is not None:
-        need_whole("divisor_override", divisor_override, 1)
-    steps = kernel if stride is None else per_axis("stride", stride, axes)
-    return kernel, steps, pads, per_axis("dilation", dilation, axes)
-
-
-def _adaptive_pool(axes: int, x: Spec, output_size: OutputSizes) -> Spec:
-    _need_pixels(x, axes)
-    return x.with_shape((*x.shape[:2], *_output_sizes(output_size, x.shape[2:])))
-
-
-def _output_sizes(output_size: OutputSizes, sizes: Shape) -> Shape:
-    """None keeps a size."""
-    if not isinstance(output_size, Sequence):
-        return per_axis("output_size", output_size, len(sizes))
-    listed = tuple(1 if size is None else size for size in output_size)
-    per_axis("output_size", listed, len(sizes))
-    return tuple(
-        own if size is None else size for own, size in zip(sizes, output_size, strict=True)
-    )
+MaxPool1d, MaxPool2d, MaxPool3d = family(max_pool, "max_pool", "MaxPool")
+AvgPool1d, AvgPool2d, AvgPool3d = family(avg_pool, "avg_pool", "AvgPool")
+AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d = family(
+    adaptive_pool, "adaptive_avg_pool", "AdaptiveAvgPool"
+)
+AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d = family(
+    adaptive_pool, "adaptive_max_pool", "AdaptiveMaxPool"
+)
+Upsample = layer_of("Upsample", interpolate)
 
 
 def _need_pixels(x: Spec, axes: int) -> None:

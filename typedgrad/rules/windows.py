@@ -1,17 +1,24 @@
 """The arithmetic of sliding windows, which convolutions, pools and resizing share."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from typedgrad.rules.derived import LayerOf, layer_of
 from typedgrad.rules.errors import OptionError, ShapeError
 from typedgrad.rules.fixes import channels_first, is_surely
+from typedgrad.rules.registry import rule_for
 from typedgrad.rules.sizes import UNKNOWN, Shape, Size, Symbolic, differ, less, show_shape, smaller
 from typedgrad.rules.spec import Spec, need_whole
 
 Sizes: TypeAlias = Size | Sequence[Size]
 Flag: TypeAlias = bool | Symbolic
 
-_AXES = {1: "(batch, channels, length)", 2: "(batch, channels, height, width)"}
+_AXES = {
+    1: "(batch, channels, length)",
+    2: "(batch, channels, height, width)",
+    3: "(batch, channels, depth, height, width)",
+}
 
 
 class Sliding(NamedTuple):
@@ -22,6 +29,30 @@ class Sliding(NamedTuple):
     stride: Shape
     padding: Shape
     dilation: Shape
+
+
+def family(
+    general: Callable[..., Sliding | Spec], function: str, layer: str, base: type[LayerOf] = LayerOf
+) -> list[type]:
+    """Register a rule that takes `axes` first as that of `function`1d, 2d and 3d.
+
+    Gives the rules of the layers `layer`1d, 2d and 3d, which follow from it.
+    """
+    signature = inspect.signature(general)
+    signature = signature.replace(parameters=[*signature.parameters.values()][1:])
+
+    def for_axes(axes: int) -> type:
+        def own(*args: Any, **kwargs: Any) -> Spec:
+            answer = general(axes, *args, **kwargs)
+            return answer.result if isinstance(answer, Sliding) else answer
+
+        own.__name__, own.__module__ = f"{function}{axes}d", general.__module__
+        vars(own)["__signature__"] = signature
+        made: Any = layer_of(f"{layer}{axes}d", rule_for(own.__name__)(own), base)
+        made.axes = axes
+        return made  # type: ignore[no-any-return]
+
+    return [*map(for_axes, _AXES)]
 
 
 def per_axis(name: str, value: Sizes, axes: int, minimum: int = 1) -> Shape:

@@ -41,7 +41,6 @@ from typedgrad.rules.spec import ANY, Spec
 
 # The positional parameters of the functions whose rules leave out one before the last.
 ORDERS = {
-    "avg_pool2d": "x kernel_size stride padding ceil_mode count_include_pad divisor_override",
     "scaled_dot_product_attention": "query key value attn_mask dropout_p is_causal",
     "norm": "x ord axis",
     "normalize": "x p axis",

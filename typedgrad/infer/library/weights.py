@@ -1,5 +1,6 @@
 """The attributes of the built-in layers: their options, their weights and the layers in them."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -61,13 +62,9 @@ def _embedding(parts: _Parts) -> Members:
 
 def _convolution(parts: _Parts) -> Members:
     rule = parts.rule
-    found = {
-        name: getattr(rule, name, None)
-        for name in ("stride", "padding", "dilation", "output_padding")
-    }
-    found["kernel_size"] = rule.weight.shape[2:]
+    names = ("kernel_size", "stride", "padding", "dilation", "output_padding")
     return {
-        **{name: _as_values(sizes) for name, sizes in found.items() if sizes is not None},
+        **{name: _as_values(getattr(rule, name)) for name in names if name in parts.options},
         "weight": parts.weight(*rule.weight.shape),
         "bias": parts.if_on("bias", parts.weight(parts.size("out_channels"))),
     }
@@ -200,12 +197,13 @@ def _loss(parts: _Parts) -> Members:
     return {name: Tensor(x.spec, "Buffer") for name, x in given.items() if type(x) is Tensor}
 
 
-# The first of these that a layer's name ends with says how its members are made.
+# The first of these that a layer's name ends with, before any 1d, 2d or 3d, says how
+# its members are made.
 _MAKERS: dict[tuple[str, ...], Callable[[_Parts], Members]] = {
     ("Linear",): _linear,
     ("Embedding",): _embedding,
-    ("Conv1d", "Conv2d", "Transpose1d", "Transpose2d"): _convolution,
-    ("Norm1d", "Norm2d", "GroupNorm"): _channel_norm,
+    ("Conv", "ConvTranspose"): _convolution,
+    ("BatchNorm", "InstanceNorm", "GroupNorm"): _channel_norm,
     ("LayerNorm", "RMSNorm"): _layer_norm,
     ("Cell",): _cell,
     tuple(_GATES): _recurrent,
@@ -213,13 +211,14 @@ _MAKERS: dict[tuple[str, ...], Callable[[_Parts], Members]] = {
     ("EncoderLayer", "DecoderLayer"): _transformer_layer,
     ("Encoder", "Decoder"): _stack,
     ("Transformer",): _transformer,
-    ("Pool1d", "Pool2d"): lambda parts: _pool(parts) if "stride" in parts.options else {},
+    ("Pool",): lambda parts: _pool(parts) if "stride" in parts.options else {},
     ("Loss",): _loss,
 }
 
 
 def members(run: Execution, name: str, rule: Any, options: Members) -> Members:
-    maker = next((maker for endings, maker in _MAKERS.items() if name.endswith(endings)), None)
+    kind = re.sub(r"\dd$", "", name)
+    maker = next((maker for endings, maker in _MAKERS.items() if kind.endswith(endings)), None)
     made = {} if maker is None else maker(_Parts(run, name, rule, options))
     kept = {key: value for key, value in options.items() if key not in _NOT_KEPT | made.keys()}
     return kept | made

@@ -22,20 +22,18 @@ from typedgrad.rules.windows import Sliding
 def window_of(shape: tuple[int, ...], sliding: Sliding, groups: int = 1) -> Window:
     """The window of an input of this shape. A signal counts as an image of one row."""
     sizes = (shape[2:], sliding.result.shape[2:], *sliding[1:])
-    pairs: list[Any] = [
-        (first, *pair)[-2:] for first, pair in zip((1, 1, 1, 1, 0, 1), sizes, strict=True)
-    ]
-    return Window._make([*pairs, int(groups)])
+    row = ((1,), (1,), (1,), (1,), (0,), (1,)) if len(shape) == 3 else ((),) * 6
+    return Window._make([*((*a, *b) for a, b in zip(row, sizes, strict=True)), int(groups)])
 
 
 def as_image(x: Variable) -> Variable:
-    """(N, C, L) as (N, C, 1, L)."""
-    return x if x.ndim == 4 else with_shape(x, (*x.shape[:2], 1, x.shape[2]))
+    """(N, C, L) as (N, C, 1, L). Images and volumes stay as they are."""
+    return x if x.ndim > 3 else with_shape(x, (*x.shape[:2], 1, x.shape[2]))
 
 
 def like_input(y: Variable, x: Variable) -> Variable:
     """The inverse of `as_image(x)`, for a result."""
-    return y if x.ndim == 4 else with_shape(y, (*y.shape[:2], y.shape[3]))
+    return y if x.ndim > 3 else with_shape(y, (*y.shape[:2], y.shape[3]))
 
 
 def constant(values: NDArray[Any], like: Variable) -> Variable:
@@ -59,7 +57,7 @@ def padded_from_inside(x: Variable, margins: Sequence[tuple[int, int]], mode: st
 
 
 class Unfold(Op):
-    """The windows of (N, C, H, W) as (N, C, OH, OW, KH, KW), with `fill` outside the image."""
+    """The windows of (N, C, ...) as (N, C, *output, *kernel), with `fill` outside the input."""
 
     def __init__(self, window: Window, fill: float = 0) -> None:
         self.window = window
