@@ -69,7 +69,7 @@ class LiveCall:
         ]
         wanted = [node.input_layout(i) if need else None for i, need in enumerate(needs)]
         self._run_backward([gy.raw for gy in filled], wanted)
-        results = [layout and Variable(self._take(i)) for i, layout in enumerate(wanted)]
+        results = [need and Variable(self._take(i)) for i, need in enumerate(needs)]
         if not context.recording:
             return results
         dead_end = NoDerivative(f"{self} has a shape_rule, and so no second derivative under jit")

@@ -94,9 +94,9 @@ def _by_rule(
     try:
         return calls.call(run, attributes.get(run, function, "shape_rule"), args, kwargs)
     except flow.Jump as jump:
-        error = jump.value if jump.target is flow.RAISE else None
+        error = jump.value
         kind = next((kind for kind in _ERRORS if is_a(error, exception_class(kind))), None)
-        if kind is None or reports.fault_of(error):
+        if kind is None or jump.target is not flow.RAISE or reports.fault_of(error):
             raise
     given = [*args, *kwargs.values()]
     texts = load(run, error, "args")
