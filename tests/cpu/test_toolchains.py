@@ -21,7 +21,8 @@ pytestmark = [
     ),
 ]
 
-FILES = [f"tests/cpu/test_{name}.py" for name in ("formulas", "arrays", "convolutions", "fused")]
+NAMES = ("formulas", "arrays", "convolutions", "fused", "halves")
+FILES = [f"tests/cpu/test_{name}.py" for name in NAMES]
 
 
 def run_tests(*arguments, **variables):
@@ -70,10 +71,12 @@ def test_the_pool_has_no_data_race(tmp_path):
         (["clang", "-march=skylake-avx512"], r"vfmadd\w+\s+%zmm"),
     ],
 )
-def test_the_source_compiles_to_neon_and_avx512(tmp_path, compiler, product):
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_the_source_compiles_to_neon_and_avx512(tmp_path, compiler, product, dtype):
     formula = tmp_path / "formula.c"
     formula.write_text(formulas._source(lower(MIXED, ("f32", None, "f32", "bool_"), "f32")))
-    flags = ("-O2", "-S", "-Wall", "-Werror", "-Wno-unused", "-DT=f32", "-DTotal=f64", "-DSUM")
+    flags = ("-O2", "-S", "-Wall", "-Werror", "-Wno-unused", "-DTotal=f64", "-DSUM")
+    flags += ("-DValue=f32", f"-DT={dtype}", *([f"-DHALF={dtype}"] if dtype != "f32" else []))
     sources = (formula, *KERNELS.glob("*.c"))
     subprocess.run([*compiler, *flags, "-I", KERNELS, *sources], cwd=tmp_path, check=True)
     assert re.search(product, (tmp_path / "gemm.s").read_text())

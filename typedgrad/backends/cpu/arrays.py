@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of, merge_axes
 from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
-from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, takes
+from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, integers, takes
 from typedgrad.backends.cpu.library import Kernel
-from typedgrad.rules.dtypes import DTYPES, HALVES
+from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 
 _SPAN = 4096  # As in index.c.
 _COLUMNS = 1024  # As in reduce.c.
@@ -28,22 +28,24 @@ class _Pass(NamedTuple):
 
 class ArrayKernels(Launcher):
     def reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...]) -> Array:
-        if x.layout.dtype in HALVES or not x.layout.size:
+        if not x.layout.size:
             return super().reduce(kind, x, axes)
+        return self._reduce(kind, x, axes, x.layout.dtype)
+
+    def _reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...], dtype: str) -> Array:
         if not x.layout.dense:
             x = self.copy(x)
-        kernel = self._reducer(kind, x.layout.dtype, "reduce")
-        for numbers, layout in _reduction_passes(x.layout, axes):
+        for numbers, layout in _reduction_passes(x.layout, axes, dtype):
             source, x = x, self.allocate(layout)
-            self.launch(kernel, numbers, source, x)
-        return x
+            self.launch(self._reducer(kind, source.layout.dtype, "reduce"), numbers, source, x)
+        return x if x.layout.dtype == dtype else self.copy(x, dtype)
 
     def arg_reduce(self, kind: Literal["max", "min"], x: Array, axis: int) -> Array:
-        if x.dtype in HALVES or not x.size:
+        if not x.size:
             return super().arg_reduce(kind, x, axis)
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         y = self.empty((*before, 1, *after), "i64")
-        numbers = integers(math.prod(before), x.shape[axis], math.prod(after), 1)
+        numbers = integers(math.prod(before), x.shape[axis], math.prod(after), 1, 0)
         self.launch(self._reducer(kind, x.dtype, "arg_reduce"), numbers, self.contiguous(x), y)
         return y
 
@@ -68,7 +70,7 @@ class ArrayKernels(Launcher):
     def _product(self, a: Array, b: Array, bias: Array | None, transposed: bool = False) -> Array:
         numbers, layout = _product_pass(a.layout, b.layout, transposed)
         y = self.allocate(layout)
-        self.run("gemm", "matmul", numbers, a, b, bias, y)
+        self.run("gemm", "matmul", numbers, a, b, bias, y, dtype=layout.dtype)
         return y
 
     def gather(self, x: Array, index: Array, axis: int) -> Array:
@@ -80,14 +82,19 @@ class ArrayKernels(Launcher):
         return y
 
     def scatter_add(self, target: Array, index: Array, values: Array, axis: int) -> None:
-        if target.dtype in (*HALVES, "bool_") or not (target.size and index.size):
+        if target.dtype == "bool_" or not (target.size and index.size):
             return super().scatter_add(target, index, values, axis)
-        return self._scatter("add", target.dtype, target, index, values, axis)
+        if target.dtype not in HALVES:
+            return self._scatter("add", target.dtype, target, index, values, axis)
+        numbers = _describe_accumulation(target.layout, index.layout, values.layout, axis)
+        chains = (self.empty((x.shape[axis],), "i64") for x in (target, index))
+        arrays = (target, index, values, *chains)
+        return self.run("accumulate", "accumulate", numbers, *arrays, dtype=target.dtype)
 
     def scatter(
         self, how: Replacement, target: Array, index: Array, values: Array, axis: int
     ) -> None:
-        if (target.dtype in HALVES and how != "set") or not (target.size and index.size):
+        if not (target.size and index.size):
             return super().scatter(how, target, index, values, axis)
         dtype = _BY_WIDTH[DTYPES[target.dtype].itemsize] if how == "set" else target.dtype
         return self._scatter(how, dtype, target, index, values, axis)
@@ -96,6 +103,7 @@ class ArrayKernels(Launcher):
         self, how: str, dtype: str, target: Array, index: Array, values: Array, axis: int
     ) -> None:
         prelude = f"#define T {dtype}\n" + (f"#define {how.upper()}\n" if how != "set" else "")
+        prelude += STORED_AS.get(dtype, "")
         numbers = _describe_indexing(target.layout, index.layout, values.layout, axis)
         self.launch(
             self.library.kernel("index", "scatter", prelude), numbers, target, index, values
@@ -128,13 +136,18 @@ class ArrayKernels(Launcher):
 
 @functools.cache
 def reduction_prelude(kind: Reduction, dtype: str) -> str:
-    total = "f64" if kind == "sum" and dtype == "f32" else dtype
-    return f"#define T {dtype}\n#define Total {total}\n#define {kind.upper()}\n"
+    value = computed_as(dtype)
+    total = "f64" if kind == "sum" and value == "f32" else value
+    names = (f"T {dtype}", f"Value {value}", f"Total {total}", kind.upper())
+    return "".join(f"#define {name}\n" for name in names) + STORED_AS.get(dtype, "")
 
 
 @functools.lru_cache(maxsize=4096)
-def _reduction_passes(x: Layout, axes: tuple[int, ...]) -> Sequence[_Pass]:
-    """Each pass reduces one run of axes that are neighbours in memory, the longest first."""
+def _reduction_passes(x: Layout, axes: tuple[int, ...], dtype: str) -> Sequence[_Pass]:
+    """Each pass reduces one run of axes that are neighbours in memory, the longest first.
+
+    A single pass gives `dtype`. Several give what that is computed as, so that none rounds early.
+    """
     order = x.axis_order()
     long_axes = (axis for axis in order if x.shape[axis] > 1)
     runs = [
@@ -156,11 +169,13 @@ def _reduction_passes(x: Layout, axes: tuple[int, ...]) -> Sequence[_Pass]:
         sizes[run] = 1
     steps = steps or [(1, 1, x.size, 1)]
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    dtype = dtype if len(steps) == 1 else computed_as(dtype)
     layouts = [
-        layout_of(x.device, x.dtype, (outer, parts, inner)) for outer, _, inner, parts in steps
+        layout_of(x.device, dtype, (outer, parts, inner)) for outer, _, inner, parts in steps
     ]
-    layouts[-1] = layout_in_order(x.device, x.dtype, shape, tuple(order))
-    return [_Pass(integers(*step), layout) for step, layout in zip(steps, layouts, strict=True)]
+    layouts[-1] = layout_in_order(x.device, dtype, shape, tuple(order))
+    numbers = (integers(*step, dtype not in HALVES) for step in steps)
+    return list(map(_Pass, numbers, layouts))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -168,7 +183,7 @@ def _product_pass(a: Layout, b: Layout, transposed: bool) -> _Pass:
     """The numbers of gemm.c's `Matmul`."""
     *batch, rows, depth = a.shape
     columns = b.shape[-2 if transposed else -1]
-    result = layout_of(a.device, "f32", (*batch, rows, columns))
+    result = layout_of(a.device, a.dtype, (*batch, rows, columns))
     (a_row, a_column), b_strides = a.strides[-2:], b.strides[-2:]
     sizes, (a_steps, b_steps) = merge_axes(batch, [a.strides[:-2], b.strides[:-2]])
     if sizes[-1] > 1 and not b_steps[-1] and (rows == 1 or a_steps[-1] == rows * a_row):
@@ -192,4 +207,20 @@ def _describe_indexing(table: Layout, index: Layout, values: Layout, axis: int) 
         *(own[-1] for own in strides),
         *(len(outer) + 1, *outer, ceil_div(columns, _SPAN)),
         *(step for own in strides for step in (*own[:-1], own[-1] * _SPAN)),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _describe_accumulation(table: Layout, index: Layout, values: Layout, axis: int) -> bytes:
+    """The numbers of accumulate.c's `Accumulation`."""
+    layouts, others = (table, index, values), (*index.shape[:axis], 1, *index.shape[axis + 1 :])
+    sizes, strides = merge_axes(others, [x.strides for x in layouts])
+    if strides[1][-1]:  # The index varies along the last axis, so that has no columns to offer.
+        sizes, strides = (*sizes, 1), [(*own, 1) for own in strides]
+    rows = (1, *sizes[:-1])
+    return integers(
+        *(table.shape[axis], table.strides[axis], index.shape[axis]),
+        *(index.strides[axis], values.strides[axis]),
+        *(math.prod(rows), sizes[-1], strides[0][-1], strides[2][-1], len(rows), *rows),
+        *(step for own in strides for step in (0, *own[:-1])),
     )

@@ -48,8 +48,8 @@ class ChannelwiseKernels(Launcher):
         totals = self.empty((parts, channels, 1, *window.kernel), "f32", (0, 2, 3, 4, 1))
         numbers = describe(window, batch, channels, channels) + integers(parts)
         images = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
-        self.run("channelwise", "depthwise_filter_grad", numbers, *images, totals)
-        return self.contiguous(self.total(totals))
+        self.run("channelwise", "depthwise_filter_grad", numbers, *images, totals, dtype=x.dtype)
+        return self.narrowed(self.total(totals), x.dtype)
 
     def _gather(
         self,
@@ -62,14 +62,14 @@ class ChannelwiseKernels(Launcher):
     ) -> Array:
         batch, channels = x.shape[:2]
         size = window.input if adjoint else window.output
-        y = self.empty((batch, channels, *size), "f32", CHANNELS_LAST)
+        y = self.empty((batch, channels, *size), x.dtype, CHANNELS_LAST)
         if max(size) <= _LONGEST_KEPT:
             geometry, down, across = _kept_tables(window, adjoint)
         else:  # Copies, which a jitted step can hold after the cache has let the tables go.
             geometry, *tables = _latest_tables(window, adjoint)
             down, across = (self.upload(as_numpy(table)) for table in tables)
         numbers, source = integers(batch, channels) + geometry, self.laid_out(x, CHANNELS_LAST)
-        self.run("channelwise", name, numbers, down, across, source, y, extra, bias)
+        self.run("channelwise", name, numbers, down, across, source, y, extra, bias, dtype=x.dtype)
         return y
 
 

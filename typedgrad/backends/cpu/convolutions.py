@@ -102,14 +102,15 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         if joined is window:
             return weight
         filters, channels, *kernel = weight.shape
-        wide = self.full((filters, channels * window.groups // joined.groups, *kernel), 0, "f32")
+        shape = (filters, channels * window.groups // joined.groups, *kernel)
+        wide = self.full(shape, 0, weight.dtype)
         blocks = _diagonal(wide, window, joined)
         self.write(blocks, self.reshape(weight, blocks.shape))
         return wide
 
     def _winograd(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         batch, channels, filters = *x.shape[:2], weight.shape[0]
-        y = self.empty((batch, filters, *window.output), "f32", CHANNELS_LAST)
+        y = self.empty((batch, filters, *window.output), x.dtype, CHANNELS_LAST)
         # Room for panels of any width up to 64, and for the gaps between their planes.
         points = self.empty((36 * ceil_div(filters, 64) * 64 * (channels + 2),), "f32")
         block = 24
@@ -117,8 +118,8 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         slices = min(ceil_div(2 * get_num_threads(), parts + 1), ceil_div(filters, 64))
         numbers = describe(window, batch, channels, filters)
         numbers += integers(block, parts, slices, *weight.strides)
-        source = self.laid_out(x, CHANNELS_LAST)
-        self.run("winograd", "forward", numbers, source, weight, y, self.plain(bias), points)
+        arrays = (self.laid_out(x, CHANNELS_LAST), weight, y, self.plain(bias), points)
+        self.run("winograd", "forward", numbers, *arrays, dtype=x.dtype)
         return y
 
     def _winograd_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
@@ -129,8 +130,10 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         totals = self.empty((parts, filters, channels, 3, 3), "f32", (0, 2, 3, 4, 1))
         numbers = describe(window, batch, channels, filters) + integers(32, parts, 1, 0, 0, 0, 0)
         source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
-        self.run("winograd", "filter_grad", numbers, source, totals, grads, None, None)
-        return self.contiguous(self.total(totals))
+        self.run(
+            "winograd", "filter_grad", numbers, source, None, grads, None, totals, dtype=x.dtype
+        )
+        return self.narrowed(self.total(totals), x.dtype)
 
 
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:

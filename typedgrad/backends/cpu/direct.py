@@ -35,22 +35,22 @@ class DirectKernels(Launcher):
         plan = _plan(job, x.layout, weight.shape, window, self.library.widths, get_num_threads())
         y, packed = self.allocate(plan.target), self.allocate(plan.packed)
         arrays = (x, y, self.contiguous(weight), packed, self.plain(bias))
-        self.run("conv", "correlate", plan.numbers, *plan.runs, *arrays)
+        self.run("conv", "correlate", plan.numbers, *plan.runs, *arrays, dtype=x.dtype)
         return y
 
     def direct_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         x, shape = self._readable(x), (gy.shape[1], x.shape[1] // window.groups, *window.kernel)
         plan = _plan("filter_grad", x.layout, shape, window, self.library.widths, get_num_threads())
-        gw, packed = self.empty(shape, "f32"), self.allocate(plan.packed)
+        gw, packed = self.empty(shape, x.dtype), self.allocate(plan.packed)
         arrays = (x, self.laid_out(gy, CHANNELS_LAST), gw, packed, None)
-        self.run("conv", "filter_grad", plan.numbers, *plan.runs, *arrays)
+        self.run("conv", "filter_grad", plan.numbers, *plan.runs, *arrays, dtype=x.dtype)
         return gw
 
     def data_grad_by_phases(self, gy: Array, weight: Array, window: Window) -> Array:
         """For too few channels to fill a vector: the pixels within one stride count as channels."""
         (filters, channels), batch, (down, across) = weight.shape[:2], gy.shape[0], window.stride
         tall, wide = map(ceil_div, window.kernel, window.stride)
-        whole = self.full((filters, channels, tall * down, wide * across), 0, "f32")
+        whole = self.full((filters, channels, tall * down, wide * across), 0, weight.dtype)
         self.write(_cropped(whole, (0, 0), window.kernel), weight)
         split = self.reshape(whole, (filters, channels, tall, down, wide, across))
         phases = self.reshape(
@@ -66,8 +66,8 @@ class DirectKernels(Launcher):
         return self.laid_out(images, CHANNELS_LAST)
 
     def _readable(self, x: Array) -> Array:
-        """The kernel takes any strides, but many channels far apart would thrash the cache."""
-        return x if x.shape[1] <= 4 else self.laid_out(x, CHANNELS_LAST)
+        """In f32 the kernel takes any strides, but many channels far apart thrash the cache."""
+        return x if x.shape[1] <= 4 and x.dtype == "f32" else self.laid_out(x, CHANNELS_LAST)
 
 
 def _cropped(x: Array, corner: tuple[int, int], size: tuple[int, int]) -> Array:
@@ -108,13 +108,13 @@ def _plan(
         integers(len(own), len(axis.table), axis.step, axis.source_step, *axis[1:4], stride)
         for axis, own, stride in zip(axes, runs, strides, strict=True)
     )
-    numbers += integers(batch, groups, inner, outer, *x.strides[:2], adjoint, width)
+    numbers += integers(batch, groups, inner, outer, *x.strides[:2], x.size, adjoint, width)
     numbers += integers(parts, bands, slices)
     shape = (batch, groups * outer, *size)
     copies = parts * bands if job == "filter_grad" else 1
     return _Plan(
         numbers,
         tuple(map(adopt, runs)),
-        layout_in_order(x.device, "f32", shape, CHANNELS_LAST),
+        layout_in_order(x.device, x.dtype, shape, CHANNELS_LAST),
         layout_of(x.device, "f32", (copies, panels, *window.kernel, inner, width)),
     )

@@ -10,14 +10,15 @@ import numpy as np
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel
-from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers
+from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, integers
 from typedgrad.backends.cpu.library import Kernel
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.program import Plan, Program
 from typedgrad.backends.render import primitives, render
-from typedgrad.rules.dtypes import DTYPES, HALVES
+from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 
 _TILE = 2048  # Items. Eight bytes of each fill a buffer in elementwise.c.
+_FORMATS = {"f16": 1, "bf16": 2}  # As in elementwise.c.
 _MOST_ARRAYS = 400  # Their buffers must fit a thread's scratch memory.
 _SLOW_STEPS = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sqrt", "divide"}
 _SCALAR_STEPS = {"sin", "cos", "tan", "power", "remainder", "floor_divide"}
@@ -26,12 +27,12 @@ _SCALAR_STEPS = {"sin", "cos", "tan", "power", "remainder", "floor_divide"}
 class FormulaKernels(Launcher):
     def elementwise_kernel(self, plan: Plan) -> ElementwiseKernel:
         program = plan.program
-        copies = _is_copy(program)
-        has_halves = HALVES.intersection((*program.operand_dtypes, *program.result_dtypes))
-        if (has_halves and not copies) or len(plan.strides) > _MOST_ARRAYS:
+        if len(plan.strides) > _MOST_ARRAYS:
             return super().elementwise_kernel(plan)
-        walk = self.library.kernel("elementwise", "walk")
-        numbers = _describe_walk(plan, 0 if copies else self.library.loop(_source(program)))
+        has_halves = HALVES.intersection((*program.operand_dtypes, *program.result_dtypes))
+        walk = self.library.kernel("elementwise", "walk", STORED_AS["f16" if has_halves else "f32"])
+        loop = 0 if _is_copy(program) else self.library.loop(_source(program))
+        numbers = _describe_walk(plan, loop)
         return Walk(self, walk, numbers, plan)
 
 
@@ -67,6 +68,7 @@ def _scalar_packer(dtype: str, count: int) -> Callable[..., bytes]:
 
 @functools.cache
 def _source(program: Program) -> str:
+    """The walk hands halves to the loop as f32."""
     field = "real" if DTYPES[program.scalar_dtype].is_float else "integer"
     setup, loads, stores = [], [], []
     arrays = scalars = 0
@@ -75,11 +77,11 @@ def _source(program: Program) -> str:
             setup.append(f"const {program.scalar_dtype} x{i} = scalars[{scalars}].{field};")
             scalars += 1
         else:
-            setup.append(f"const {dtype} *from{i} = arrays[{arrays}];")
-            loads.append(f"const {dtype} x{i} = from{i}[i];")
+            setup.append(f"const {computed_as(dtype)} *from{i} = arrays[{arrays}];")
+            loads.append(f"const {computed_as(dtype)} x{i} = from{i}[i];")
             arrays += 1
     for i, dtype in enumerate(program.result_dtypes):
-        setup.append(f"{dtype} *to{i} = arrays[{arrays + i}];")
+        setup.append(f"{computed_as(dtype)} *to{i} = arrays[{arrays + i}];")
         stores.append(f"to{i}[i] = y{i};")
     lines = (
         *('#include "formula.h"', primitives()),
@@ -123,6 +125,7 @@ def _describe_walk(plan: Plan, loop: int) -> bytes:
     layouts: list[int] = []
     for layout, (*outer, row, column) in zip((*inputs, *plan.results), strides, strict=True):
         steps = (1, row, column, *outer, row * tile_rows, column * tile_columns)
+        layouts.append(_FORMATS.get(layout.dtype, 0))
         layouts += [step * DTYPES[layout.dtype].itemsize for step in steps]
     ops = [step.op for step in plan.program.steps]
     effort = len(strides) / 3 + sum((op in _SLOW_STEPS) + 20 * (op in _SCALAR_STEPS) for op in ops)

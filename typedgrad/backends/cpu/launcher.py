@@ -11,10 +11,12 @@ from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
 from typedgrad.context import context
-from typedgrad.rules.dtypes import DTYPES
+from typedgrad.rules.dtypes import DTYPES, HALVES
 
 _address = struct.Struct("q").pack
 _NULL = _address(0)
+# The dtypes that are computed in f32, each with what makes a file of kernels store it (see base.h).
+STORED_AS = {"f32": "", **{name: f"#define HALF {name}\n" for name in sorted(HALVES)}}
 
 
 class Launcher(ReferenceBackend):
@@ -52,9 +54,11 @@ class Launcher(ReferenceBackend):
         run, packed = self.library.kernel("replay", "replay"), b"".join(script)
         return functools.partial(lambda alive: run(packed), launches)  # It holds the arrays.
 
-    def run(self, file: str, name: str, numbers: bytes, *arrays: Array | None) -> None:
-        """Launch a function of kernels/`file`.c."""
-        self.launch(self.library.kernel(file, name), numbers, *arrays)
+    def run(
+        self, file: str, name: str, numbers: bytes, *arrays: Array | None, dtype: str = "f32"
+    ) -> None:
+        """Launch a function of kernels/`file`.c, as built for arrays of `dtype`."""
+        self.launch(self.library.kernel(file, name, STORED_AS[dtype]), numbers, *arrays)
 
     def plain(self, x: Array | None) -> Array | None:
         return x and self.contiguous(x)
@@ -64,6 +68,12 @@ class Launcher(ReferenceBackend):
         if _has_order(x.layout, order):
             return x
         return self.initialise(self.empty(x.shape, x.dtype, order), x)
+
+    def narrowed(self, sums: Array, dtype: str) -> Array:
+        """A small result that was summed in f32, contiguous and in `dtype`."""
+        if sums.layout.contiguous and sums.layout.dtype == dtype:
+            return sums
+        return self.initialise(self.empty(sums.shape, dtype), sums)
 
     def total(self, parts: Array) -> Array:
         """The sum over the first axis, which holds one result for each part of some work."""
@@ -87,8 +97,8 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def takes(*arrays: Array | None) -> bool:
-    """Whether these suit the kernels that are written for f32 alone."""
+    """Whether these suit the kernels that compute in f32."""
     for x in arrays:
-        if x is not None and (x.layout.dtype != "f32" or not x.layout.size):
+        if x is not None and (x.layout.dtype not in STORED_AS or not x.layout.size):
             return False
     return True

@@ -1,4 +1,4 @@
-"""Normalisations: batch, group and layer norm, softmax and cross-entropy."""
+"""Normalisations: batch, group, layer and RMS norm, softmax and cross-entropy."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ class NormKernels(Launcher):
     ) -> Fused | None:
         if not takes(x):
             return None
-        shape, channels = x.shape, x.shape[1]
+        shape, channels, dtype = x.shape, x.shape[1], x.dtype
         order = (0, *range(2, len(shape)), 1)
         x, weight, bias = self.laid_out(x, order), self.plain(weight), self.plain(bias)
         rows = x.size // channels
@@ -25,17 +25,17 @@ class NormKernels(Launcher):
         def run(name: str, gy: Array | None, result: Array | None, *grads: Array | None) -> None:
             room = self.empty((parts, 2, channels), "f64"), self.empty((3, channels), "f32")
             arrays = (x, gy, result, mean, *room, weight, bias, variance, *grads)
-            self.run("batch_norm", name, numbers, *arrays)
+            self.run("batch_norm", name, numbers, *arrays, dtype=dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
                 return [None] * 3
-            gx = self.empty(shape, "f32", order) if needed[0] else None
-            weight_grad, bias_grad = self.allocate(mean.layout), self.allocate(mean.layout)
+            gx = self.empty(shape, dtype, order) if needed[0] else None
+            weight_grad, bias_grad = self.empty((channels,), dtype), self.empty((channels,), dtype)
             run("backward", self.laid_out(grads[0], order), gx, weight_grad, bias_grad)
             return only_needed(needed, gx, weight and weight_grad, bias and bias_grad)
 
-        y = self.empty(shape, "f32", order)
+        y = self.empty(shape, dtype, order)
         run("forward", None, y, None, None)
         return Fused((y, mean, variance), backward, (mean, variance))
 
@@ -55,7 +55,7 @@ class NormKernels(Launcher):
             y = self.allocate(x.layout)
             room = self.empty((batch, parts, 2, channels), "f64"), self.allocate(moments.layout)
             arrays = (x, gy, y, moments, *room, weight, bias, totals)
-            self.run("group_norm", "normalise", numbers, *arrays)
+            self.run("group_norm", "normalise", numbers, *arrays, dtype=x.dtype)
             return y
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
@@ -63,34 +63,44 @@ class NormKernels(Launcher):
                 return [None] * 3
             totals = self.empty((batch, 2 * channels), "f32")
             gx = run(self.laid_out(grads[0], order), totals)
-            return only_needed(needed, gx, *self._halves(totals, weight, bias))
+            return only_needed(needed, gx, *self._affine_grads(totals, weight, bias))
 
         return Fused((run(None, None),), backward)
 
-    def _halves(self, totals: Array, *wanted: Array | None) -> list[Array | None]:
+    def _affine_grads(self, totals: Array, *wanted: Array | None) -> list[Array | None]:
         """The gradients of a weight and a bias, from parts in which they lie side by side."""
         both, width = self.total(totals), totals.shape[1] // 2
-        return [x and self.copy(both.narrow(0, i * width, width)) for i, x in enumerate(wanted)]
+        return [
+            x and self.copy(both.narrow(0, i * width, width), x.dtype) for i, x in enumerate(wanted)
+        ]
 
     def layer_norm(
         self, x: Array, weight: Array | None, bias: Array | None, eps: float
     ) -> Fused | None:
-        if not takes(x):
-            return None
-        x, weight, bias = self.contiguous(x), self.plain(weight), self.plain(bias)
+        return self._normalise_rows(x, (weight, bias), eps) if takes(x) else None
+
+    def rms_norm(self, x: Array, weight: Array | None, eps: float) -> Fused | None:
+        return self._normalise_rows(x, (weight,), eps) if takes(x) else None
+
+    def _normalise_rows(self, x: Array, vectors: Sequence[Array | None], eps: float) -> Fused:
+        """Layer norm has a weight and a bias, and centres the rows. RMS norm has only a weight."""
+        x, dtype, centred = self.contiguous(x), x.layout.dtype, len(vectors) == 2
+        inputs = (x, self.plain(vectors[0]), self.plain(vectors[1]) if centred else None)
         rows, width = x.shape
         parts = _parts(rows, width)
-        numbers = integers(rows, width, parts) + real(eps)
-        y, moments = self.empty(x.shape, "f32"), self.empty((rows, 3), "f32")
-        self.run("layer_norm", "forward", numbers, x, weight, bias, y, moments, None, None)
+        numbers = integers(rows, width, parts, centred) + real(eps)
+        y, moments = self.allocate(x.layout), self.empty((rows, 3), "f32")
+        self.run("layer_norm", "forward", numbers, *inputs, y, moments, None, None, dtype=dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
-                return [None] * 3
-            gy, gx = self.contiguous(grads[0]), self.empty(x.shape, "f32")
-            totals = self.empty((parts, 2 * width), "f32")
-            self.run("layer_norm", "backward", numbers, x, weight, bias, gx, moments, gy, totals)
-            return only_needed(needed, gx, *self._halves(totals, weight, bias))
+                return [None] * len(needed)
+            gy, gx = self.contiguous(grads[0]), self.allocate(x.layout)
+            totals = self.empty((parts, 2 * width), "f32") if any(needed[1:]) else None
+            arrays = (*inputs, gx, moments, gy, totals)
+            self.run("layer_norm", "backward", numbers, *arrays, dtype=dtype)
+            others = self._affine_grads(totals, *vectors) if totals else [None] * len(vectors)
+            return only_needed(needed, gx, *others)
 
         return Fused((y,), backward)
 
@@ -98,14 +108,14 @@ class NormKernels(Launcher):
         if not (takes(x) and x.shape):
             return None
         numbers = integers(x.size // x.shape[-1], x.shape[-1], log)
-        y = self.empty(x.shape, "f32")
-        self.run("softmax", "softmax", numbers, self.contiguous(x), y, None)
+        y = self.empty(x.shape, x.dtype)
+        self.run("softmax", "softmax", numbers, self.contiguous(x), y, None, dtype=y.dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
                 return [None]
-            gx = self.allocate(y.layout)
-            self.run("softmax", "softmax_grad", numbers, y, gx, self.contiguous(grads[0]))
+            gx, gy = self.allocate(y.layout), self.contiguous(grads[0])
+            self.run("softmax", "softmax_grad", numbers, y, gx, gy, dtype=y.dtype)
             return [gx]
 
         return Fused((y,), backward, (y,))
@@ -117,15 +127,17 @@ class NormKernels(Launcher):
         rows, width = logits.shape
         losses, moments = self.empty((rows,), "f32"), self.empty((rows, 2), "f32")
         numbers = integers(rows, width, ignore_index, 0)
-        self.run("softmax", "cross_entropy", numbers, logits, labels, losses, moments, None)
+        arrays = (logits, labels, losses, moments, None, None)
+        self.run("softmax", "cross_entropy", numbers, *arrays, dtype=logits.dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             (gy,) = grads
             if gy is None:
                 return [None, None]
-            gx = self.empty((rows, width), "f32")
+            gx = self.allocate(logits.layout)
             numbers = integers(rows, width, ignore_index, gy.strides[0])
-            self.run("softmax", "cross_entropy_grad", numbers, logits, labels, gx, moments, gy)
+            arrays = (logits, labels, None, moments, gy, gx)
+            self.run("softmax", "cross_entropy_grad", numbers, *arrays, dtype=gx.dtype)
             return [gx, None]
 
         return Fused((losses,), backward)

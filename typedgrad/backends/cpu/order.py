@@ -9,19 +9,18 @@ from typedgrad.backends.cpu.arrays import reduction_prelude
 from typedgrad.backends.cpu.launcher import Launcher, integers, takes
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.context import live_step
-from typedgrad.rules.dtypes import HALVES
 
 _NAN = 0x7F800001  # The least bits that are one.
 
 
 class OrderKernels(Launcher):
     def scan(self, x: Array, axis: int) -> Array:
-        if x.dtype in HALVES or not x.size:
+        if not x.size:
             return super().scan(x, axis)
         return self._along("scan", x, axis, self.empty(x.shape, x.dtype))
 
     def top(self, x: Array, axis: int, descending: bool, count: int) -> Array:
-        if x.dtype in HALVES or not x.size or not 0 < count <= max(x.shape[axis] // 32, 16):
+        if not x.size or not 0 < count <= max(x.shape[axis] // 32, 16):
             return super().top(x, axis, descending, count)
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
         y = self.empty(shape, "i64", sorted(range(len(shape)), key=axis.__eq__))
@@ -40,7 +39,7 @@ class OrderKernels(Launcher):
         """NumPy sorts integers with vectors, so each value and its position become one of those."""
         if not takes(x) or x.shape[axis] >> 32:
             return super().sort(x, axis, descending)
-        values = as_numpy(x)
+        values = as_numpy(x).astype(np.float32, copy=False)
         magnitudes = np.minimum(values.view(np.int32) & 0x7FFFFFFF, _NAN)
         keys = np.where((values < 0) ^ descending, -magnitudes, magnitudes).astype(np.int64) << 32
         keys |= np.arange(x.shape[axis]).reshape(-1, *[1] * (values.ndim - 1 - axis))

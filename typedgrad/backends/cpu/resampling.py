@@ -20,10 +20,10 @@ class ResamplingKernels(Launcher):
 
         def run(source: Array, adjoint: bool) -> Array:
             size = (height, width) if adjoint else (len(down.positions), len(across.positions))
-            y = self.empty((batch, channels, *size), "f32", CHANNELS_LAST)
+            y = self.empty((batch, channels, *size), x.dtype, CHANNELS_LAST)
             tables = (*_table(down, size[0], adjoint), *_table(across, size[1], adjoint))
             numbers, source = integers(*source.shape, *size), self.laid_out(source, CHANNELS_LAST)
-            self.run("resample", "resample", numbers, *tables, source, y)
+            self.run("resample", "resample", numbers, *tables, source, y, dtype=x.dtype)
             return y
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
-from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
+from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers, real, takes
+from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.fused import Fused, only_needed
 
 _HEADS_INSIDE = (0, 2, 1, 3)  # Then joining the heads afterwards is a view.
+_WIDEST_HEAD = 4096  # A block of queries must fit a thread's scratch memory.
 
 
 class SequenceKernels(Launcher):
@@ -29,18 +31,18 @@ class SequenceKernels(Launcher):
         biases: Sequence[Array | None],
     ) -> Fused:
         (batch, steps, features), (width, hidden) = x.shape, w_hh.shape
-        is_lstm = len(states) == 2
+        is_lstm, dtype = len(states) == 2, x.dtype
         states = [self.contiguous(state) for state in states]
         inputs = self.reshape(x, (batch * steps, features))
         activations = self.linear(inputs, w_ih, biases[0])
-        y, cells = (self.empty((batch, steps, hidden), "f32") for _ in range(2))
+        y, cells = (self.empty((batch, steps, hidden), dtype) for _ in range(2))
         weight, bias = self.contiguous(w_hh), None if is_lstm else self.plain(biases[1])
 
         def run(name: str, *grads: Array | None) -> None:
             numbers = integers(batch, steps, hidden, width // hidden)
-            packed = self.empty((width, hidden + 32), "f32")
-            arrays = (weight, packed, bias, states[0], states[-1], activations, y, cells)
-            self.run("recurrent", name, numbers, *arrays, *grads)
+            room = self.empty((width, hidden + 32), "f32"), self.empty((2, batch, width), "f32")
+            arrays = (weight, *room, bias, states[0], states[-1], activations, y, cells)
+            self.run("recurrent", name, numbers, *arrays, *grads, dtype=dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             carried = [
@@ -57,6 +59,7 @@ class SequenceKernels(Launcher):
                 w_hh_grad = self.matmul(own_share.swapaxes(0, 1), self._delayed(y, states[0]))
             shares = zip(biases, (input_share, own_share), strict=False)
             bias_grads = [own and self.total(share) for own, share in shares]
+            carried = [self.narrowed(state, dtype) for state in carried]
             return only_needed(needed, gx, *carried, w_ih_grad, w_hh_grad, *bias_grads)
 
         run("forward", *[None] * 5)
@@ -75,23 +78,38 @@ class SequenceKernels(Launcher):
     def attention(
         self, query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
     ) -> Fused | None:
-        if not takes(query, key, value, mask):
+        if not takes(query, key, value, mask) or max(key.shape[3], value.shape[3]) > _WIDEST_HEAD:
             return None
         (batch, heads, queries, features), (keys, values) = query.shape, value.shape[2:]
         mask = mask and mask.broadcast_to((batch, heads, queries, keys))
-        inputs = (query, key, value, mask)
-        numbers = integers(batch, heads, queries, keys, features, values, causal) + real(scale)
+        inputs, dtype = (query, key, value, mask), query.dtype
+        parts = min(batch * heads, 8 * get_num_threads())
+        numbers = integers(batch, heads, queries, keys, features, values, causal)
+        numbers += integers(heads // key.shape[1], heads // value.shape[1], parts) + real(scale)
         numbers += integers(*(step for x in inputs for step in (x.strides if x else (0, 0, 0, 0))))
-        y = self.empty((batch, heads, queries, values), "f32", _HEADS_INSIDE)
+        y = self.empty((batch, heads, queries, values), dtype, _HEADS_INSIDE)
         moments = self.empty((batch, heads, queries, 2), "f32")
-        self.run("attention", "forward", numbers, *inputs, y, moments, *[None] * 4)
+        self.run("attention", "forward", numbers, *inputs, y, moments, *[None] * 5, dtype=dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
                 return [None] * 4
             gy = self.laid_out(grads[0], _HEADS_INSIDE)
-            results = [self.empty(x.shape, "f32", _HEADS_INSIDE) for x in (query, key, value)]
-            self.run("attention", "backward", numbers, *inputs, y, moments, gy, *results)
-            return only_needed(needed, *results, None)
+            shapes = ((batch, heads, *x.shape[2:]) for x in (query, key, value))
+            results = [self.empty(shape, dtype, _HEADS_INSIDE) for shape in shapes]
+            padded = sum(ceil_div(size, 16) * 16 for size in (features, values))
+            arrays = (*inputs, y, moments, gy, *results, self.empty((parts, keys, padded), "f32"))
+            self.run("attention", "backward", numbers, *arrays, dtype=dtype)
+            return only_needed(
+                needed, *map(self._by_shared_head, results, (query, key, value)), None
+            )
 
         return Fused((y,), backward, (y,))
+
+    def _by_shared_head(self, grad: Array, x: Array) -> Array:
+        """The gradient of `x`, from one for each head of the query."""
+        (batch, heads, *matrix), own = grad.shape, x.shape[1]
+        if own == heads:
+            return grad
+        groups = self.reshape(grad, (batch, own, heads // own, *matrix))
+        return self.reshape(self.reduce("sum", groups, (2,)), x.shape)

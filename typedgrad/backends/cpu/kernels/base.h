@@ -14,6 +14,25 @@ typedef __UINT16_TYPE__ u16;
 typedef __UINT32_TYPE__ u32;
 typedef __UINT64_TYPE__ u64;
 
+/* Structs, so that arithmetic on them does not compile: vector.h widens and narrows them. */
+typedef struct {
+  u16 bits;
+} f16;
+typedef struct {
+  u16 bits;
+} bf16;
+
+/* How a kernel's arrays of floats are stored. A file is compiled once for each type that a program
+ * uses, and always computes in f32. */
+#ifdef HALF
+typedef HALF Item;
+#define IS_HALF 1
+#else
+typedef f32 Item;
+#define IS_HALF 0
+#endif
+#define ITEM_BYTES ((i64)sizeof(Item))
+
 typedef union {
   i64 integer;
   f64 real;
@@ -57,6 +76,11 @@ INLINE void locate(i64 *position, const i64 *sizes, i64 rank, i64 flat) {
 INLINE void advance(i64 *position, const i64 *sizes, i64 rank) {
   for (i64 axis = rank - 1; axis >= 0 && ++position[axis] == sizes[axis]; axis--)
     position[axis] = 0;
+}
+
+/* An index that counts from the end if it is negative, and never leaves its axis. */
+INLINE i64 clamped(i64 index, i64 length) {
+  return max(0, min(index < 0 ? index + length : index, length - 1));
 }
 
 INLINE i64 offset_of(const i64 *position, const i64 *strides, i64 rank) {

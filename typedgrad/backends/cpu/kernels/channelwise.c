@@ -17,10 +17,10 @@ typedef struct {
   i64 run_step, run_source_step; /* Across, to the next position that may meet the same taps. */
   f64 scale;
   const Taps *down, *across;
-  const f32 *x;
-  f32 *y;
-  f32 *extra; /* The weight (KH, KW, C), or the winning taps of a max pool, as i32. */
-  const f32 *bias;
+  const Item *x;
+  Item *y;
+  void *extra; /* The weight (KH, KW, C), or the winning taps of a max pool, as i32. */
+  const Item *bias;
 } Gathering;
 
 #define ALIKE 5
@@ -35,8 +35,8 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
   Vector totals[4], earlier[4] = {{0}};
   Mask winners[4];
   UNROLLED for (int v = 0; v < vectors; v++) {
-    totals[v] = load_or(kind == WEIGHTED ? p->bias : NULL, c + v * LANES, left,
-                        kind == MAXIMUM ? -INFINITY : 0);
+    totals[v] = kind == WEIGHTED ? load_or(p->bias, c + v * LANES, left, 0)
+                                 : splat(kind == MAXIMUM ? -INFINITY : 0);
     winners[v] = (Mask){0} + (i32)(down.tap * p->kernel_width + across.tap);
   }
   for (i64 i = 0, terms = 0; i < down.count; i++) {
@@ -47,13 +47,13 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
       UNROLLED for (int v = 0; v < vectors; v++) {
         const Vector x = load_some(p->x + at + v * LANES, left);
         if (kind == WEIGHTED) {
-          totals[v] += x * load_some(p->extra + tap * channels + c + v * LANES, left);
+          totals[v] += x * load_some((Item *)p->extra + tap * channels + c + v * LANES, left);
         } else if (kind == AVERAGE) {
           totals[v] += x, terms += v == 0;
           if (__builtin_expect(terms % LONGEST_SUM == 0, 0))
             earlier[v] += totals[v], totals[v] = splat(0);
         } else if (kind == WINNERS) {
-          const Mask won = (Mask)load_some(p->extra + at + v * LANES, left) == (i32)tap;
+          const Mask won = (Mask)load_some((f32 *)p->extra + at + v * LANES, left) == (i32)tap;
           totals[v] += pick(won, x, splat(0));
         } else {
           const Mask wins = (x > totals[v]) | (x != x);
@@ -66,7 +66,7 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
     const i64 at = target * channels + c + v * LANES;
     if (kind == AVERAGE) totals[v] = (earlier[v] + totals[v]) * (f32)p->scale;
     store_some(p->y + at, totals[v], left);
-    if (kind == MAXIMUM) store_some(p->extra + at, (Vector)winners[v], left);
+    if (kind == MAXIMUM) store_some((f32 *)p->extra + at, (Vector)winners[v], left);
   }
 }
 
@@ -83,8 +83,8 @@ INLINE void convolve_alike(const int vectors, const Gathering *p, i64 image, Tap
   for (i64 i = 0; i < down.count; i++) {
     const i64 row = image * p->source.y + down.source + i * p->source_step.y;
     const i64 tap = (down.tap + i * p->tap_step.y) * p->kernel_width + across.tap;
-    const f32 *x = p->x + (row * p->source.x + across.source) * channels + c;
-    const f32 *weight = p->extra + tap * channels + c;
+    const Item *x = p->x + (row * p->source.x + across.source) * channels + c;
+    const Item *weight = (Item *)p->extra + tap * channels + c;
     for (i64 j = 0; j < across.count; j++, x += x_step, weight += tap_step)
       UNROLLED for (int v = 0; v < vectors; v++) {
         const Vector w = load_some(weight + v * LANES, left);
@@ -160,11 +160,11 @@ GATHERING(maximum_grad, WINNERS)
 typedef struct {
   Window window;
   i64 parts;
-  const f32 *x, *gy;
+  const Item *x, *gy;
   f32 *totals; /* (parts, KH, KW, C) */
 } FilterGrad;
 
-INLINE void correlate(const int vectors, f32 *total, const f32 *x, i64 x_step, const f32 *gy,
+INLINE void correlate(const int vectors, f32 *total, const Item *x, i64 x_step, const Item *gy,
                       i64 gy_step, i64 count, i64 left) {
   for (; count > 0; count -= LONGEST_SUM) {
     Vector sums[4] = {{0}};
@@ -198,8 +198,8 @@ TASK(filter_grad_parts) {
           if (count <= 0) continue;
           const i64 line = (image * w->input.y + top + ky * w->dilation.y) * w->input.x;
           const i64 column = first * w->stride.x - w->padding.x + kx * w->dilation.x;
-          const f32 *x = p->x + (line + column) * channels;
-          const f32 *gy = p->gy + (row * w->output.x + first) * channels;
+          const Item *x = p->x + (line + column) * channels;
+          const Item *gy = p->gy + (row * w->output.x + first) * channels;
           f32 *total = totals + (ky * w->kernel.x + kx) * channels;
           i64 c = 0;
           for (; c + 4 * LANES <= channels; c += 4 * LANES)

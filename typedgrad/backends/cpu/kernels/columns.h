@@ -5,8 +5,8 @@
 
 typedef struct {
   i64 rows, channels, parts;
-  const f32 *x, *gy; /* Going forward, gy is absent. */
-  f32 *y;            /* Or, going backward, the gradient of x, which may be absent. */
+  const Item *x, *gy; /* Going forward, gy is absent. */
+  Item *y;            /* Or, going backward, the gradient of x, which may be absent. */
   f32 *mean;
   f64 *sums;    /* (parts, 2, channels) */
   f32 *factors; /* (3, channels) */
@@ -26,9 +26,9 @@ HELPER void sum_part(const Columns *p, i64 part) {
     for (i64 start = 0; start < channels; start += 256) {
       const i64 rows = min(BLOCK, last - row), width = min(256, channels - start);
       const i64 at = row * channels + start;
-      _Alignas(64) f32 centre[256], first[256], second[256];
+      _Alignas(64) f32 origin[256], centre[256], first[256], second[256];
       EACH_VECTOR(c, left, width) {
-        const f32 *x = p->x + at + c;
+        const Item *x = p->x + at + c;
         Vector middle = {0}, a = {0}, b = {0};
         if (p->gy) {
           middle = load_some(p->mean + start + c, left);
@@ -45,7 +45,8 @@ HELPER void sum_part(const Columns *p, i64 part) {
         }
         store(centre + c, middle), store(first + c, a), store(second + c, b);
       }
-      const f32 *origin = (p->gy ? p->mean : p->x) + start;
+      if (p->gy) copy_floats(origin, p->mean + start, width);
+      else copy_floats(origin, p->x + start, width);
       INDEPENDENT for (i64 c = 0; c < width; c++) {
         const f64 shift = (f64)centre[c] - origin[c];
         firsts[start + c] += first[c] + rows * shift;

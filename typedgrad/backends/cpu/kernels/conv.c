@@ -2,7 +2,8 @@
  *
  * Pixels that meet the same taps go together, so padding and strides cost no arithmetic. A product
  * finds its operands through two lists, of pixels and of taps. The convolution and its data
- * gradient sum over the taps, and the filter gradient over the pixels.
+ * gradient sum over the taps, and the filter gradient over the pixels. Of an image of halves, what
+ * a pair of lists reads is widened first.
  */
 #include "gemm.h"
 #include "window.h"
@@ -20,7 +21,7 @@ typedef struct {
 typedef struct {
   i64 runs, size; /* Of the target. */
   i64 step, source_step, kernel, tap_step, reach;
-  i64 stride; /* Of the source, in floats. */
+  i64 stride; /* Of the source, in items. */
 } Axis;
 
 /* The target is plain (N, H, W, groups * outer). The packed weight is (groups, panels, KH, KW,
@@ -28,12 +29,13 @@ typedef struct {
 typedef struct {
   Axis down, across;
   i64 batch, groups, inner, outer; /* A group's channels in the source, and in the target. */
-  i64 image_stride, channel_stride, adjoint, width;
+  i64 image_stride, channel_stride, source_size, adjoint, width;
   i64 parts, bands, slices; /* What the images, their rows and the panels are cut into. */
   const Run *down_runs, *across_runs;
-  const f32 *source;
-  f32 *target, *weight, *packed;
-  const f32 *bias;
+  const Item *source;
+  Item *target, *weight;
+  f32 *packed;
+  const Item *bias;
 } Conv;
 
 /* An offset in the source, and one in the target or in the packed weight. */
@@ -45,7 +47,8 @@ typedef struct {
 typedef struct {
   const Place *steps;
   i64 depth, columns, adding;
-  const f32 *a, *b, *bias;
+  const f32 *a, *b;
+  const Item *bias;
   f32 *c;
 } Listed;
 
@@ -70,10 +73,11 @@ INLINE void tile(const int height, const int vectors, const Listed *p, const Pla
   UNROLLED for (int r = 0; r < height; r++) {
     if (r >= count) return;
     f32 *c = own.c + rows[r].other;
-    const f32 *addend = own.adding ? c : own.bias;
     UNROLLED for (int v = 0; v < vectors; v++) {
       const i64 left = v < vectors - 1 ? LANES : own.columns - v * LANES;
-      store_some(c + v * LANES, sums[r][v] + load_or(addend, v * LANES, left, 0), left);
+      const Vector addend =
+          own.adding ? load_some(c + v * LANES, left) : load_or(own.bias, v * LANES, left, 0);
+      store_some(c + v * LANES, sums[r][v] + addend, left);
     }
   }
 }
@@ -128,42 +132,88 @@ static void list_taps(const Conv *p, const Region *r, Place *taps, i64 first, i6
   }
 }
 
+/* Scratch memory holds a panel of gy, and for halves the widened patches and the f32 sums. */
+#define PATCH_ROW (TAPS + 40) /* Room for a vector too many, and an odd number of cache lines. */
+#define PATCHES_AT (PIXELS * PANEL)
+#define SUMS_AT (PATCHES_AT + PIXELS * PATCH_ROW)
+#define MOST_PANELS 64 /* Whose sums wait at once. */
+
+/* Widens what each pixel meets at each tap to a row of `patches`. Halves lie channels last, so taps
+ * come in runs that are adjacent in the source. */
+static void widen_patches(const Conv *p, i64 group, const Place *pixels, i64 count,
+                          const Place *taps, i64 depth, f32 *patches) {
+  for (i64 first = 0, run; first < depth; first += run) {
+    run = 1;
+    while (first + run < depth && taps[first + run].source == taps[first].source + run) run++;
+    for (i64 i = 0; i < count; i++) {
+      const i64 at = group * p->inner + pixels[i].source + taps[first].source;
+      f32 *to = patches + i * PATCH_ROW + first;
+      if (at + run + LANES > p->source_size) copy_floats(to, p->source + at, run);
+      else /* Whole vectors are quicker. The next run overwrites what is too much. */
+        for (i64 j = 0; j < run; j += LANES) store(to + j, load(p->source + at + j));
+    }
+  }
+}
+
+/* The source of a group, as the tiles read it. */
+INLINE const f32 *source_of(const Conv *p, i64 group, const f32 *scratch) {
+  return IS_HALF ? scratch + PATCHES_AT
+                 : (const f32 *)p->source + group * p->inner * p->channel_stride;
+}
+
+/* A list of taps, as it applies to widened patches. */
+INLINE const Place *in_patches(Place *room, const Place *taps, i64 depth) {
+  for (i64 i = 0; IS_HALF && i < depth; i++) room[i] = (Place){i, taps[i].other};
+  return IS_HALF ? room : taps;
+}
+
 typedef void Visit(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch);
 
 static void sum_over_taps(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch) {
-  Place taps[TAPS];
+  Place taps[TAPS], room[TAPS], rows[PIXELS];
   const i64 all = r->down.taps * r->across.taps * p->inner, slices = max(ceil_div(all, TAPS), 1);
+  const i64 width = p->width;
+  for (i64 i = 0; IS_HALF && i < count; i++) rows[i] = (Place){i * PATCH_ROW, i * width};
   for (i64 slice = 0; slice < slices; slice++) {
     const i64 first = share(all, slice, slices), depth = share(all, slice + 1, slices) - first;
     list_taps(p, r, taps, first, depth);
+    const Place *steps = in_patches(room, taps, depth);
     EACH_PANEL(p, r->first_panel, r->last_panel) {
-      const i64 channel = group * p->outer + column;
-      multiply(&(Listed){taps, depth, min(p->width, p->outer - column), slice > 0,
-                         p->source + group * p->inner * p->channel_stride,
+      const i64 channel = group * p->outer + column, columns = min(width, p->outer - column);
+      f32 *sums = scratch + SUMS_AT + (slices > 1) * (panel - r->first_panel) * PIXELS * width;
+      if (IS_HALF && (!column || panel == r->first_panel))
+        widen_patches(p, group, pixels, count, taps, depth, scratch + PATCHES_AT);
+      multiply(&(Listed){steps, depth, columns, slice > 0, source_of(p, group, scratch),
                          r->packed + panel * panel_size(p), p->bias ? p->bias + channel : NULL,
-                         p->target + channel},
-               pixels, count);
+                         IS_HALF ? sums : (f32 *)p->target + channel},
+               IS_HALF ? rows : pixels, count);
+      for (i64 i = 0; IS_HALF && slice == slices - 1 && i < count; i++)
+        copy_floats(p->target + channel + pixels[i].other, sums + i * width, columns);
     }
   }
 }
 
 static void sum_over_pixels(const Conv *p, const Region *r, Place *pixels, i64 count,
                             f32 *scratch) {
-  Place taps[TAPS], steps[PIXELS];
+  Place taps[TAPS], room[TAPS], steps[PIXELS];
   const i64 all = r->down.taps * r->across.taps * p->inner, width = p->width;
-  for (i64 i = 0; i < count; i++) steps[i] = (Place){pixels[i].source, i * width};
+  for (i64 i = 0; i < count; i++)
+    steps[i] = (Place){IS_HALF ? i * PATCH_ROW : pixels[i].source, i * width};
   for (i64 first = 0; first < all; first += TAPS) {
-    list_taps(p, r, taps, first, min(TAPS, all - first));
+    const i64 depth = min(TAPS, all - first);
+    list_taps(p, r, taps, first, depth);
+    const Place *rows = in_patches(room, taps, depth);
     EACH_PANEL(p, r->first_panel, r->last_panel) {
       const i64 columns = min(width, p->outer - column);
-      const f32 *grads = p->target + group * p->outer + column;
+      const Item *grads = p->target + group * p->outer + column;
       for (i64 i = 0; i < count; i++)
         EACH_VECTOR(j, left, columns)
           store(scratch + i * width + j, load_some(grads + pixels[i].other + j, left));
-      multiply(&(Listed){steps, count, round_up(columns, LANES), 1,
-                         p->source + group * p->inner * p->channel_stride, scratch, NULL,
-                         r->packed + panel * panel_size(p)},
-               taps, min(TAPS, all - first));
+      if (IS_HALF && (!column || panel == r->first_panel))
+        widen_patches(p, group, pixels, count, taps, depth, scratch + PATCHES_AT);
+      multiply(&(Listed){steps, count, round_up(columns, LANES), 1, source_of(p, group, scratch),
+                         scratch, NULL, r->packed + panel * panel_size(p)},
+               rows, depth);
     }
   }
 }
@@ -207,11 +257,14 @@ static void visit_item(const Conv *p, i64 item, Visit *visit, f32 *scratch) {
     clear_floats(r.packed + r.first_panel * panel_size(p),
                  (r.last_panel - r.first_panel) * panel_size(p));
   }
-  for (i64 i = 0; i < p->down.runs; i++)
-    for (i64 j = 0; j < p->across.runs; j++) {
-      r.down = p->down_runs[i], r.across = p->across_runs[j];
-      visit_region(p, &r, images, rows, visit, scratch);
-    }
+  for (const i64 last = r.last_panel; r.first_panel < last; r.first_panel = r.last_panel) {
+    r.last_panel = IS_HALF ? min(last, r.first_panel + MOST_PANELS) : last;
+    for (i64 i = 0; i < p->down.runs; i++)
+      for (i64 j = 0; j < p->across.runs; j++) {
+        r.down = p->down_runs[i], r.across = p->across_runs[j];
+        visit_region(p, &r, images, rows, visit, scratch);
+      }
+  }
 }
 
 TASK(correlate_items) {
@@ -230,11 +283,11 @@ TASK(pack_panels) {
   const i64 column_step = p->adjoint ? taps : inner * taps;
   EACH_PANEL(p, begin, end) {
     const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
-    const f32 *from = p->weight + group * inner * p->outer * taps + column * column_step;
+    const Item *from = p->weight + group * inner * p->outer * taps + column * column_step;
     f32 *to = p->packed + panel * panel_size(p);
     for (i64 first = 0; first < inner; first += most) {
       const i64 count = min(most, inner - first), at = first * taps * (p->adjoint ? p->outer : 1);
-      tg_pack(scratch, (Matrix){from + at, 1, column_step}, count * taps, columns);
+      pack(scratch, (Stored){from + at, 1, column_step}, count * taps, columns);
       for (i64 tap = 0; tap < taps; tap++)
         for (i64 i = 0; i < count; i++)
           copy_floats(to + (tap * inner + first + i) * p->width, scratch + (i * taps + tap) * width,
@@ -243,6 +296,8 @@ TASK(pack_panels) {
   }
 }
 
+DEFINE_TRANSPOSE(transpose_sums, Item, f32)
+
 /* The reverse, which also adds up the pieces. */
 TASK(unpack_panels) {
   const Conv *p = arguments;
@@ -250,7 +305,7 @@ TASK(unpack_panels) {
   const i64 pieces = p->parts * p->bands, piece_size = panel_count(p) * panel_size(p);
   EACH_PANEL(p, begin, end) {
     const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
-    f32 *to = p->weight + (group * p->outer + column) * inner * taps;
+    Item *to = p->weight + (group * p->outer + column) * inner * taps;
     for (i64 first = 0; first < inner; first += most) {
       const i64 count = min(most, inner - first);
       for (i64 piece = 0; piece < pieces; piece++) {
@@ -262,7 +317,7 @@ TASK(unpack_panels) {
             else copy_floats(scratch + (i * taps + tap) * width, row, width);
           }
       }
-      transpose_floats(to + first * taps, inner * taps, scratch, width, columns, count * taps);
+      transpose_sums(to + first * taps, inner * taps, scratch, width, columns, count * taps);
     }
   }
 }

@@ -1,12 +1,15 @@
 /* Walks strided arrays a tile at a time, for a formula's loop that knows only plain rows.
  *
  * An array that does not lie plainly in a tile goes through a buffer. So a formula is compiled
- * once, whatever the strides.
+ * once, whatever the strides. Halves always do, and are f32 in the buffer, so they use the loop of
+ * f32. Only a build with HALF defined, as either half, has the code for that, and it takes both.
  */
 #include "pool.h"
 #include "vector.h"
 
 #define BUFFER_BYTES (16384 + 192) /* Holds a tile, and keeps buffers off each other's sets. */
+
+enum { PLAIN, F16, BF16 }; /* Formats. */
 
 typedef void Loop(i64 count, char *const *arrays, const Word *scalars);
 
@@ -14,8 +17,8 @@ typedef struct {
   Loop *loop; /* NULL copies. */
   i64 inputs, arrays, scalars, cost, tiles;
   i64 rank, rows, columns, tile_rows, tile_columns; /* Tiles cut the last two axes. */
-  /* Then: tiles along each axis; for each array, its item size, its strides along rows and columns,
-   * and its steps from tile to tile, all in bytes; the scalars; the addresses. */
+  /* Then: tiles along each axis; for each array, its format, and in bytes its item size, its
+   * strides along rows and columns, and its steps from tile to tile; the scalars; the addresses. */
   i64 rest[];
 } Walk;
 
@@ -37,6 +40,9 @@ typedef struct {
   }
 
 #define MIRRORED(i, s) (LANES - 1 - (i))
+
+DEFINE_TRANSPOSE(transpose_floats, f32, f32)
+DEFINE_TRANSPOSE(transpose_halves, u16, u16)
 
 static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
   if (to.row == columns * to.column && from.row == columns * from.column) columns *= rows, rows = 1;
@@ -61,6 +67,13 @@ static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
   } else if (width == 4 && to.column == 4 && from.row == 4) {
     transpose_floats((f32 *)to.start, to.row / 4, (f32 *)from.start, from.column / 4, rows,
                      columns);
+  } else if (IS_HALF && width == 2 && to.column == 2 && from.row == 2) {
+    transpose_halves((u16 *)to.start, to.row / 2, (u16 *)from.start, from.column / 2, rows, columns);
+  } else if (IS_HALF && width == 2 && to.column == 2 && !from.column) {
+    for (i64 r = 0; r < rows; r++) {
+      const Vector value = (Vector)((Mask){0} + *(u16 *)(from.start + r * from.row));
+      EACH_VECTOR(c, left, columns) store_some((u16 *)(to.start + r * to.row) + c, value, left);
+    }
   } else if (width == 1) {
     COPY_ITEMS(u8)
   } else if (width == 2) {
@@ -72,10 +85,27 @@ static void copy_tile(Tile to, Tile from, i64 width, i64 rows, i64 columns) {
   }
 }
 
+/* Between a tile of halves and its buffer of f32. The second half of the buffer is spare. */
+static void convert_tile(f32 *floats, Tile tile, i64 format, int narrows, i64 rows, i64 columns) {
+  const Tile spare = {(char *)(floats + rows * columns), 2 * columns, 2};
+  const int is_strided = tile.column != 2;
+  const Tile plain = is_strided ? spare : tile;
+  const i64 runs = plain.row == 2 * columns ? 1 : rows, count = runs == 1 ? rows * columns : columns;
+  if (is_strided && !narrows) copy_tile(spare, tile, 2, rows, columns);
+  for (i64 run = 0; run < runs; run++, floats += count) {
+    void *halves = plain.start + run * plain.row;
+    if (narrows && format == F16) copy_floats((f16 *)halves, floats, count);
+    else if (narrows) copy_floats((bf16 *)halves, floats, count);
+    else if (format == F16) copy_floats(floats, (f16 *)halves, count);
+    else copy_floats(floats, (bf16 *)halves, count);
+  }
+  if (is_strided && narrows) copy_tile(tile, spare, 2, rows, columns);
+}
+
 TASK(walk_tiles) {
   const Walk *p = arguments;
   const i64 rank = p->rank, *counts = p->rest, *layouts = counts + rank;
-  const Word *scalars = (const Word *)(layouts + p->arrays * (rank + 3));
+  const Word *scalars = (const Word *)(layouts + p->arrays * (rank + 4));
   const Word *addresses = scalars + p->scalars;
   i64 position[rank], held_rows[p->arrays], held_columns[p->arrays];
   char *plain[p->arrays], *held[p->arrays];
@@ -87,26 +117,29 @@ TASK(walk_tiles) {
     const i64 rows = min(p->tile_rows, p->rows - position[rank - 2] * p->tile_rows);
     const i64 columns = min(p->tile_columns, p->columns - position[rank - 1] * p->tile_columns);
     for (i64 i = 0; i < p->arrays; i++) {
-      const i64 *own = layouts + i * (rank + 3), width = own[0];
-      plain[i] = addresses[i].address + offset_of(position, own + 3, rank);
-      tiles[i] = (Tile){plain[i], own[1], own[2]};
-      if (!p->loop || (own[2] == width && (rows == 1 || own[1] == columns * width))) continue;
+      const i64 *own = layouts + i * (rank + 4), format = IS_HALF ? own[0] : PLAIN, width = own[1];
+      plain[i] = addresses[i].address + offset_of(position, own + 4, rank);
+      tiles[i] = (Tile){plain[i], own[2], own[3]};
+      const int is_plain = own[3] == width && (rows == 1 || own[2] == columns * width);
+      if (!p->loop || (is_plain && !format)) continue;
       plain[i] = (char *)scratch + i * BUFFER_BYTES;
       /* A broadcast operand is often the same as in the tile before. */
       const int same =
           held[i] == tiles[i].start && held_rows[i] >= rows && held_columns[i] == columns;
       if (i >= p->inputs || same) continue;
-      copy_tile((Tile){plain[i], columns * width, width}, tiles[i], width, rows, columns);
+      if (format) convert_tile((f32 *)plain[i], tiles[i], format, 0, rows, columns);
+      else copy_tile((Tile){plain[i], columns * width, width}, tiles[i], width, rows, columns);
       held[i] = tiles[i].start, held_rows[i] = rows, held_columns[i] = columns;
     }
     if (!p->loop) {
-      copy_tile(tiles[1], tiles[0], layouts[0], rows, columns);
+      copy_tile(tiles[1], tiles[0], layouts[1], rows, columns);
       continue;
     }
     p->loop(rows * columns, plain, scalars);
     for (i64 i = p->inputs; i < p->arrays; i++) {
-      const i64 width = layouts[i * (rank + 3)];
-      if (plain[i] != tiles[i].start)
+      const i64 *own = layouts + i * (rank + 4), width = own[1];
+      if (IS_HALF && own[0]) convert_tile((f32 *)plain[i], tiles[i], own[0], 1, rows, columns);
+      else if (plain[i] != tiles[i].start)
         copy_tile(tiles[i], (Tile){plain[i], columns * width, width}, width, rows, columns);
     }
   }

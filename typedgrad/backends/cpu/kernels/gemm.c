@@ -1,25 +1,34 @@
-/* Matrix products: register tiles over packed panels of b, with a read where it lies. */
+/* Matrix products: register tiles over packed panels of b, with an a of f32 read where it lies. */
 #define BUILDING_GEMM
 #include "gemm.h"
 #include "sparse.h"
+#include "thin.h"
 
 /* A block of b stays in the second-level cache, beside a block of a. */
 #define BLOCK_DEPTH (LANES == 16 ? 384 : 256)
 #define BLOCK_FLOATS (LANES == 16 ? 128 << 10 : 64 << 10)
 #define BLOCK_ROWS 96
-#define LINE 16 /* Floats in a cache line. */
 #define PACKED_ROW (BLOCK_DEPTH + LINE)
+#define PACKED_COLUMN (BLOCK_ROWS + LINE)
+
+/* Scratch memory holds a block of a, a block of b, and for halves the bias and the f32 sums. */
+#define PANELS_AT (BLOCK_DEPTH * PACKED_COLUMN)
+#define BIAS_AT (384 << 10)
+#define SUM_FLOATS (384 << 10)
 
 EXPORT const i64 widths[] = {LANES, PANEL};
 
 /* The tile whose first row is `row`. */
 INLINE void tile(const int rows, const int vectors, const Product *p, i64 row, Ahead ahead) {
   Vector sums[12][PANEL / LANES];
-  f32 *c = p->c + row * p->c_row;
-  UNROLLED for (int r = 0; r < rows; r++, c += p->c_row) {
+  const int narrows = IS_HALF && p->c.narrowed;
+  const i64 c_row = narrows ? p->c.narrowed_row * ITEM_BYTES : p->c.row * 4; /* In bytes. */
+  char *const first = (narrows ? (char *)p->c.narrowed : (char *)p->c.sums) + row * c_row;
+  char *c = first;
+  UNROLLED for (int r = 0; r < rows; r++, c += c_row) {
     UNROLLED for (int v = 0; v < vectors; v++) {
       sums[r][v] = splat(0);
-      if (v * LANES % LINE == 0) __builtin_prefetch(c + v * LANES, 1);
+      if (v * LANES % LINE == 0) __builtin_prefetch(c + v * LANES * (narrows ? ITEM_BYTES : 4), 1);
     }
   }
   const i64 a_row = p->a.row, a_step = p->a.column, b_step = p->b.row;
@@ -35,16 +44,18 @@ INLINE void tile(const int rows, const int vectors, const Product *p, i64 row, A
     }
     a += a_step, lower += a_step, b += b_step, ahead.start += ahead.step;
   } while (--left);
-  if (p->addend) {
-    const f32 *addend = p->addend + row * p->addend_row;
-    UNROLLED for (int r = 0; r < rows; r++, addend += p->addend_row) {
+  if (p->c.addend) {
+    const f32 *addend = p->c.addend + row * p->c.addend_row;
+    UNROLLED for (int r = 0; r < rows; r++, addend += p->c.addend_row) {
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(addend + v * LANES);
     }
   }
-  const i64 c_row = p->c_row;
-  c = p->c + row * c_row;
+  c = first;
   UNROLLED for (int r = 0; r < rows; r++, c += c_row) {
-    UNROLLED for (int v = 0; v < vectors; v++) store(c + v * LANES, sums[r][v]);
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      if (narrows) store((Item *)c + v * LANES, sums[r][v]);
+      else store((f32 *)c + v * LANES, sums[r][v]);
+    }
   }
 }
 
@@ -77,7 +88,7 @@ void tg_panel(const Product *p) {
   const i64 vectors = ceil_div(p->columns, LANES), ragged = p->columns % LANES;
   _Alignas(64) f32 spill[12 * PANEL];
   Product part = *p;
-  if (ragged) part.c = spill, part.c_row = PANEL, part.addend = NULL;
+  if (ragged) part.c = (Target){spill, PANEL};
   for (i64 row = 0, rows, count; row < p->rows; row += rows * count) {
     const i64 left = p->rows - row;
     /* Tall tiles keep enough sums in flight. So do two of 4 rows, where 6 would leave 2. */
@@ -85,64 +96,20 @@ void tg_panel(const Product *p) {
     else if (left >= 8 && tiles[8][vectors]) rows = 8, count = left / 8;
     else if (left >= 6 && left != 8) rows = 6, count = left / 6 - (left % 6 == 2);
     else rows = left >= 4 ? 4 : min(left, 2), count = 1;
-    f32 *c = p->c + row * p->c_row;
-    const f32 *addend = p->addend ? p->addend + row * p->addend_row : NULL;
     part.a.start = p->a.start + row * p->a.row;
     if (ragged) count = 1;
-    else part.c = c, part.addend = addend;
+    else part.c = moved(p->c, row, 0);
     tiles[rows][vectors](&part, count);
     if ((part.ahead.tiles -= count) > 0) part.ahead.start += count * part.ahead.jump;
     for (i64 r = 0; ragged && r < rows; r++)
-      EACH_VECTOR(i, rest, p->columns) {
-        const Vector more = load_or(addend, r * p->addend_row + i, rest, 0);
-        store_some(c + r * p->c_row + i, load(spill + r * PANEL + i) + more, rest);
-      }
-  }
-}
-
-void tg_pack(f32 *panel, Matrix b, i64 depth, i64 columns) {
-  const i64 width = round_up(columns, LANES);
-  if (b.column == 1) {
-    for (i64 k = 0; k < depth; k++)
-      EACH_VECTOR(i, left, columns) {
-        __builtin_prefetch(b.start + (k + 8) * b.row + i);
-        store(panel + k * width + i, load_some(b.start + k * b.row + i, left));
-      }
-    return;
-  }
-  for (i64 k = 0; k < depth && width > columns; k++)
-    store(panel + (k + 1) * width - LANES, splat(0));
-  if (b.row == 1) transpose_floats(panel, width, b.start, b.column, depth, columns);
-  else
-    for (i64 k = 0; k < depth; k++)
-      for (i64 i = 0; i < columns; i++) panel[k * width + i] = b.start[k * b.row + i * b.column];
-}
-
-/* A few rows times a transposed matrix, which would take longer to pack than to use. */
-static void dot_products(const Product *p) {
-  for (i64 column = 0; column < p->columns; column += 4) {
-    const f32 *b[4];
-    for (int i = 0; i < 4; i++) b[i] = corner(p->b, 0, min(column + i, p->columns - 1)).start;
-    for (i64 row = 0; row < p->rows; row++) {
-      f64 totals[4] = {0};
-      for (i64 k = 0; k < p->depth; k += 4096) {
-        Vector sums[4] = {{0}};
-        EACH_VECTOR(j, left, min(4096, p->depth - k)) {
-          const Vector a = load_some(p->a.start + row * p->a.row + k + j, left);
-          UNROLLED for (int i = 0; i < 4; i++) sums[i] += a * load_some(b[i] + k + j, left);
-        }
-        UNROLLED for (int i = 0; i < 4; i++) totals[i] += sum_lanes(sums[i]);
-      }
-      for (i64 i = column; i < min(column + 4, p->columns); i++)
-        p->c[row * p->c_row + i] =
-            totals[i - column] + (p->addend ? p->addend[row * p->addend_row + i] : 0);
-    }
+      EACH_VECTOR(i, rest, p->columns) finish(&p->c, row + r, i, load(spill + r * PANEL + i), rest);
   }
 }
 
 /* Rows of b that lie so well that copying them would gain nothing. */
-INLINE int serves_unpacked(const Product *p) {
-  return p->b.column == 1 && p->columns % LANES == 0 && (p->b.row <= PANEL || p->rows <= 6);
+INLINE int serves_unpacked(const StoredProduct *p) {
+  const int is_plain = p->b.column == 1 && p->columns % LANES == 0;
+  return !IS_HALF && is_plain && (p->b.row <= PANEL || p->rows <= 6);
 }
 
 /* Panels of nearly equal widths, since a narrow one runs at half the speed. */
@@ -151,113 +118,134 @@ INLINE i64 panel_width(i64 left) {
   return min(left, ceil_div(vectors, ceil_div(vectors, PANEL / LANES)) * LANES);
 }
 
-INLINE Product columns_of(const Product *p, i64 column, i64 columns) {
-  Product part = *p;
-  part.columns = columns, part.b = corner(p->b, 0, column), part.c += column;
-  if (p->addend) part.addend += column;
-  return part;
+INLINE StoredProduct part_of(const StoredProduct *p, i64 row, i64 rows, i64 column, i64 columns) {
+  return (StoredProduct){rows, columns, p->depth, corner(p->a, row, 0), corner(p->b, 0, column),
+                         moved(p->c, row, column), p->ahead};
 }
 
-/* Runs `multiply` on nearly equal slices of the depth, each adding to the one before. */
-INLINE void by_depth(void multiply(const Product *, f32 *), const Product *p, f32 *scratch) {
+/* Runs `multiply` on nearly equal slices of the depth. */
+INLINE void by_depth(void multiply(const StoredProduct *, f32 *), const StoredProduct *p,
+                     f32 *scratch) {
   const i64 slices = ceil_div(p->depth, BLOCK_DEPTH), depth = ceil_div(p->depth, slices);
-  Product part = *p;
+  const i64 step = PANEL * ITEM_BYTES;
+  StoredProduct part = *p;
   for (i64 k = 0; k < p->depth; k += depth) {
     part.depth = min(depth, p->depth - k);
     part.a = corner(p->a, 0, k), part.b = corner(p->b, k, 0);
+    part.c = for_slice(p->c, !k, k + depth >= p->depth);
     if (p->ahead.tiles)
-      part.ahead = spread(p->ahead.start + k * PANEL, part.depth * PANEL, p->rows, part.depth);
+      part.ahead = spread(p->ahead.start + k * step, part.depth * step, p->rows, part.depth);
     multiply(&part, scratch);
-    part.addend = part.c, part.addend_row = part.c_row;
   }
 }
 
-/* A transposed a would take a cache line for each step of a tile, so a block of it is turned. */
-static Matrix pack_transposed(f32 *to, Matrix a, i64 rows, i64 depth) {
-  transpose_floats(to, PACKED_ROW, a.start, a.column, rows, depth);
-  return (Matrix){to, PACKED_ROW, 1};
+/* Some rows of a, as the tiles read them. A transposed a would take a cache line for each step of
+ * a tile, so a block of it is turned where that pays. */
+INLINE Matrix block_of_a(const StoredProduct *p, i64 row, i64 rows, f32 *room) {
+  const Stored a = corner(p->a, row, 0);
+  if (a.row != 1 || a.column == 1) return as_floats(room, PACKED_ROW, a, rows, p->depth);
+  /* A stride of an odd number of lines spreads over the cache's sets as it is. */
+  const int thrashes = !IS_HALF && a.column % (2 * LINE) != LINE;
+  if (a.column > PACKED_COLUMN && (thrashes || p->columns > 2 * PANEL))
+    return pack_rows(room, PACKED_ROW, a, rows, p->depth);
+  const Matrix columns = as_floats(room, PACKED_COLUMN, transposed(a), p->depth, rows);
+  return transposed(columns);
 }
 
 /* What to fetch of the block of a from `row` on, during one panel of the block before. */
-INLINE Ahead ahead_in_a(const Product *p, i64 row, i64 panel) {
+INLINE Ahead ahead_in_a(const StoredProduct *p, i64 row, i64 panel) {
   const i64 rows = min(BLOCK_ROWS, p->rows - row), tiles = BLOCK_ROWS / 6;
-  if (rows > 0 && p->a.row == 1)
-    return (Ahead){corner(p->a, row + panel * LINE, 0).start, p->a.column, 0, panel * LINE <= rows};
-  if (rows <= panel * tiles || p->a.column != 1) return (Ahead){0};
-  return (Ahead){corner(p->a, row + panel * tiles, 0).start, 1, p->a.row, rows - panel * tiles};
+  const i64 done = panel * (p->a.row == 1 ? LINE_BYTES / ITEM_BYTES : tiles);
+  if (rows <= 0) return (Ahead){0};
+  const Item *start = corner(p->a, row + done, 0).start;
+  if (p->a.row == 1) return (Ahead){start, p->a.column * ITEM_BYTES, 0, done <= rows};
+  return (Ahead){start, ITEM_BYTES, p->a.row * ITEM_BYTES, p->a.column == 1 ? rows - done : 0};
 }
 
-static void multiply_block(const Product *p, f32 *scratch) {
-  f32 *panels = scratch + BLOCK_ROWS * PACKED_ROW;
+static void multiply_block(const StoredProduct *p, f32 *scratch) {
   const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
-  const int is_transposed = p->a.row == 1 && p->a.column > BLOCK_ROWS + LINE;
-  /* A stride of an odd number of lines spreads over the cache's sets as it is. */
-  const int thrashes = p->a.column % (2 * LINE) != LINE;
   for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
     const i64 rows = min(BLOCK_ROWS, p->rows - row);
-    Matrix a = corner(p->a, row, 0);
-    if (is_transposed && (thrashes || p->columns > 2 * PANEL))
-      a = pack_transposed(scratch, a, rows, p->depth);
+    const Matrix a = block_of_a(p, row, rows, scratch);
     for (i64 column = 0, width, turn = 0; column < p->columns; column += width, turn++) {
       width = panel_width(p->columns - column);
-      Product part = columns_of(p, column, width);
-      if (!once) part.ahead = ahead_in_a(p, row + BLOCK_ROWS, turn);
-      if (!unpacked) {
-        f32 *panel = panels + (once ? 0 : column * p->depth);
-        if (!row) tg_pack(panel, part.b, p->depth, width);
-        if (!row && p->b.column == 1 && column + width < p->columns)
-          part.ahead = (Ahead){part.b.start + width, p->b.row, LINE, PANEL / LINE};
-        part.b = (Matrix){panel, round_up(width, LANES), 1};
+      const Stored b = corner(p->b, 0, column);
+      f32 *panel = scratch + PANELS_AT + (once ? 0 : column * p->depth);
+      Product part = {rows, width, p->depth, a, {panel, round_up(width, LANES), 1},
+                      moved(p->c, row, column),
+                      once ? p->ahead : ahead_in_a(p, row + BLOCK_ROWS, turn)};
+      if (unpacked) {
+        part.b = as_floats(panel, part.b.row, b, p->depth, width);
+      } else if (!row) {
+        pack(panel, b, p->depth, width);
+        if (b.column == 1 && column + width < p->columns)
+          part.ahead = (Ahead){b.start + width, b.row * ITEM_BYTES, LINE_BYTES,
+                               ceil_div(PANEL * ITEM_BYTES, LINE_BYTES)};
       }
-      part.rows = rows, part.a = a;
-      part.c += row * p->c_row;
-      if (p->addend) part.addend += row * p->addend_row;
       tg_panel(&part);
     }
   }
 }
 
-/* One row times plain rows of b, which are read in long runs and only once. */
-INLINE void weigh_rows(const int vectors, const Product *p, i64 column) {
-  Vector sums[8] = {{0}};
-  const f32 *a = p->a.start, *b = p->b.start + column;
-  for (i64 k = 0; k < p->depth; k++, a += p->a.column, b += p->b.row)
-    UNROLLED for (int v = 0; v < vectors; v++) sums[v] += *a * load(b + v * LANES);
-  UNROLLED for (int v = 0; v < vectors; v++)
-    store(p->c + column + v * LANES, sums[v] + load_or(p->addend, column + v * LANES, LANES, 0));
-}
-
-static void multiply_row(const Product *p, f32 *scratch) {
-  i64 column = 0;
-  for (; column + 8 * LANES <= p->columns; column += 8 * LANES) weigh_rows(8, p, column);
-  for (; column + 4 * LANES <= p->columns; column += 4 * LANES) weigh_rows(4, p, column);
-  const Product rest = columns_of(p, column, p->columns - column);
-  if (rest.columns) multiply_block(&rest, scratch);
-}
-
-void tg_gemm(const Product *p, f32 *scratch) {
-  const int along_depth = p->a.column == 1 && p->b.row == 1;
-  if (along_depth && p->depth >= 2 * LANES && (p->rows <= 3 || p->columns <= 2))
-    return dot_products(p);
-  if (p->depth <= 2 && p->b.column == 1 && p->columns >= 32 * LANES) {
-    /* An outer product only waits for memory, which is best written in order. */
-    Product row = *p;
-    for (row.rows = 1; row.c < p->c + p->rows * p->c_row; row.c += p->c_row) {
-      multiply_row(&row, scratch);
-      row.a.start += p->a.row, row.addend += p->addend ? p->addend_row : 0;
-    }
-    return;
+/* For plain rows of b, which are read in long runs. */
+static void multiply_rows(const StoredProduct *p, f32 *scratch) {
+  for (i64 row = 0; row < p->rows; row++) {
+    const Matrix a = as_floats(scratch, PACKED_ROW, corner(p->a, row, 0), 1, p->depth);
+    weigh_rows(a, p->b, p->depth, p->columns, moved(p->c, row, 0));
   }
-  /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. */
-  const int streams = along_depth && p->b.column == p->depth && p->rows <= BLOCK_ROWS;
+}
+
+INLINE int lies_along_depth(const StoredProduct *p) { return p->a.column == 1 && p->b.row == 1; }
+
+INLINE int takes_dot_products(const StoredProduct *p) {
+  return lies_along_depth(p) && p->depth >= 2 * LANES && (p->rows <= FEW_ROWS || p->columns <= 2);
+}
+
+/* The width of nearly equal blocks of b that fit the cache. */
+INLINE i64 block_width(const StoredProduct *p) {
   const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / PANEL * PANEL;
-  const i64 block = round_up(ceil_div(p->columns, ceil_div(p->columns, most)), PANEL);
-  for (i64 column = 0, width; column < p->columns; column += width) {
+  return round_up(ceil_div(p->columns, ceil_div(p->columns, most)), PANEL);
+}
+
+static void dense_product(const StoredProduct *p, f32 *scratch) {
+  if (takes_dot_products(p)) return dot_products(p);
+  /* An outer product only waits for memory, which is best written in order. */
+  if (p->depth <= 2 && p->b.column == 1 && p->columns >= 32 * LANES)
+    return multiply_rows(p, scratch);
+  /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. */
+  const int streams = lies_along_depth(p) && p->b.column == p->depth && p->rows <= BLOCK_ROWS;
+  for (i64 column = 0, width, block = block_width(p); column < p->columns; column += width) {
     width = streams ? panel_width(p->columns - column) : min(block, p->columns - column);
-    Product part = columns_of(p, column, width);
-    if (streams && column + width < p->columns)
-      part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1};
-    by_depth(p->rows == 1 && p->b.column == 1 ? multiply_row : multiply_block, &part, scratch);
+    StoredProduct part = part_of(p, 0, p->rows, column, width);
+    if (streams) part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1};
+    by_depth(p->rows == 1 && p->b.column == 1 ? multiply_rows : multiply_block, &part, scratch);
+  }
+}
+
+static void multiply(const StoredProduct *p, int sparse, f32 *scratch) {
+  if (sparse && p->columns >= NARROWEST_STRIP * LANES) sparse_product(p, scratch);
+  else dense_product(p, scratch);
+}
+
+/* Halves are rounded once, so the sums over slices of the depth wait in f32, a block at a time. */
+INLINE void multiply_halves(const StoredProduct *p, const Item *bias, int sparse, f32 *scratch) {
+  const int streams = takes_dot_products(p), waits = sparse || (p->depth > BLOCK_DEPTH && !streams);
+  const i64 units = ceil_div(p->columns, PANEL);
+  const i64 blocks = ceil_div(p->columns, sparse ? 1024 : streams ? 4096 : block_width(p));
+  for (i64 block = 0; block < blocks; block++) {
+    const i64 column = share(units, block, blocks) * PANEL;
+    const i64 columns = min(p->columns, share(units, block + 1, blocks) * PANEL) - column;
+    const i64 width = round_up(columns, 2 * LINE) + LINE;
+    const i64 most = waits ? SUM_FLOATS / width : p->rows;
+    const i64 rows = round_up(ceil_div(p->rows, ceil_div(p->rows, most)), 6);
+    f32 *addend = scratch + BIAS_AT;
+    if (bias) copy_floats(addend, bias + column, columns);
+    for (i64 row = 0; row < p->rows; row += rows) {
+      StoredProduct part = part_of(p, row, min(rows, p->rows - row), column, columns);
+      part.c.sums = addend + width, part.c.row = waits ? width : 0;
+      part.c.addend = bias ? addend : NULL;
+      multiply(&part, sparse, scratch);
+    }
   }
 }
 
@@ -277,27 +265,28 @@ TASK(multiply_parts) {
   const Grid *grid = arguments;
   const Matmul *p = grid->matmul;
   const i64 rank = p->rank, units = ceil_div(p->columns, grid->unit), sixes = ceil_div(p->rows, 6);
-  f32 *const *arrays = (f32 *const *)(p->rest + 3 * rank);
+  Item *const *arrays = (Item *const *)(p->rest + 3 * rank);
   for (i64 item = begin, at[3], position[rank]; item < end; item++) {
     locate(at, grid->counts, 3, item);
     locate(position, p->rest, rank, at[0]);
     const i64 column = share(units, at[1], grid->counts[1]) * grid->unit;
     const i64 row = share(sixes, at[2], grid->counts[2]) * 6;
-    const Matrix a = {arrays[0] + offset_of(position, p->rest + rank, rank), p->a_row, p->a_column};
-    const Matrix b = {arrays[1] + offset_of(position, p->rest + 2 * rank, rank), p->b_row,
+    const Stored a = {arrays[0] + offset_of(position, p->rest + rank, rank), p->a_row, p->a_column};
+    const Stored b = {arrays[1] + offset_of(position, p->rest + 2 * rank, rank), p->b_row,
                       p->b_column};
-    const Product part = {
+    const Item *bias = arrays[2] ? arrays[2] + column : NULL;
+    Item *c = arrays[3] + (at[0] * p->rows + row) * p->columns + column;
+    const StoredProduct part = {
         .rows = min(p->rows, share(sixes, at[2] + 1, grid->counts[2]) * 6) - row,
         .columns = min(p->columns, share(units, at[1] + 1, grid->counts[1]) * grid->unit) - column,
         .depth = p->depth,
         .a = corner(a, row, 0),
         .b = corner(b, 0, column),
-        .c = arrays[3] + (at[0] * p->rows + row) * p->columns + column,
-        .c_row = p->columns,
-        .addend = arrays[2] ? arrays[2] + column : NULL,
+        .c = IS_HALF ? (Target){scratch, .narrowed = c, .narrowed_row = p->columns}
+                     : (Target){(f32 *)c, p->columns, (const f32 *)bias},
     };
-    if (grid->sparse && part.columns >= NARROWEST_STRIP * LANES) sparse_product(&part, scratch);
-    else tg_gemm(&part, scratch);
+    if (IS_HALF) multiply_halves(&part, bias, grid->sparse, scratch);
+    else multiply(&part, grid->sparse, scratch);
   }
 }
 
@@ -305,7 +294,7 @@ EXPORT void matmul(const Matmul *p) {
   const i64 threads = tg_threads();
   const i64 cost = p->batch * max(p->rows, 8) * round_up(p->columns, LANES) * (p->depth + 8) / 24;
   const i64 most = cost < 32768 ? 1 : threads * min(1 + cost / threads / 65536, 8);
-  const Matrix a = {*(const f32 *const *)(p->rest + 3 * p->rank), p->a_row, p->a_column};
+  const Stored a = {*(const Item *const *)(p->rest + 3 * p->rank), p->a_row, p->a_column};
   const int sparse = p->rows >= 16 && p->depth >= 32 && p->columns >= 10 * LANES &&
                      (a.row == 1 || a.column == 1) && is_sparse(a, p->rows, p->depth);
   const i64 unit = p->columns >= 4 * PANEL * threads && !sparse ? PANEL : LANES;

@@ -6,7 +6,7 @@ typedef struct {
   i64 batch, groups;
   /* Of the first image. Each mean is followed by what rounding took from it, and 1 / deviation. */
   Columns first;
-  const f32 *weight, *bias;
+  const Item *weight, *bias;
   f32 *totals; /* The gradients of the weight and the bias: (batch, 2, channels). */
 } GroupNorm;
 
@@ -18,16 +18,16 @@ static Columns image_of(const GroupNorm *p, i64 image) {
   return c;
 }
 
-INLINE f64 weight_of(const GroupNorm *p, i64 c) { return p->weight ? p->weight[c] : 1; }
+INLINE f64 weight_of(const GroupNorm *p, i64 c) { return p->weight ? get(p->weight + c) : 1; }
 
 static void settle_forward(const GroupNorm *p, const Columns *own, i64 first, i64 last) {
   const i64 channels = own->channels;
   const f64 *firsts = own->sums, *seconds = firsts + channels, each = 1.0 / own->rows;
   f64 mean = 0, variance = 0;
-  for (i64 c = first; c < last; c++) mean += own->x[c] + firsts[c] * each;
+  for (i64 c = first; c < last; c++) mean += get(own->x + c) + firsts[c] * each;
   mean /= last - first;
   for (i64 c = first; c < last; c++) {
-    const f64 shift = firsts[c] * each, gap = own->x[c] + shift - mean;
+    const f64 shift = firsts[c] * each, gap = get(own->x + c) + shift - mean;
     variance += seconds[c] * each - shift * shift + gap * gap;
   }
   const f64 spread = 1 / __builtin_sqrt((variance < 0 ? 0 : variance) / (last - first) + p->eps);
@@ -35,7 +35,7 @@ static void settle_forward(const GroupNorm *p, const Columns *own, i64 first, i6
   for (i64 c = first; c < last; c++) {
     own->mean[c] = mean, own->mean[channels + c] = rest, own->mean[2 * channels + c] = spread;
     own->factors[c] = weight_of(p, c) * spread;
-    own->factors[channels + c] = (p->bias ? p->bias[c] : 0) - rest * own->factors[c];
+    own->factors[channels + c] = (p->bias ? get(p->bias + c) : 0) - rest * own->factors[c];
   }
 }
 

@@ -1,13 +1,14 @@
 /* Gathers, scatters and selections of items of the type T. */
 #include "pool.h"
+#include "vector.h"
 
 /* What a scatter leaves in a place. A NaN wins MAX and MIN. */
 #if defined ADD
 #define COMBINE(old, new) ((old) + (new))
 #elif defined MAX
-#define COMBINE(old, new) ((old) > (new) || (old) != (old) ? (old) : (new))
+#define COMBINE(old, new) (get(&old) > get(&new) || get(&old) != get(&old) ? (old) : (new))
 #elif defined MIN
-#define COMBINE(old, new) ((old) < (new) || (old) != (old) ? (old) : (new))
+#define COMBINE(old, new) (get(&old) < get(&new) || get(&old) != get(&old) ? (old) : (new))
 #else
 #define COMBINE(old, new) (new)
 #endif
@@ -21,10 +22,6 @@ typedef struct {
    * index and the values; then the three addresses. */
   i64 rest[];
 } Indexing;
-
-INLINE i64 clamped(i64 index, i64 length) {
-  return max(0, min(index < 0 ? index + length : index, length - 1));
-}
 
 INLINE void visit_span(const Indexing p, T *table, const i64 *index, T *values, i64 columns,
                        const int gathering) {
@@ -107,6 +104,7 @@ KERNEL(gather, Indexing, gather_spans, p->rows * ceil_div(p->columns, SPAN),
 /* On one thread, so that sums are taken in one order, and the last value stays. */
 EXPORT void scatter(const Indexing *p) { visit(p, 0, p->rows * ceil_div(p->columns, SPAN), 0); }
 
+#ifndef HALF /* Halves are selected as u16. */
 typedef struct {
   i64 size, parts;
   const bool_ *mask;
@@ -148,3 +146,4 @@ TASK(select_parts) {
 }
 
 KERNEL(select_items, Selection, select_parts, p->parts, 2 * p->size / p->parts)
+#endif

@@ -1,8 +1,9 @@
 /* Running sums and the best few along the middle axis of a plain (outer, length, inner) array.
  *
- * Compiled for one dtype: T, and its accumulator Total.
+ * Compiled for one dtype: T, the Value that it is computed as, and its accumulator Total.
  */
 #include "pool.h"
+#include "vector.h"
 
 #define COLUMNS 1024 /* Summed side by side. */
 
@@ -19,14 +20,16 @@ TASK(scan_items) {
     const T *x = p.x + item / strips * p.length * p.inner + column;
     T *y = (T *)p.y + (x - p.x);
     if (p.inner == 1) {
-      Total total = y[0] = x[0];
-      for (i64 i = 1; i < p.length; i++) y[i] = total += x[i];
+      Total total = get(x);
+      y[0] = x[0];
+      for (i64 i = 1; i < p.length; i++) total += get(x + i), put(y + i, total);
       continue;
     }
     Total totals[COLUMNS];
-    for (i64 i = 0; i < columns; i++) totals[i] = y[i] = x[i];
+    for (i64 i = 0; i < columns; i++) totals[i] = get(x + i), y[i] = x[i];
     for (i64 at = p.inner; at < p.length * p.inner; at += p.inner)
-      INDEPENDENT for (i64 i = 0; i < columns; i++) y[at + i] = totals[i] += x[at + i];
+      INDEPENDENT for (i64 i = 0; i < columns; i++)
+        totals[i] += get(x + at + i), put(y + at + i, totals[i]);
   }
 }
 
@@ -34,13 +37,13 @@ KERNEL(scan, Along, scan_items, p->outer * ceil_div(p->inner, COLUMNS),
        4 * p->length * min(p->inner, COLUMNS))
 
 /* A NaN is the largest. */
-INLINE int beats(T a, T b, int descending) {
+INLINE int beats(Value a, Value b, int descending) {
   return descending ? !(a <= b) & (b == b) : !(a >= b) & (a == a);
 }
 
 /* The heap holds positions, with the worst at its root. Of equal values, the later is worse. */
 INLINE int is_worse(const Along *p, const T *x, i64 i, i64 j) {
-  const T a = x[i * p->inner], b = x[j * p->inner];
+  const Value a = get(x + i * p->inner), b = get(x + j * p->inner);
   return beats(b, a, p->descending) || (i > j && !beats(a, b, p->descending));
 }
 
@@ -54,13 +57,15 @@ static void sink(const Along *p, const T *x, i64 *heap, i64 size, i64 at, i64 po
 }
 
 INLINE void keep_best(const Along *p, const T *x, i64 *heap, const int descending) {
-  T worst = x[*heap * p->inner];
-  for (i64 i = p->count, length = p->length, step = p->inner; i < length; i++)
-    if (__builtin_expect(descending ? !(x[i * step] <= worst) : !(x[i * step] >= worst), 0) &&
-        beats(x[i * step], worst, descending)) {
+  Value worst = get(x + *heap * p->inner);
+  for (i64 i = p->count, length = p->length, step = p->inner; i < length; i++) {
+    const Value value = get(x + i * step);
+    if (__builtin_expect(descending ? !(value <= worst) : !(value >= worst), 0) &&
+        beats(value, worst, descending)) {
       sink(p, x, heap, p->count, 0, i);
-      worst = x[*heap * step];
+      worst = get(x + *heap * step);
     }
+  }
 }
 
 /* The result is (outer, inner, count). */

@@ -2,6 +2,7 @@
  *
  * At each step the threads share out the hidden units, so each keeps its own part of the weights in
  * its cache. The products with the inputs, for all steps at once, are left to the caller.
+ * What goes from step to step stays in f32, so halves are rounded only where they are kept.
  */
 #include "gemm.h"
 
@@ -10,16 +11,19 @@
 
 typedef struct {
   i64 batch, steps, hidden, gates;
-  const f32 *weight; /* (gates * hidden, hidden) */
+  const Item *weight; /* (gates * hidden, hidden) */
   f32 *packed;
-  const f32 *bias;       /* A GRU's, for the hidden state. */
-  const f32 *h, *c;      /* The first states. */
-  f32 *activations;      /* (batch, steps, gates * hidden): the inputs' share, then the gates. */
-  f32 *y;                /* (batch, steps, hidden) */
-  f32 *cells;            /* Like y. For a GRU, the hidden state's share of the new gate. */
-  const f32 *gy;         /* May be absent. */
-  f32 *gh, *gc;          /* The gradients of the last states, which become those of the first. */
-  f32 *grads, *own_grads; /* Of the inputs' and the hidden state's shares; one array in an LSTM. */
+  /* What a step hands to the next, twice, for even and for odd steps: h and c, (batch, 2, hidden),
+   * or going backward the hidden state's share of the gates' gradient, (batch, gates, hidden). */
+  f32 *handed;
+  const Item *bias;        /* A GRU's, for the hidden state. */
+  const Item *h, *c;       /* The first states. */
+  Item *activations;       /* (batch, steps, gates * hidden): the inputs' share, then the gates. */
+  Item *y;                 /* (batch, steps, hidden) */
+  Item *cells;             /* Like y. For a GRU, the hidden state's share of the new gate. */
+  const Item *gy;          /* May be absent. */
+  f32 *gh, *gc;            /* The gradients of the last states, which become those of the first. */
+  Item *grads, *own_grads; /* Of the inputs' and the hidden state's shares; one array in an LSTM. */
 } Recurrent;
 
 typedef struct {
@@ -28,9 +32,14 @@ typedef struct {
 } Moment;
 
 /* The state before a step, of the first sequence, as rows over the batch. */
-INLINE Matrix before(const Recurrent *p, const f32 *first, const f32 *later, i64 step) {
-  return step ? (Matrix){later + (step - 1) * p->hidden, p->steps * p->hidden, 1}
-              : (Matrix){first, p->hidden, 1};
+INLINE Stored before(const Recurrent *p, const Item *first, const Item *later, i64 step) {
+  return step ? (Stored){later + (step - 1) * p->hidden, p->steps * p->hidden, 1}
+              : (Stored){first, p->hidden, 1};
+}
+
+/* What a step hands on for one sequence, which is `size` floats. */
+INLINE f32 *handed(const Recurrent *p, i64 step, i64 row, i64 size) {
+  return p->handed + ((step & 1) * p->batch + row) * size;
 }
 
 TASK(pack_forward) {
@@ -40,8 +49,8 @@ TASK(pack_forward) {
     f32 *panel = p->packed + unit * p->gates * hidden;
     if (hidden - unit < LANES) clear_floats(panel, hidden * width);
     for (i64 gate = 0; gate < p->gates; gate++)
-      transpose_floats(panel + gate * LANES, width, p->weight + (gate * hidden + unit) * hidden,
-                       hidden, hidden, min(LANES, hidden - unit));
+      transpose_items(panel + gate * LANES, width, p->weight + (gate * hidden + unit) * hidden,
+                      hidden, hidden, min(LANES, hidden - unit));
   }
 }
 
@@ -51,27 +60,31 @@ TASK(pack_forward) {
 TASK(forward_step) {
   const Recurrent own = ((const Moment *)arguments)->p, *p = &own;
   const i64 step = ((const Moment *)arguments)->step, hidden = p->hidden, width = p->gates * LANES;
-  const Matrix h = before(p, p->h, p->y, step), c = before(p, p->c, p->cells, step);
   for (i64 item = begin, blocks = ceil_div(p->batch, ROWS); item < end; item++) {
     const i64 unit = item / blocks * LANES, left = hidden - unit;
     const i64 first = item % blocks * ROWS, rows = min(ROWS, p->batch - first);
     for (i64 column = 0; column < width; column += PANEL)
-      tg_panel(&(Product){rows, min(PANEL, width - column), hidden, corner(h, first, 0),
+      tg_panel(&(Product){rows, min(PANEL, width - column), hidden,
+                          {handed(p, step - 1, first, 2 * hidden), 2 * hidden, 1},
                           {p->packed + unit * p->gates * hidden + column, width, 1},
-                          scratch + column, width});
+                          {scratch + column, width}});
     for (i64 row = first; row < first + rows; row++) {
       const Vector *sums = (Vector *)(scratch + (row - first) * width);
       const i64 at = (row * p->steps + step) * hidden + unit;
-      f32 *gates = p->activations + (row * p->steps + step) * p->gates * hidden + unit;
+      const f32 *old = handed(p, step - 1, row, 2 * hidden) + unit;
+      f32 *new = handed(p, step, row, 2 * hidden) + unit;
+      Vector h;
+      Item *gates = p->activations + (row * p->steps + step) * p->gates * hidden + unit;
       if (p->gates == 4) {
         const Vector input = vector_sigmoid(sums[0] + GET(gates, 0));
         const Vector forget = vector_sigmoid(sums[1] + GET(gates, hidden));
         const Vector fresh = vector_tanh(sums[2] + GET(gates, 2 * hidden));
         const Vector output = vector_sigmoid(sums[3] + GET(gates, 3 * hidden));
-        const Vector cell = forget * GET(c.start, row * c.row + unit) + input * fresh;
+        const Vector cell = forget * GET(old, hidden) + input * fresh;
         PUT(gates, 0, input), PUT(gates, hidden, forget);
         PUT(gates, 2 * hidden, fresh), PUT(gates, 3 * hidden, output);
-        PUT(p->cells, at, cell), PUT(p->y, at, output * vector_tanh(cell));
+        PUT(p->cells, at, cell), PUT(new, hidden, cell);
+        h = output * vector_tanh(cell);
       } else {
         Vector shares[3];
         for (int i = 0; i < 3; i++)
@@ -81,8 +94,9 @@ TASK(forward_step) {
         const Vector fresh = vector_tanh(reset * shares[2] + GET(gates, 2 * hidden));
         PUT(gates, 0, reset), PUT(gates, hidden, keep), PUT(gates, 2 * hidden, fresh);
         PUT(p->cells, at, shares[2]);
-        PUT(p->y, at, fresh + keep * (GET(h.start, row * h.row + unit) - fresh));
+        h = fresh + keep * (GET(old, 0) - fresh);
       }
+      PUT(p->y, at, h), PUT(new, 0, h);
     }
   }
 }
@@ -94,6 +108,10 @@ INLINE void run_step(Task *task, const Recurrent *p, i64 step, i64 units) {
 
 EXPORT void forward(const Recurrent *p) {
   tg_parallel(pack_forward, p, ceil_div(p->hidden, LANES), 2 * p->gates * LANES * p->hidden);
+  for (i64 row = 0, hidden = p->hidden; row < p->batch; row++) {
+    copy_floats(handed(p, -1, row, 2 * hidden), p->h + row * hidden, hidden);
+    copy_floats(handed(p, -1, row, 2 * hidden) + hidden, p->c + row * hidden, hidden);
+  }
   for (i64 step = 0; step < p->steps; step++) run_step(forward_step, p, step, LANES);
 }
 
@@ -101,8 +119,8 @@ TASK(pack_backward) {
   const Recurrent *p = arguments;
   const i64 depth = p->gates * p->hidden;
   for (i64 unit = begin * UNITS; unit < end * UNITS; unit += UNITS)
-    tg_pack(p->packed + unit * depth, (Matrix){p->weight + unit, p->hidden, 1}, depth,
-            min(UNITS, p->hidden - unit));
+    pack(p->packed + unit * depth, (Stored){p->weight + unit, p->hidden, 1}, depth,
+         min(UNITS, p->hidden - unit));
 }
 
 /* Takes the gradient of h, of one vector of units, through the gates of a step. Leaves in gh the
@@ -111,29 +129,35 @@ INLINE void gates_backward(const Recurrent *p, i64 row, i64 step, i64 unit, Vect
   const i64 hidden = p->hidden, left = hidden - unit, state = row * hidden + unit;
   const i64 at = (row * p->steps + step) * hidden + unit;
   const i64 wide = (row * p->steps + step) * p->gates * hidden + unit;
-  const f32 *gates = p->activations + wide;
-  f32 *grads = p->grads + wide, *own_grads = p->own_grads + wide;
+  const Item *gates = p->activations + wide;
+  f32 *own = handed(p, step, row, p->gates * hidden) + unit;
+  Vector grads[4];
   const Vector fresh = GET(gates, 2 * hidden);
   gh += load_or(p->gy, at, left, 0);
   if (p->gates == 4) {
-    const Matrix c = before(p, p->c, p->cells, step);
+    const Stored c = before(p, p->c, p->cells, step);
     const Vector input = GET(gates, 0), forget = GET(gates, hidden);
     const Vector output = GET(gates, 3 * hidden), shown = vector_tanh(GET(p->cells, at));
     const Vector gc = GET(p->gc, state) + gh * output * (1.0f - shown * shown);
-    PUT(grads, 0, gc * fresh * input * (1.0f - input));
-    PUT(grads, hidden, gc * GET(c.start, row * c.row + unit) * forget * (1.0f - forget));
-    PUT(grads, 2 * hidden, gc * input * (1.0f - fresh * fresh));
-    PUT(grads, 3 * hidden, gh * shown * output * (1.0f - output));
+    grads[0] = gc * fresh * input * (1.0f - input);
+    grads[1] = gc * GET(c.start, row * c.row + unit) * forget * (1.0f - forget);
+    grads[2] = gc * input * (1.0f - fresh * fresh);
+    grads[3] = gh * shown * output * (1.0f - output);
+    UNROLLED for (int i = 0; i < 4; i++)
+      PUT(p->grads, wide + i * hidden, grads[i]), PUT(own, i * hidden, grads[i]);
     PUT(p->gc, state, gc * forget), PUT(p->gh, state, splat(0));
   } else {
-    const Matrix h = before(p, p->h, p->y, step);
+    const Stored h = before(p, p->h, p->y, step);
     const Vector reset = GET(gates, 0), keep = GET(gates, hidden);
-    const Vector g_fresh = gh * (1.0f - keep) * (1.0f - fresh * fresh);
-    const Vector g_reset = g_fresh * GET(p->cells, at) * reset * (1.0f - reset);
-    const Vector g_keep = gh * (GET(h.start, row * h.row + unit) - fresh) * keep * (1.0f - keep);
-    PUT(grads, 0, g_reset), PUT(grads, hidden, g_keep), PUT(grads, 2 * hidden, g_fresh);
-    PUT(own_grads, 0, g_reset), PUT(own_grads, hidden, g_keep);
-    PUT(own_grads, 2 * hidden, g_fresh * reset), PUT(p->gh, state, gh * keep);
+    grads[2] = gh * (1.0f - keep) * (1.0f - fresh * fresh);
+    grads[0] = grads[2] * GET(p->cells, at) * reset * (1.0f - reset);
+    grads[1] = gh * (GET(h.start, row * h.row + unit) - fresh) * keep * (1.0f - keep);
+    UNROLLED for (int i = 0; i < 3; i++) {
+      const Vector share = i == 2 ? grads[i] * reset : grads[i];
+      PUT(p->grads, wide + i * hidden, grads[i]);
+      PUT(p->own_grads, wide + i * hidden, share), PUT(own, i * hidden, share);
+    }
+    PUT(p->gh, state, gh * keep);
   }
 }
 
@@ -146,10 +170,9 @@ TASK(backward_step) {
     const i64 unit = item / blocks * UNITS, units = min(UNITS, hidden - unit);
     const i64 first = item % blocks * ROWS, rows = min(ROWS, p->batch - first);
     const i64 width = round_up(units, LANES);
-    const f32 *later = p->own_grads + (first * p->steps + step + 1) * depth;
     if (!is_last)
-      tg_panel(&(Product){rows, width, depth, {later, p->steps * depth, 1},
-                          {p->packed + unit * depth, width, 1}, scratch, width});
+      tg_panel(&(Product){rows, width, depth, {handed(p, step + 1, first, depth), depth, 1},
+                          {p->packed + unit * depth, width, 1}, {scratch, width}});
     for (i64 row = first; row < first + rows; row++)
       EACH_VECTOR(i, left, units) {
         Vector gh = GET(p->gh, row * hidden + unit + i);

@@ -1,8 +1,10 @@
 /* Reduces the middle axis of a plain (outer, length, inner) array.
  *
- * Compiled for one kind and dtype: T, its accumulator Total, and one of SUM, MAX and MIN.
+ * Compiled for one kind and dtype: T, the Value that it is computed as, its accumulator Total, and
+ * one of SUM, MAX and MIN.
  */
 #include "pool.h"
+#include "vector.h"
 
 #if defined SUM
 #define COMBINE(total, x) ((total) + (x))
@@ -17,17 +19,35 @@
 #define START(first) (first)
 #endif
 
-#define STRIP 32    /* Running totals along a row, so that the loop vectorises. */
-#define COLUMNS 1024/* Reduced side by side. */
+#define STRIP 32     /* Running totals along a row, so that the loop vectorises. */
+#define COLUMNS 1024 /* Reduced side by side. */
 
 typedef struct {
   i64 outer, length, inner;
   i64 parts; /* Of the middle axis, each with a result of its own: (outer, parts, inner). */
+  i64 wide;  /* Whether y holds Values, and not halves. */
   const T *x;
   void *y;
 } Reduce;
 
-INLINE T reduce_row(const T *x, i64 length) {
+/* Adjacent items, in a form that the compiler can vectorise a loop over. */
+INLINE const Value *values_of(const T *x, i64 count, Value *room) {
+#ifdef HALF
+  EACH_VECTOR(i, left, count) store(room + i, load_some(x + i, left));
+  return room;
+#else
+  return x;
+#endif
+}
+
+INLINE void write_results(const Reduce *p, i64 at, const Total *totals, i64 count) {
+  if (IS_HALF && !p->wide)
+    for (i64 i = 0; i < count; i++) put((T *)p->y + at + i, totals[i]);
+  else
+    for (i64 i = 0; i < count; i++) ((Value *)p->y)[at + i] = totals[i];
+}
+
+INLINE Total reduce_row(const Value *x, i64 length) {
   Total total = START(x[0]);
   i64 done = 0;
   if (length >= 2 * STRIP) {
@@ -57,16 +77,27 @@ TASK(reduce_items) {
     }
     const i64 column = at[2] * COLUMNS, columns = min(COLUMNS, inner - column);
     const T *x = p->x + (at[0] * p->length + first) * inner + column;
-    T *y = (T *)p->y + (at[0] * p->parts + at[1]) * inner + column;
+    const i64 result = (at[0] * p->parts + at[1]) * inner + column;
+    Total totals[COLUMNS];
     if (inner == 1) {
-      *y = reduce_row(x, length);
+      for (i64 done = 0, piece = IS_HALF ? 4 * COLUMNS : length; done < length; done += piece) {
+        const i64 count = min(piece, length - done);
+        const Total some = reduce_row(values_of(x + done, count, (Value *)scratch), count);
+        totals[0] = done ? COMBINE(totals[0], some) : some;
+      }
+      write_results(p, result, totals, 1);
       continue;
     }
-    Total totals[COLUMNS];
-    for (i64 i = 0; i < columns; i++) totals[i] = START(x[i]);
-    for (i64 row = 0; row < length; row++, x += inner)
-      INDEPENDENT for (i64 i = 0; i < columns; i++) totals[i] = COMBINE(totals[i], x[i]);
-    for (i64 i = 0; i < columns; i++) y[i] = totals[i];
+    for (i64 i = 0; i < columns; i++) totals[i] = START(get(x + i));
+    /* Short rows of halves are widened many at a time. */
+    const i64 most = IS_HALF ? max(1, COLUMNS / inner) : length;
+    for (i64 row = 0; row < length; row += most) {
+      i64 rows = min(most, length - row);
+      const Value *values = values_of(x + row * inner, rows * columns, (Value *)scratch);
+      for (; rows; rows--, values += inner)
+        INDEPENDENT for (i64 i = 0; i < columns; i++) totals[i] = COMBINE(totals[i], values[i]);
+    }
+    write_results(p, result, totals, columns);
   }
 }
 
@@ -81,10 +112,10 @@ TASK(find_items) {
   locate(at, counts, 2, begin);
   for (i64 item = begin; item < end; item++, advance(at, counts, 2)) {
     const T *x = p->x + at[0] * p->length * inner + at[1];
-    T best = x[0];
+    Value best = get(x);
     i64 found = 0;
     for (i64 i = 1; i < p->length && best == best; i++) {
-      const T value = x[i * inner];
+      const Value value = get(x + i * inner);
       if (BEATS(value, best) | (value != value)) best = value, found = i;
     }
     ((i64 *)p->y)[item] = found;

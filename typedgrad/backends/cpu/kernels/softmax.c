@@ -4,39 +4,48 @@
 
 typedef struct {
   i64 rows, width, log;
-  const f32 *x; /* Going backward, the forward result. */
-  f32 *y;
-  const f32 *gy;
+  const Item *x; /* Going backward, the forward result. */
+  Item *y;
+  const Item *gy;
 } Softmax;
 
-INLINE f64 sum_of_odds(const f32 *x, i64 width, f32 top) {
+INLINE f64 sum_of_odds(const Item *x, i64 width, f32 top) {
   return SUM_OVER(i, left, width, vector_odds(load_some(x + i, left) - top));
 }
+
+INLINE int is_kept(i64 position) { return !IS_HALF || position < SCRATCH_FLOATS; }
 
 TASK(softmax_rows) {
   const Softmax p = *(const Softmax *)arguments;
   for (i64 row = begin; row < end; row++) {
-    const f32 *x = p.x + row * p.width, top = max_floats(x, p.width);
-    f32 *y = p.y + row * p.width;
+    const Item *x = p.x + row * p.width;
+    const f32 top = max_floats(x, p.width);
+    Item *y = p.y + row * p.width;
     if (p.log) {
       const f32 shift = __builtin_logf(sum_of_odds(x, p.width, top));
       EACH_VECTOR(i, left, p.width) store_some(y + i, load_some(x + i, left) - top - shift, left);
       continue;
     }
+    /* The odds wait in f32. Those that find no room are computed again. */
+    f32 *kept = IS_HALF ? scratch : (f32 *)y;
     const f32 scale = 1 / (f32)SUM_OVER(i, left, p.width, ({
       const Vector odds = vector_exp(load_some(x + i, left) - top);
-      store_some(y + i, odds, left);
+      if (is_kept(i)) store_some(kept + i, odds, left);
       odds;
     }));
-    EACH_VECTOR(i, left, p.width) store_some(y + i, load_some(y + i, left) * scale, left);
+    EACH_VECTOR(i, left, p.width) {
+      const Vector odds = is_kept(i) ? load_some(kept + i, left)
+                                     : vector_exp(load_some(x + i, left) - top);
+      store_some(y + i, odds * scale, left);
+    }
   }
 }
 
 TASK(softmax_grad_rows) {
   const Softmax p = *(const Softmax *)arguments;
   for (i64 at = begin * p.width; at < end * p.width; at += p.width) {
-    const f32 *y = p.x + at, *gy = p.gy + at;
-    if (*y != *y && are_zeros(gy, p.width)) {
+    const Item *y = p.x + at, *gy = p.gy + at;
+    if (get(y) != get(y) && are_zeros(gy, p.width)) {
       clear_floats(p.y + at, p.width);
       continue;
     }
@@ -54,11 +63,12 @@ KERNEL(softmax_grad, Softmax, softmax_grad_rows, p->rows, 3 * p->width + 32)
 
 typedef struct {
   i64 rows, width, ignored, gy_step;
-  const f32 *x;
+  const Item *x;
   const i64 *labels;
-  f32 *y;       /* The losses or, going backward, the gradient of x. */
+  f32 *y;       /* The losses. */
   f32 *moments; /* For each row: its maximum, and 1 / the sum of its odds. */
   const f32 *gy;
+  Item *gx;
 } CrossEntropy;
 
 INLINE i64 label_of(const CrossEntropy *p, i64 row) {
@@ -70,27 +80,29 @@ TASK(loss_rows) {
   for (i64 row = begin; row < end; row++) {
     p->y[row] = 0;
     if (p->labels[row] == p->ignored) continue;
-    const f32 *x = p->x + row * p->width, top = max_floats(x, p->width);
-    const f32 sum = sum_of_odds(x, p->width, top);
+    const Item *x = p->x + row * p->width;
+    const f32 top = max_floats(x, p->width), sum = sum_of_odds(x, p->width, top);
     p->moments[2 * row] = top, p->moments[2 * row + 1] = 1 / sum;
-    p->y[row] = __builtin_logf(sum) - (x[label_of(p, row)] - top);
+    p->y[row] = __builtin_logf(sum) - (get(x + label_of(p, row)) - top);
   }
 }
 
 TASK(loss_grad_rows) {
   const CrossEntropy *p = arguments;
   for (i64 row = begin; row < end; row++) {
-    const f32 *x = p->x + row * p->width;
-    f32 *gx = p->y + row * p->width;
+    const Item *x = p->x + row * p->width;
+    Item *gx = p->gx + row * p->width;
     if (p->labels[row] == p->ignored || p->gy[row * p->gy_step] == 0) {
       clear_floats(gx, p->width);
       continue;
     }
     const f32 g = p->gy[row * p->gy_step], top = p->moments[2 * row];
     const f32 scale = g * p->moments[2 * row + 1];
+    const i64 label = label_of(p, row);
     EACH_VECTOR(i, left, p->width)
       store_some(gx + i, vector_odds(load_some(x + i, left) - top) * scale, left);
-    gx[label_of(p, row)] -= g;
+    /* The difference is small where the model is right, so it is taken before rounding. */
+    put(gx + label, vector_odds(splat(get(x + label) - top))[0] * scale - g);
   }
 }
 

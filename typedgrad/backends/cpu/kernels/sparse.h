@@ -14,10 +14,12 @@
 /* Of 128 samples. Each step loads as many vectors as it multiplies, which AVX does best. */
 #define ENOUGH_ZEROS (LANES == 8 ? 44 : 85)
 
-static int is_sparse(Matrix a, i64 rows, i64 depth) {
+INLINE i64 scaled(u64 fraction, i64 size) { return fraction * size >> 32; }
+
+static int is_sparse(Stored a, i64 rows, i64 depth) {
   i64 zeros = 0;
   for (u32 i = 0, down = 0, across = 0; i < 128; i++, down += 3242174889u, across += 2447445414u)
-    zeros += *corner(a, (u64)down * rows >> 32, (u64)across * depth >> 32).start == 0;
+    zeros += get(corner(a, scaled(down, rows), scaled(across, depth)).start) == 0;
   return zeros >= ENOUGH_ZEROS;
 }
 
@@ -40,22 +42,25 @@ INLINE void strip(const int vectors, const Product *given, const u64 *masks) {
     UNROLLED for (int v = 0; v < vectors; v++) sums[v] += 0 * load(b + v * LANES);
   UNROLLED for (int v = 1; v < vectors; v++) sums[0] += sums[v];
   const u64 always = lanes_set(sums[0] != 0) ? ~0ull >> (64 - p.depth) : 0;
-  const f32 *a = p.a.start, *addend = p.addend;
-  f32 *c = p.c;
-  for (i64 row = 0; row < p.rows; row++, a += p.a.row, c += p.c_row) {
+  const f32 *a = p.a.start;
+  for (i64 row = 0; row < p.rows; row++, a += p.a.row) {
     UNROLLED for (int v = 0; v < vectors; v++) sums[v] = splat(0);
     for (u64 bits = masks[row] | always; bits; bits &= bits - 1) {
       const i64 k = __builtin_ctzll(bits);
       const f32 *b = p.b.start + k * vectors * LANES;
       UNROLLED for (int v = 0; v < vectors; v++) sums[v] += a[k] * load(b + v * LANES);
     }
-    const i64 last = (vectors - 1) * LANES, left = p.columns - last;
-    if (addend) {
-      UNROLLED for (int v = 0; v < vectors - 1; v++) sums[v] += load(addend + v * LANES);
-      sums[vectors - 1] += load_some(addend + last, left), addend += p.addend_row;
+    const Target c = moved(p.c, row, 0);
+    const i64 last = (vectors - 1) * LANES;
+    if (c.addend) {
+      UNROLLED for (int v = 0; v < vectors - 1; v++) sums[v] += load(c.addend + v * LANES);
     }
-    UNROLLED for (int v = 0; v < vectors - 1; v++) store(c + v * LANES, sums[v]);
-    store_some(c + last, sums[vectors - 1], left);
+    if (IS_HALF && c.narrowed) {
+      UNROLLED for (int v = 0; v < vectors - 1; v++) store(c.narrowed + v * LANES, sums[v]);
+    } else {
+      UNROLLED for (int v = 0; v < vectors - 1; v++) store(c.sums + v * LANES, sums[v]);
+    }
+    finish(&c, 0, last, sums[vectors - 1], p.columns - last);
   }
 }
 
@@ -72,7 +77,7 @@ static void multiply_strip(const Product *p, const u64 *masks) {
 }
 
 /* For NARROWEST_STRIP vectors of columns or more, and an a with a stride of 1. */
-static void sparse_product(const Product *p, f32 *scratch) {
+static void sparse_product(const StoredProduct *p, f32 *scratch) {
   f32 *turned = scratch + STRIP_DEPTH * STRIP_VECTORS * LANES;
   const i64 vectors = ceil_div(p->columns, LANES), strips = ceil_div(vectors, STRIP_VECTORS);
   const i64 blocks = ceil_div(p->rows, STRIP_ROWS);
@@ -81,21 +86,16 @@ static void sparse_product(const Product *p, f32 *scratch) {
     for (i64 k = 0; k < p->depth; k += STRIP_DEPTH) {
       const i64 row = share(p->rows, block, blocks), rows = share(p->rows, block + 1, blocks) - row;
       const i64 depth = min(STRIP_DEPTH, p->depth - k);
-      Matrix a = corner(p->a, row, k);
-      if (a.column != 1) {
-        transpose_floats(turned, TURNED_ROW, a.start, a.column, rows, depth);
-        a = (Matrix){turned, TURNED_ROW, 1};
-      }
+      const Stored stored = corner(p->a, row, k);
+      const Matrix a = stored.column == 1 ? as_floats(turned, TURNED_ROW, stored, rows, depth)
+                                          : pack_rows(turned, TURNED_ROW, stored, rows, depth);
+      const Target c = for_slice(p->c, !k, k + depth == p->depth);
       for (i64 r = 0; r < rows; r++) masks[r] = nonzeros(a.start + r * a.row, depth);
       for (i64 i = 0; i < strips; i++) {
         const i64 column = share(vectors, i, strips) * LANES;
         const i64 after = min(p->columns, share(vectors, i + 1, strips) * LANES);
-        f32 *c = p->c + row * p->c_row + column;
-        const f32 *addend = p->addend ? p->addend + row * p->addend_row + column : NULL;
-        tg_pack(scratch, corner(p->b, k, column), depth, after - column);
-        multiply_strip(&(Product){rows, after - column, depth, a, {scratch}, c, p->c_row,
-                                  k ? c : addend, k ? p->c_row : p->addend_row},
-                       masks);
+        const Matrix b = pack(scratch, corner(p->b, k, column), depth, after - column);
+        multiply_strip(&(Product){rows, after - column, depth, a, b, moved(c, row, column)}, masks);
       }
     }
 }

@@ -1,4 +1,7 @@
-/* The processor's widest vector of floats: AVX-512, AVX, or 128 bits for NEON and the rest. */
+/* The processor's widest vector of floats: AVX-512, AVX, or 128 bits for NEON and the rest.
+ *
+ * Loads and stores take a pointer to f32, f16 or bf16, and widen or narrow as its type asks.
+ */
 #pragma once
 #include "base.h"
 
@@ -39,8 +42,8 @@ typedef f32 Unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_ali
 #endif
 
 INLINE Vector splat(f32 x) { return (Vector){EACH_LANE(LANE_VALUE, x)}; }
-INLINE Vector load(const f32 *from) { return *(const Unaligned *)from; }
-INLINE void store(f32 *to, Vector x) { *(Unaligned *)to = x; }
+INLINE Vector load_f32(const f32 *from) { return *(const Unaligned *)from; }
+INLINE void store_f32(f32 *to, Vector x) { *(Unaligned *)to = x; }
 INLINE Vector pick(Mask take, Vector a, Vector b) {
   return (Vector)((take & (Mask)a) | (~take & (Mask)b));
 }
@@ -61,10 +64,10 @@ INLINE Mask first_lanes(i64 count) { return LANE_NUMBERS < (i32)min(count, LANES
  * AddressSanitizer cannot see into masked moves, so it gets the plain form. */
 #if defined __AVX512F__ && !defined SANITIZED
 INLINE u16 lane_bits(i64 count) { return count >= LANES ? 0xffff : (1u << count) - 1; }
-INLINE Vector load_some(const f32 *from, i64 count) {
+INLINE Vector load_some_f32(const f32 *from, i64 count) {
   return __builtin_ia32_loadups512_mask(from, splat(0), lane_bits(count));
 }
-INLINE void store_some(f32 *to, Vector x, i64 count) {
+INLINE void store_some_f32(f32 *to, Vector x, i64 count) {
   __builtin_ia32_storeups512_mask(to, x, lane_bits(count));
 }
 #else
@@ -89,40 +92,63 @@ HELPER __attribute__((noinline)) void store_few(f32 *to, Vector x, i64 count) {
   for (i64 lane = 0; lane < count; lane++) to[lane] = x[lane];
 }
 #endif
-INLINE Vector load_some(const f32 *from, i64 count) {
-  return __builtin_expect(count >= LANES, 1) ? load(from) : load_few(from, count);
+INLINE Vector load_some_f32(const f32 *from, i64 count) {
+  return __builtin_expect(count >= LANES, 1) ? load_f32(from) : load_few(from, count);
 }
-INLINE void store_some(f32 *to, Vector x, i64 count) {
-  if (__builtin_expect(count >= LANES, 1)) store(to, x);
+INLINE void store_some_f32(f32 *to, Vector x, i64 count) {
+  if (__builtin_expect(count >= LANES, 1)) store_f32(to, x);
   else store_few(to, x, count);
 }
 #endif
 
+#include "halves.h"
+
+#define BY_TYPE(name, pointer) \
+  _Generic(*(pointer), f32: name##_f32, f16: name##_f16, bf16: name##_bf16, u16: name##_u16)
+#define load(from) BY_TYPE(load, from)(from)
+#define store(to, x) BY_TYPE(store, to)(to, x)
+#define load_some(from, count) BY_TYPE(load_some, from)(from, count)
+#define store_some(to, x, count) BY_TYPE(store_some, to)(to, x, count)
+
 /* From an array that may be absent. */
-INLINE Vector load_or(const f32 *from, i64 at, i64 count, f32 otherwise) {
-  return from ? load_some(from + at, count) : splat(otherwise);
-}
+#define load_or(from, at, count, otherwise) \
+  ((from) ? load_some((from) + (at), count) : splat(otherwise))
+
+/* One value, of any type. Only halves are converted. */
+#define get(from) _Generic(*(from), f16: get_f16(from), bf16: get_bf16(from), default: *(from))
+#define UNLESS_HALF(to) _Generic(*(to), f16: (f32 *)(to), bf16: (f32 *)(to), default: (to))
+#define put(to, x)                                     \
+  _Generic(*(to), f16: put_f16(to, x), bf16: put_bf16(to, x), \
+           default: (void)(*UNLESS_HALF(to) = (x)))
 
 /* Steps `i` over `count` floats, of which `left` remain. */
 #define EACH_VECTOR(i, left, count) \
   for (i64 i = 0, left = (count); left > 0; i += LANES, left -= LANES)
 
-INLINE void copy_floats(f32 *to, const f32 *from, i64 count) {
-  EACH_VECTOR(i, left, count) store_some(to + i, load_some(from + i, left), left);
-}
+/* The two arrays may differ in type. */
+#define copy_floats(to, from, count)                                                \
+  ({                                                                                \
+    const __auto_type to_ = (to);                                                   \
+    const __auto_type from_ = (from);                                               \
+    i64 i_ = 0, left_ = (count);                                                    \
+    for (; left_ >= LANES; i_ += LANES, left_ -= LANES) store(to_ + i_, load(from_ + i_)); \
+    if (left_ > 0) store_some(to_ + i_, load_some(from_ + i_, left_), left_);       \
+  })
+
+#define clear_floats(to, count)                                          \
+  ({                                                                     \
+    const __auto_type to_ = (to);                                        \
+    EACH_VECTOR(i_, left_, count) store_some(to_ + i_, splat(0), left_); \
+  })
 
 INLINE void add_floats(f32 *to, const f32 *from, i64 count) {
   EACH_VECTOR(i, left, count)
     store_some(to + i, load_some(to + i, left) + load_some(from + i, left), left);
 }
 
-INLINE void clear_floats(f32 *to, i64 count) {
-  EACH_VECTOR(i, left, count) store_some(to + i, splat(0), left);
-}
-
 /* For the gradient of a row that is NaN: if it is all zeros, the loss does not depend on the row. */
-HELPER int are_zeros(const f32 *x, i64 count) {
-  while (count && x[count - 1] == 0) count--;
+HELPER int are_zeros(const Item *x, i64 count) {
+  while (count && get(x + count - 1) == 0) count--;
   return !count;
 }
 
@@ -160,14 +186,17 @@ INLINE f32 max_lanes(Vector x) {
 }
 
 /* Skips NaN, which shows again when the maximum is subtracted. */
-INLINE f32 max_floats(const f32 *x, i64 count) {
-  Vector best = splat(-INFINITY), other = best;
-  for (; count >= 2 * LANES; x += 2 * LANES, count -= 2 * LANES)
-    best = greater(load(x), best), other = greater(load(x + LANES), other);
-  EACH_VECTOR(i, left, count)
-    best = greater(pick(first_lanes(left), load_some(x + i, left), best), best);
-  return max_lanes(greater(best, other));
-}
+#define max_floats(from, count)                                                       \
+  ({                                                                                  \
+    __auto_type x_ = (from);                                                          \
+    i64 count_ = (count);                                                             \
+    Vector best = splat(-INFINITY), other = best;                                     \
+    for (; count_ >= 2 * LANES; x_ += 2 * LANES, count_ -= 2 * LANES)                 \
+      best = greater(load(x_), best), other = greater(load(x_ + LANES), other);       \
+    EACH_VECTOR(i_, left_, count_)                                                    \
+      best = greater(pick(first_lanes(left_), load_some(x_ + i_, left_), best), best); \
+    max_lanes(greater(best, other));                                                  \
+  })
 
 /* Each step swaps the off-diagonal blocks of one size. */
 #define UPPER_ROW(i, s) ((i) & (s) ? LANES + (i) - (s) : (i))
@@ -184,34 +213,30 @@ INLINE void transpose(Vector rows[LANES]) {
 #undef STEP
 }
 
-/* to[r][c] = from[c][r], for a square of LANES. */
-INLINE void transpose_square(f32 *to, i64 to_row, const f32 *from, i64 from_row) {
-  Vector block[LANES];
-  UNROLLED for (int i = 0; i < LANES; i++) block[i] = load(from + i * from_row);
-  transpose(block);
-  UNROLLED for (int i = 0; i < LANES; i++) store(to + i * to_row, block[i]);
-}
-
-/* to[r][c] = from[c][r], where `to` has `rows` and `columns`. */
-HELPER void transpose_floats(f32 *to, i64 to_row, const f32 *from, i64 from_row, i64 rows,
-                             i64 columns) {
-  if (rows < LANES || columns < LANES) {
-    if (rows < columns)
-      for (i64 r = 0; r < rows; r++)
-        for (i64 c = 0; c < columns; c++) memcpy(to + r * to_row + c, from + c * from_row + r, 4);
-    else
-      for (i64 c = 0; c < columns; c++)
-        for (i64 r = 0; r < rows; r++) memcpy(to + r * to_row + c, from + c * from_row + r, 4);
-    return;
+/* Defines a function that sets to[r][c] = from[c][r], where `to` has `rows` and `columns`. */
+#define DEFINE_TRANSPOSE(name, To, From)                                                        \
+  HELPER void name(To *to, i64 to_row, const From *from, i64 from_row, i64 rows, i64 columns) { \
+    if (rows < LANES && rows < columns) {                                                       \
+      for (i64 r = 0; r < rows; r++)                                                            \
+        for (i64 c = 0; c < columns; c++) put(to + r * to_row + c, get(from + c * from_row + r)); \
+    } else if (columns < LANES) {                                                               \
+      for (i64 c = 0; c < columns; c++)                                                         \
+        for (i64 r = 0; r < rows; r++) put(to + r * to_row + c, get(from + c * from_row + r));  \
+    } else { /* In squares, the last of which overlap their neighbours. */                      \
+      for (i64 c = 0; c < columns; c += LANES)                                                  \
+        for (i64 r = 0; r < rows; r += LANES) {                                                 \
+          const i64 row = min(r, rows - LANES), column = min(c, columns - LANES);               \
+          const From *source = from + column * from_row + row;                                  \
+          To *target = to + row * to_row + column;                                              \
+          Vector square[LANES];                                                                 \
+          UNROLLED for (int i = 0; i < LANES; i++) square[i] = load(source + i * from_row);     \
+          transpose(square);                                                                    \
+          UNROLLED for (int i = 0; i < LANES; i++) store(target + i * to_row, square[i]);       \
+        }                                                                                       \
+    }                                                                                           \
   }
-  /* The last squares overlap their neighbours. */
-  for (i64 c = 0; c < columns; c += LANES)
-    for (i64 r = 0; r < rows; r += LANES) {
-      const i64 row = min(r, rows - LANES), column = min(c, columns - LANES);
-      transpose_square(to + row * to_row + column, to_row, from + column * from_row + row,
-                       from_row);
-    }
-}
+
+DEFINE_TRANSPOSE(transpose_items, f32, Item)
 
 typedef Vector Real;
 typedef Mask Bits;

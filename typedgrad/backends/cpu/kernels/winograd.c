@@ -79,9 +79,10 @@ typedef struct {
   i64 block;                         /* The tiles that go through the products together. */
   i64 parts, slices;                 /* What the tiles and the filters are cut into. */
   i64 filter, channel, row, column;  /* The weight's strides. */
-  f32 *x, *weight, *y;
-  const f32 *bias;
-  f32 *points; /* The evaluated filters: (panels, 36, channels, filters of a panel). */
+  Item *x, *weight, *y;
+  const Item *bias;
+  /* The evaluated filters, (panels, 36, channels, filters of a panel), or their gradient. */
+  f32 *points;
 } Winograd;
 
 INLINE i64 count_tiles(const Window *w, i64 counts[3]) {
@@ -90,8 +91,8 @@ INLINE i64 count_tiles(const Window *w, i64 counts[3]) {
 }
 
 /* Where the pixels of a tile lie. Those beyond the image get `outside`. */
-INLINE void find_pixels(f32 **pixels, const int side, f32 *images, Pair size, i64 channels,
-                        const i64 at[3], Pair padding, f32 *outside) {
+INLINE void find_pixels(Item **pixels, const int side, Item *images, Pair size, i64 channels,
+                        const i64 at[3], Pair padding, Item *outside) {
   const i64 top = 4 * at[1] - padding.y, first = 4 * at[2] - padding.x;
   UNROLLED for (int r = 0; r < side; r++) {
     const i64 line = (at[0] * size.y + top + r) * size.x + first;
@@ -120,9 +121,9 @@ INLINE f32 *after_planes(Planes planes) { return planes.start + POINTS * planes.
   locate(at, counts, 3, first);            \
   for (i64 t = 0; t < count; t++, advance(at, counts, 3))
 
-static void evaluate_inputs(Planes to, const Window *w, f32 *x, i64 channels, i64 first, i64 count,
-                            f32 *zeros) {
-  f32 *pixels[36];
+static void evaluate_inputs(Planes to, const Window *w, Item *x, i64 channels, i64 first,
+                            i64 count, Item *zeros) {
+  Item *pixels[36];
   EACH_TILE(w, first, count, t, at) {
     find_pixels(pixels, 6, x, w->input, w->channels, at, w->padding, zeros);
     EACH_VECTOR(c, left, channels) {
@@ -133,9 +134,9 @@ static void evaluate_inputs(Planes to, const Window *w, f32 *x, i64 channels, i6
   }
 }
 
-static void evaluate_gradients(Planes to, const Window *w, f32 *y, i64 filters, i64 first,
-                               i64 count, f32 *zeros) {
-  f32 *pixels[16];
+static void evaluate_gradients(Planes to, const Window *w, Item *y, i64 filters, i64 first,
+                               i64 count, Item *zeros) {
+  Item *pixels[16];
   EACH_TILE(w, first, count, t, at) {
     find_pixels(pixels, 4, y, w->output, w->filters, at, (Pair){0, 0}, zeros);
     EACH_VECTOR(c, left, filters) {
@@ -146,9 +147,9 @@ static void evaluate_gradients(Planes to, const Window *w, f32 *y, i64 filters, 
   }
 }
 
-static void write_outputs(Planes from, const Window *w, f32 *y, const f32 *bias, i64 filters,
+static void write_outputs(Planes from, const Window *w, Item *y, const Item *bias, i64 filters,
                           i64 first, i64 count) {
-  f32 *pixels[16], waste[PANEL];
+  Item *pixels[16], waste[PANEL];
   EACH_TILE(w, first, count, t, at) {
     find_pixels(pixels, 4, y, w->output, w->filters, at, (Pair){0, 0}, waste);
     EACH_VECTOR(c, left, filters) {
@@ -174,9 +175,9 @@ TASK(evaluate_filters) {
     const i64 filters = min(PANEL, p->window.filters - panel * PANEL);
     _Alignas(64) f32 taps[9][PANEL];
     for (int tap = 0; tap < 9; tap++) {
-      const f32 *weight = p->weight + panel * PANEL * p->filter + channel * p->channel +
-                          tap / 3 * p->row + tap % 3 * p->column;
-      tg_pack(taps[tap], (Matrix){weight, 0, p->filter}, 1, filters);
+      const Item *weight = p->weight + panel * PANEL * p->filter + channel * p->channel +
+                           tap / 3 * p->row + tap % 3 * p->column;
+      pack(taps[tap], (Stored){weight, 0, p->filter}, 1, filters);
     }
     for (i64 f = 0; f < filters; f += LANES)
       BOTH_AXES(evaluate_filter, 3, 6, i, load(taps[i] + f), value,
@@ -194,18 +195,18 @@ TASK(forward_parts) {
   for (i64 item = begin; item < end; item++) {
     const i64 first = item / p->slices * p->block, count = min(p->block, tiles - first);
     const i64 slice = item % p->slices, last = share(panels, slice + 1, p->slices);
-    evaluate_inputs(inputs, w, p->x, w->channels, first, count, scratch);
+    evaluate_inputs(inputs, w, p->x, w->channels, first, count, (Item *)scratch);
     for (i64 panel = share(panels, slice, p->slices); panel < last; panel++) {
       const i64 filter = panel * PANEL, filters = min(PANEL, w->filters - filter);
       const Planes weights = filter_panel(p, panel);
       const Planes sums = planes_at(after_planes(inputs), p->block, filters);
-      Ahead ahead = spread(weights.start, weights.plane - GAP, count, w->channels);
+      Ahead ahead = spread(weights.start, 4 * (weights.plane - GAP), count, w->channels);
       for (int i = 0; i < POINTS; i++)
         tg_panel(&(Product){count, sums.width, w->channels,
                             {inputs.start + i * inputs.plane, inputs.width, 1},
                             {weights.start + i * weights.plane, weights.width, 1},
-                            sums.start + i * sums.plane, sums.width,
-                            .ahead = (ahead.start += weights.plane, ahead)});
+                            {sums.start + i * sums.plane, sums.width},
+                            (ahead.start += 4 * weights.plane, ahead)});
       write_outputs(sums, w, p->y + filter, p->bias ? p->bias + filter : NULL, filters, first,
                     count);
     }
@@ -239,19 +240,19 @@ TASK(filter_grad_parts) {
     const i64 start = share(tiles, at[0], p->parts), last = share(tiles, at[0] + 1, p->parts);
     for (i64 first = start; first < last; first += p->block) {
       const i64 count = min(p->block, last - first);
-      evaluate_inputs(inputs, w, p->x + channel, channels, first, count, scratch);
-      evaluate_gradients(grads, w, p->y + filter, filters, first, count, scratch);
+      evaluate_inputs(inputs, w, p->x + channel, channels, first, count, (Item *)scratch);
+      evaluate_gradients(grads, w, p->y + filter, filters, first, count, (Item *)scratch);
       for (int i = 0; i < POINTS; i++)
         for (i64 f = 0; f < filters; f += PANEL) {
           f32 *sum = sums.start + i * sums.plane + f;
           tg_panel(&(Product){channels, min(PANEL, sums.width - f), count,
                               {inputs.start + i * inputs.plane, 1, inputs.width},
-                              {grads.start + i * grads.plane + f, grads.width, 1}, sum, sums.width,
-                              first > start ? sum : NULL, sums.width});
+                              {grads.start + i * grads.plane + f, grads.width, 1},
+                              for_slice((Target){sum, sums.width}, first == start, 0)});
         }
     }
     for (i64 c = 0; c < channels; c++) {
-      f32 *taps = p->weight + (at[0] * w->channels + channel + c) * 9 * w->filters + filter;
+      f32 *taps = p->points + (at[0] * w->channels + channel + c) * 9 * w->filters + filter;
       EACH_VECTOR(f, left, filters)
         BOTH_AXES(evaluate_filter_adjoint, 6, 3, i,
                   load(sums.start + i * sums.plane + c * sums.width + f), value,
