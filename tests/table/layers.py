@@ -28,6 +28,12 @@ def causal_and_masked(q, k, v, mask):
     return F.scaled_dot_product_attention(q, k, v, mask.tril())
 
 
+def lower_right(q, k, v, mask=None):
+    sees = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril(k.shape[-2] - q.shape[-2])
+    mask = sees if mask is None else mask.masked_fill(~sees, -np.inf)
+    return F.scaled_dot_product_attention(q, k, v, mask)
+
+
 ROWS = [
     *softmaxes(floats(3, 37)),
     *softmaxes(floats(2, 3, 4), -2),
@@ -78,6 +84,15 @@ ROWS = [
     attention(floats(2, 1, 4), floats(2, 1, 4), floats(2, 1, 3)),
     attention(floats(2, 2, 3, 5, 4), floats(2, 1, 1, 6, 4), floats(1, 2, 3, 6, 2), SEES),
     attention(floats(2, 6, 5, 4), K, V, enable_gqa=True),
+    attention(floats(2, 6, 1, 4), K, V, floats(2, 6, 1, 6), enable_gqa=True),
+    attention(floats(2, 6, 1, 4), K, V, floats(1, 6, grad=False), enable_gqa=True),
+    *(
+        Row("scaled_dot_product_attention", lower_right, *inputs, is_causal="lower_right")
+        for inputs in [
+            (Q, K, V, floats(5, 6)),
+            *((floats(2, 3, queries, 4), K, V) for queries in (1, 5, 6, 8)),
+        ]
+    ),
     attention(floats(0, 3, 5, 4), floats(0, 3, 6, 4), floats(0, 3, 6, 4)),
     attention(Q, floats(2, 3, 0, 4), floats(2, 3, 0, 4)),
     attention(given([[[[300.0], [-300]]]]), given([[[[300.0], [1]]]]), floats(1, 1, 2, 1)).rough(),

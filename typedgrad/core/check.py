@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -90,7 +90,9 @@ def _flags_of(rule: Callable[..., object]) -> list[tuple[int, str]]:
     return [
         (position, one.name)
         for position, one in parameters
-        if isinstance(one.default, bool) and one.kind is one.POSITIONAL_OR_KEYWORD
+        if isinstance(one.default, bool)
+        and one.kind is one.POSITIONAL_OR_KEYWORD
+        and str not in get_args(one.annotation)  # Its rule checks the names that it takes.
     ]
 
 

@@ -1,7 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from typedgrad.annotations.typevars import bool_
 from typedgrad.backends import formula as f
@@ -39,7 +39,7 @@ def scaled_dot_product_attention(
     value: Variable[F, Any, Dev],
     attn_mask: Variable[bool_, Any, Dev] | Variable[F, Any, Dev] | None = None,
     dropout_p: float = 0.0,
-    is_causal: bool = False,
+    is_causal: bool | Literal["lower_right"] = False,
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
@@ -47,18 +47,45 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale + attn_mask) @ value`.
 
     Queries (..., L, E), keys (..., S, E) and values (..., S, V) give (..., L, V). The scale is by
-    default `1 / sqrt(E)`. A bool_ mask is true where a query may look. With `is_causal`, query i
-    sees only the keys up to i. A query that sees no key gives zeros. With `enable_gqa`, several
-    heads (axis -3) of the query share each head of the key and the value.
+    default `1 / sqrt(E)`. A bool_ mask is true where a query may look. A query that sees no key
+    gives zeros. With `enable_gqa`, several heads (axis -3) of the query share each head of the key
+    and the value.
+
+    With `is_causal=True`, query i sees only the keys up to i. With `is_causal="lower_right"`, the
+    last query stands at the last key, as a key-value cache needs: i sees those up to i + S - L.
     """
-    operands = (query, key, value, attn_mask, dropout_p, bool(enable_gqa))
+    causal = is_causal if isinstance(is_causal, str) else bool(is_causal)
+    operands = (query, key, value, attn_mask, dropout_p, causal, bool(enable_gqa))
     shape = sizes_of(check(rules.scaled_dot_product_attention, *operands))
     lead = shape[:-2]
     mask = None if attn_mask is None else additive(attn_mask, query, hides=False)
+    queries, keys = query.shape[-2], key.shape[-2]
+    if causal == "lower_right" and queries != keys:
+        causal = False
+        if queries > 1:  # A lone query sees every key.
+            mask = _without_later_keys(mask, query, keys)
     if mask is not None:
-        mask = _by_head(stretch(mask, (*shape[:-1], key.shape[-2])), lead)
-    q, k, v = (_by_head(x, lead) for x in (query, key, value))
-    return with_shape(attend(q, k, v, mask, bool(is_causal), dropout_p, scale), shape)
+        mask = _by_head(stretch(mask, (*shape[:-1], keys)), lead)
+    q = _by_head(query, lead)
+    if enable_gqa and queries == 1 and not causal and q.size and key.shape[-3] == value.shape[-3]:
+        # As in decoding. The heads of a group act as its queries, so the cache is not copied.
+        lead = (*lead[:-1], min(key.shape[-3], lead[-1]))
+        q, mask = _by_group(q, lead[-1]), None if mask is None else _by_group(mask, lead[-1])
+    k, v = _by_head(key, lead), _by_head(value, lead)
+    return with_shape(attend(q, k, v, mask, bool(causal), dropout_p, scale), shape)
+
+
+def _without_later_keys(mask: Variable | None, query: Variable, keys: int) -> Variable:
+    """An additive mask that also hides what comes after each query, where the last ones meet."""
+    backend, queries = backend_for(query), query.shape[-2]
+    rows = with_shape(Variable(backend.arange(queries)), (queries, 1)) + (keys - queries)
+    is_later = with_shape(Variable(backend.arange(keys)), (1, keys)) > rows
+    choices = (-math.inf, 0.0 if mask is None else mask)
+    return _CHOOSE.run(query.device, query.raw.dtype, (is_later, *choices))
+
+
+def _by_group(x: Variable, groups: int) -> Variable:
+    return with_shape(x, (x.shape[0], groups, x.shape[1] // groups, x.shape[3]))
 
 
 def additive(mask: Variable, query: Variable, hides: bool) -> Variable:

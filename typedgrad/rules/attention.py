@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from typedgrad.rules.elementwise import broadcast_size
-from typedgrad.rules.errors import DTypeError, ShapeError
+from typedgrad.rules.errors import DTypeError, OptionError, ShapeError
 from typedgrad.rules.registry import layer, rule
 from typedgrad.rules.sizes import (
     UNKNOWN,
@@ -50,9 +50,12 @@ def scaled_dot_product_attention(
     value: Spec,
     attn_mask: Mask = None,
     dropout_p: float | Symbolic = 0.0,
+    is_causal: bool | str | Symbolic = False,
     enable_gqa: Flag = False,
 ) -> Spec:
     need_probability("dropout_p", dropout_p)
+    if isinstance(is_causal, str) and is_causal != "lower_right":
+        raise OptionError(f'takes is_causal as a bool or "lower_right", but got {is_causal!r}')
     device = common_device(query, key, value)
     query = Spec(common_dtype(query, key, value), query.shape, device)
     need_dtype(query, FLOAT, "query")
