@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, cast
@@ -9,6 +10,7 @@ from typing import Any, TypeVar, cast
 from typedgrad.jit.records import Records
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_jitted_functions: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 def jit(step: _Function) -> _Function:
@@ -27,7 +29,16 @@ def jit(step: _Function) -> _Function:
     def jitted(*args: Any, **kwargs: Any) -> Any:
         return records.call(args, kwargs)
 
+    _jitted_functions.add(jitted)
     return cast(_Function, jitted)
+
+
+def unjitted(step: Any) -> Any:
+    """What `jit` has wrapped, also as a bound method. Anything else stays as it is."""
+    if isinstance(step, MethodType) and (inner := unjitted(step.__func__)) is not step.__func__:
+        return MethodType(inner, step.__self__)
+    is_jitted = inspect.isfunction(step) and step in _jitted_functions
+    return step.__wrapped__ if is_jitted or isinstance(step, _JittedObject) else step
 
 
 class _JittedObject:

@@ -77,6 +77,10 @@ def unwrapped(optimizer: Optimizer) -> Optimizer:
 
 def average_gradients(parameters: Iterable[Variable]) -> None:
     """Give every rank the gradients of the whole batch. Call it first if you clip them."""
+    add_up_gradients(parameters, current_share().fraction)
+
+
+def add_up_gradients(parameters: Iterable[Variable], own_weight: float) -> None:
     if processes.is_alone():
         return
     listed = list({id(x): x for x in parameters}.values())
@@ -89,7 +93,7 @@ def average_gradients(parameters: Iterable[Variable]) -> None:
             own = 0 if x._grad is None else x._grad.raw
             backend = backend_for(x)
             x.grad = Variable(backend.write(backend.empty(x.shape, x.raw.dtype), own))
-    _weighted_sum([x._grad for x in used if x._grad is not None], current_share().fraction)
+    _weighted_sum([x._grad for x in used if x._grad is not None], own_weight)
 
 
 def average_buffers(model: Module) -> None:

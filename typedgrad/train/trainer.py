@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 import time
@@ -9,21 +10,24 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple
+from typing import Generic, NoReturn, TypeVarTuple, cast
 
-from typedgrad.annotations.ranks import D0
+from typedgrad.annotations.typevars import f64
 from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import Inconclusive
-from typedgrad.core.modes import is_dry, no_grad, remember
+from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.state_dicts import flatten
-from typedgrad.core.variable import Variable
+from typedgrad.core.variable import Variable, gradient_of
 from typedgrad.data.epochs import Batches
 from typedgrad.io.checkpoints import save
 from typedgrad.io.extras import is_installed
 from typedgrad.io.files import PathLike, remove_drafts
+from typedgrad.jit import jit as jitted
+from typedgrad.jit import unjitted
 from typedgrad.nn.module import Module
+from typedgrad.ops.creation import full
 from typedgrad.optim.clipping import clip_grad_norm_
 from typedgrad.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 from typedgrad.optim.optimizer import Optimizer
@@ -33,12 +37,13 @@ from typedgrad.train import parallel, processes
 from typedgrad.train.divergence import LossWatch
 from typedgrad.train.metrics import EarlyStopping, Metrics
 from typedgrad.train.reports import Log, plot, progress
-from typedgrad.train.sharding import shard
+from typedgrad.train.sharding import current_share, shard
 from typedgrad.train.snapshots import Snapshot, Stateful
+from typedgrad.train.steps import Outcome, evaluation_step, training_step
+from typedgrad.train.tensorboard import Board
 from typedgrad.train.trial import Stages, try_stages
 
 _Columns = TypeVarTuple("_Columns")
-Outcome: TypeAlias = "Variable[Any, D0, Any] | Mapping[str, Variable[Any, D0, Any] | float]"
 
 
 class Trainer(Generic[*_Columns]):
@@ -47,7 +52,10 @@ class Trainer(Generic[*_Columns]):
     `step(*batch)` gives the batch's mean loss, or a dict of "loss" and other means. It serves for
     validation too, unless there is an `evaluate`. With a `folder`, the run keeps a log, a plot and
     a snapshot there, and goes on from that snapshot. Under `mpiexec` it is data-parallel.
-    `check=False` leaves out the dry run that comes before training.
+
+    `accumulate` batches make one step of the optimizer, as if they were one batch. `jit` replays
+    the steps and the backward pass with `tg.jit`. `tensorboard` is a folder for TensorBoard's logs,
+    or True for one inside `folder`. `check=False` leaves out the dry run before training.
     """
 
     def __init__(
@@ -69,6 +77,9 @@ class Trainer(Generic[*_Columns]):
         after_epoch: Callable[[Mapping[str, float]], object] | None = None,
         quiet: bool = False,
         check: bool = True,
+        accumulate: int = 1,
+        jit: bool = False,
+        tensorboard: PathLike | bool = False,
     ) -> None:
         self.model, self.optimizer = model, parallel.unwrapped(optimizer)
         self.batches = _sharded("batches", batches)
@@ -78,6 +89,7 @@ class Trainer(Generic[*_Columns]):
             _need_whole("Trainer", "snapshot_every", snapshot_every, 1)
             if folder is None:
                 raise ValueError("Trainer needs a folder for its snapshots")
+        _need_whole("Trainer", "accumulate", accumulate, 1)
         if any(isinstance(one, ReduceLROnPlateau) for one in (step_schedule, epoch_schedule)):
             raise TypeError(
                 "Trainer cannot tell which metric a ReduceLROnPlateau watches; pass after_epoch="
@@ -85,7 +97,13 @@ class Trainer(Generic[*_Columns]):
             )
         self.log = Log(self.folder and self.folder / "log.jsonl", echo=not quiet)
         self.epoch = self.steps = 0  # How many are done.
-        self._step, self._evaluate = step, evaluate or step
+        self._accumulate, self._board = int(accumulate), _board(tensorboard, self.folder)
+        evaluate = evaluate or step
+        self._step, self._evaluate = unjitted(step), unjitted(evaluate)
+        # A gradient cannot leave a jitted function, so the backward pass is recorded with it.
+        self._training = jitted(training_step) if jit or self._step is not step else training_step
+        is_jitted = jit or self._evaluate is not evaluate
+        self._evaluation = jitted(evaluation_step) if is_jitted else evaluation_step
         self._step_schedule, self._epoch_schedule = step_schedule, epoch_schedule
         self._max_grad_norm, self._stopping = max_grad_norm, early_stopping
         self._snapshot_every, self._after_epoch, self._quiet = snapshot_every, after_epoch, quiet
@@ -122,7 +140,7 @@ class Trainer(Generic[*_Columns]):
         def train(position: int) -> None:
             self.model.train()
             for batch in _read_one(self.batches, position):
-                self._train_on(batch)
+                self._train_on(batch, position, range(position, position + 1))
 
         def evaluate(batches: Batches[tuple[*_Columns]], position: int) -> None:
             self.model.eval()
@@ -170,17 +188,21 @@ class Trainer(Generic[*_Columns]):
             self._start()
         self._need_long_enough_schedules(epochs)
         self._is_current = False
-        for _ in rehearsal.shortened(range(self.epoch, epochs)):
-            if self._stopping is not None and self._stopping.should_stop:
-                self._say(f"stopped early: {self._stopping.metric} no longer improves")
-                break
-            self._run_epoch(epochs)
+        with self._board.opened(self.steps) if self._board else contextlib.nullcontext():
+            for _ in rehearsal.shortened(range(self.epoch, epochs)):
+                if self._stopping is not None and self._stopping.should_stop:
+                    self._say(f"stopped early: {self._stopping.metric} no longer improves")
+                    break
+                self._run_epoch(epochs)
         self._is_current = True
         self.model.eval()
         return self.log.records
 
     def _need_long_enough_schedules(self, epochs: int) -> None:
-        steps = (epochs - self.epoch) * len(self.batches) - self.batches._skipped()
+        count, skipped = len(self.batches), self.batches._skipped()
+        per_epoch = math.ceil(count / self._accumulate)
+        done = per_epoch if skipped == count else skipped // self._accumulate
+        steps = (epochs - self.epoch) * per_epoch - done
         for name, schedule, needed in (
             ("step_schedule", self._step_schedule, steps),
             ("epoch_schedule", self._epoch_schedule, epochs - self.epoch),
@@ -218,9 +240,17 @@ class Trainer(Generic[*_Columns]):
     def _run_epoch(self, epochs: int) -> None:
         started = time.perf_counter()
         self.model.train()
-        for batch in self._shown(self.batches, f"epoch {self.epoch + 1}/{epochs}"):
-            self._train_on(batch)
+        count, skipped = len(self.batches), self.batches._skipped()
+        shown = self._shown(self.batches, f"epoch {self.epoch + 1}/{epochs}")
+        for position, batch in enumerate(shown, skipped):
+            first = position - position % self._accumulate
+            group = range(max(first, skipped), min(first + self._accumulate, count))
+            self._train_on(batch, position, group)
+            if position != group[-1]:
+                continue  # A snapshot holds no gradients, so it waits for the end of a group.
             self.steps += 1
+            if self._board:
+                self._board.after_step(self.steps, self.optimizer, group.stop == count)
             if self._snapshot_every and self.steps % self._snapshot_every == 0:
                 self._save()
         means = self._metrics.means()
@@ -244,31 +274,40 @@ class Trainer(Generic[*_Columns]):
         self.batches._leave_epoch()  # The callback may have looked at a batch.
         self._save()
         self.log._publish(record)  # Only now is it sure that this epoch will not be run again.
+        if self._board:
+            self._board.after_epoch(record)
         self._plot()
 
-    def _train_on(self, batch: tuple[*_Columns]) -> None:
-        self.optimizer.zero_grad()
-        values = _values(self._step(*batch))
-        loss = values.get("loss")
-        if not isinstance(loss, Variable):
-            raise TypeError(f'the step must give a Variable as "loss", but gives {list(values)}')
-        if self._losses.add(self.steps + 1, loss):
+    def _train_on(self, batch: tuple[*_Columns], position: int, group: range) -> None:
+        """`group` has the positions of the batches whose gradients add up to one step."""
+        if position == group[0]:
+            self.optimizer.zero_grad()
+        weight = None
+        if self._accumulate > 1:
+            span = self.batches._span
+            share = len(span(position)) / (span(group[-1]).stop - span(group[0]).start)
+            weight = full((), share * current_share().fraction, f64)
+        values = self._training(self._step, batch, weight)
+        if self._losses.add(self.steps + 1, cast(Variable, values["loss"])):
             self._need_finite_losses()
-        loss.backward()
+        if position == group[-1]:
+            self._update(current_share().fraction if weight is None else 1.0)
+        for metrics in (self._metrics, *([self._board.recent] if self._board else [])):
+            metrics.add(_rows(batch), **values)
+
+    def _update(self, own_weight: float) -> None:
         parameters = self.optimizer._parameters()
-        parallel.average_gradients(parameters)
-        if all(x.grad is None for x in parameters):
+        parallel.add_up_gradients(parameters, own_weight)
+        if all(gradient_of(x) is None for x in parameters):
             raise ValueError("the loss depends on none of the optimizer's parameters")
         if self._max_grad_norm is not None:
             clip_grad_norm_(parameters, self._max_grad_norm)
         self.optimizer.step()
         if self._step_schedule is not None:
             self._step_schedule.step()
-        self._metrics.add(_rows(batch), **values)
 
     def _evaluate_on(self, batch: tuple[*_Columns], results: Metrics) -> None:
-        with no_grad():
-            results.add(_rows(batch), **_values(self._evaluate(*batch)))
+        results.add(_rows(batch), **self._evaluation(self._evaluate, batch))
 
     def _validate(self) -> dict[str, float]:
         parallel.average_buffers(self.model)
@@ -325,6 +364,14 @@ def _need_whole(subject: str, *arguments: object) -> None:
     check(need_whole, *arguments, name=subject)
 
 
+def _board(place: PathLike | bool, folder: Path | None) -> Board | None:
+    if place is True:
+        if folder is None:
+            raise ValueError("Trainer needs a folder for tensorboard=True; or give it a path")
+        return Board(folder / "tensorboard")
+    return Board(Path(place).expanduser()) if place else None
+
+
 def _sharded(name: str, batches: Batches[tuple[*_Columns]]) -> Batches[tuple[*_Columns]]:
     if not isinstance(batches, Batches):
         raise TypeError(
@@ -353,12 +400,6 @@ def _tuples(batches: Iterable[tuple[*_Columns]]) -> Iterator[tuple[*_Columns]]:
 
 def _state_of(part: Stateful) -> dict[str, Variable]:
     return flatten(part.state_dict())
-
-
-def _values(outcome: Outcome) -> Mapping[str, Variable | float]:
-    if not isinstance(outcome, Variable | Mapping):
-        raise TypeError(f"the step must give a loss or a dict, but gives {type(outcome).__name__}")
-    return {"loss": outcome} if isinstance(outcome, Variable) else outcome
 
 
 def _rows(batch: object) -> int:
