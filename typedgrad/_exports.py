@@ -23,10 +23,11 @@ from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, device
 from typedgrad.core.autograd import grad
 from typedgrad.core.dry_run import dry_run
 from typedgrad.core.function import Function
-from typedgrad.core.modes import no_grad
+from typedgrad.core.modes import enable_grad, no_grad
 from typedgrad.core.profile import profile
 from typedgrad.core.pytorch_hints import advise_on_constructors, advise_on_keywords
 from typedgrad.core.random_stream import seed
+from typedgrad.core.recomputation import checkpoint
 from typedgrad.core.variable import Variable
 from typedgrad.io.checkpoints import load, save
 from typedgrad.jit import jit
@@ -215,12 +216,12 @@ __all__ = [
     "all", "any", "arange", "argmax", "argmin", "argsort", "astype", "avg_pool1d", "avg_pool2d",
     "avg_pool3d", "batch_norm", "bernoulli", "bf16", "binary_cross_entropy",
     "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
-    "broadcast_to", "ceil", "checked", "clip", "concat", "conv1d", "conv2d", "conv3d",
+    "broadcast_to", "ceil", "checked", "checkpoint", "clip", "concat", "conv1d", "conv2d", "conv3d",
     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cross_entropy", "ctc_loss",
     "cumprod", "cumsum", "data", "detect_anomaly", "device", "devices", "distributions", "divide",
     "dropout", "dropout2d", "dropout3d", "dry_run", "einsum", "elementwise", "elu", "embedding",
-    "equal", "erf", "exp", "expm1", "eye", "f16", "f32", "f64", "flatten", "flip", "floor",
-    "floor_divide", "fold", "formula", "from_dlpack", "full", "full_like", "gelu",
+    "enable_grad", "equal", "erf", "exp", "expm1", "eye", "f16", "f32", "f64", "flatten", "flip",
+    "floor", "floor_divide", "fold", "formula", "from_dlpack", "full", "full_like", "gelu",
     "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "grid_sample", "group_norm",
     "huber_loss", "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit",
     "kl_div", "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace",

@@ -34,6 +34,9 @@ class Observer:
     def module(self, run: Run, module: Any) -> Any:
         return run()
 
+    def forward_hook(self, run: Run) -> Any:
+        return run()
+
     def op(self, run: Run, op: Any, arrays: Sequence[Any]) -> Any:
         return run()
 

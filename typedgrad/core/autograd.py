@@ -10,6 +10,7 @@ from typedgrad.context import context
 from typedgrad.core import rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to, propagate
+from typedgrad.core.hooks import hooks_of, through_hooks
 from typedgrad.core.modes import remember
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for, gradient_of, zeros_for
@@ -150,7 +151,11 @@ def _run(
     previous, context.recording = context.recording, create_graph
     try:
         seed, add = (seed, _add) if create_graph else (seed.detach(), _sum)
-        return propagate({root: seed}, add, retain_graph, targets)
+        arrived = propagate({root: seed}, add, retain_graph, targets)
+        for edge, gradient in arrived.items():
+            if type(edge[0]) is not Node and hooks_of(edge[0]):
+                arrived[edge] = through_hooks(*edge, gradient)
+        return arrived
     finally:
         context.recording = previous
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, final
 
 from typedgrad.backends.array import Array, Layout, latest_write, tick
 from typedgrad.context import announce, context
+from typedgrad.core.hooks import Hook, retainers, through_hooks
 from typedgrad.core.variable import Variable
 from typedgrad.rules.spec import FLOAT
 
@@ -37,7 +38,7 @@ class Differentiable(Protocol):
 class Node:
     """One recorded call. It points only at its inputs' nodes, so a graph has no cycle."""
 
-    __slots__ = ("edges", "function", "order", "outputs", "saved")
+    __slots__ = ("_registered_hooks", "edges", "function", "order", "outputs", "saved")
 
     def __init__(
         self,
@@ -51,6 +52,7 @@ class Node:
         self.outputs = outputs
         self.saved = saved
         self.order = tick()
+        self._registered_hooks: tuple[Hook, ...] = ()
 
     def attach(self, array: Array, index: int = 0) -> Variable:
         """`array` as one of this node's outputs."""
@@ -121,6 +123,8 @@ def propagate(
         if node is previous:
             continue
         previous, edges = node, node.edges
+        if node._registered_hooks:
+            _call_hooks(node, arrived)
         if useful is not None:
             if node not in useful:
                 continue
@@ -158,6 +162,14 @@ def propagate(
     return arrived
 
 
+def _call_hooks(node: Node, arrived: dict[Edge, Variable]) -> None:
+    for index in range(len(node.outputs)):
+        if (node, index) in arrived:
+            gradient = arrived[node, index] = through_hooks(node, index, arrived[node, index])
+            for x in retainers(node, index):
+                arrived[x, 0] = gradient  # As if it were a leaf.
+
+
 def _taker(
     arrived: dict[Edge, Variable], targets: Collection[Edge]
 ) -> Callable[[Edge, None], Variable | None]:
@@ -189,6 +201,11 @@ def _usable_function(node: Node) -> Differentiable:
             "an earlier backward pass has freed this graph; pass retain_graph=True to that one, "
             "or detach() what is carried from one step to the next"
         )
+    need_unchanged(node, function)
+    return function
+
+
+def need_unchanged(node: Node, function: Differentiable) -> None:
     for saved in saved_in((node.saved, vars(function))):
         array = saved.raw if isinstance(saved, Variable) else saved
         if array.storage.version > node.order:
@@ -196,7 +213,6 @@ def _usable_function(node: Node) -> Differentiable:
                 f"a value of shape {array.shape} that {function} saved has changed since the "
                 "forward pass; call backward() before assign() or an optimizer's step()"
             )
-    return function
 
 
 def saved_in(value: object) -> Iterator[Variable | Array]:

@@ -35,25 +35,25 @@ def recording(enabled: bool) -> Iterator[None]:
         context.recording = previous
 
 
-class no_grad:
-    """A context, or as `@tg.no_grad()` a decorator, in which this thread records no graph."""
+class _GradientMode:
+    _records: bool
 
     def __enter__(self) -> None:
         context.outer_recording = (context.recording, context.outer_recording)
-        context.recording = False
+        context.recording = self._records
 
     def __exit__(self, *error: object) -> None:
         context.recording, context.outer_recording = context.outer_recording
 
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)
-        def unrecorded(*args: Any, **kwargs: Any) -> Any:
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
-        def unrecorded_generator(*args: Any, **kwargs: Any) -> Any:
-            # Only its own turns are unrecorded, and not the caller's between them.
+        def generator_in_mode(*args: Any, **kwargs: Any) -> Any:
+            # Only its own turns are in the mode, and not the caller's between them.
             generator = function(*args, **kwargs)
             resume, sent = generator.send, None
             while True:
@@ -68,7 +68,19 @@ class no_grad:
                     resume, sent = generator.throw, error
 
         lazy = inspect.isgeneratorfunction(function)
-        return cast(_Function, unrecorded_generator if lazy else unrecorded)
+        return cast(_Function, generator_in_mode if lazy else in_mode)
+
+
+class no_grad(_GradientMode):
+    """A context, or as `@tg.no_grad()` a decorator, in which this thread records no graph."""
+
+    _records = False
+
+
+class enable_grad(_GradientMode):
+    """A context, or a decorator, in which this thread records a graph even inside `no_grad`."""
+
+    _records = True
 
 
 def is_dry() -> bool:

@@ -45,8 +45,33 @@ def private(key: int) -> Iterator[None]:
 @live_step
 def draw(device: Device, count: int, dtype: str) -> Array:
     """`count` uniform values: f32 or f64 in [0, 1), or i64 in [0, 2**63)."""
-    backend = backend_of(device)
+    return backend_of(device).random(*_take_place(), count, dtype)
+
+
+def _take_place() -> tuple[int, int]:
     with _lock:
         key, number = state = context.stream or _shared
         state[1] += not is_dry()
-    return backend.random(key, number, count, dtype)
+    return key, number
+
+
+class Place:
+    """One draw's place in the stream, from which the same numbers can be drawn again."""
+
+    key = number = 0
+
+
+def reserve() -> Place:
+    place = Place()
+    _move_on(place)
+    return place
+
+
+@live_step
+def _move_on(place: Place) -> None:
+    place.key, place.number = _take_place()
+
+
+@live_step
+def draw_at(place: Place, device: Device, count: int, dtype: str) -> Array:
+    return backend_of(device).random(place.key, place.number, count, dtype)

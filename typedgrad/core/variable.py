@@ -24,6 +24,7 @@ from typedgrad.rules.pytorch_hints import FOR_CALLING_SIZE
 
 if TYPE_CHECKING:
     from typedgrad.core.graph import Node
+    from typedgrad.core.hooks import Hook
     from typedgrad.ops.methods import Methods
 else:
 
@@ -42,7 +43,10 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     Make one with `tg.variable(data)`, `tg.zeros(shape)` and the like.
     """
 
-    __slots__ = ("__weakref__", "_grad", "_index", "_indexed", "_node", "_requires_grad", "raw")
+    __slots__ = (
+        "__weakref__", "_grad", "_index", "_indexed", "_node", "_registered_hooks",
+        "_requires_grad", "raw",
+    )  # fmt: skip
     _indexed: bool  # Set only on the views that `x[index]` gives, for a warning of `assign`.
 
     def __init__(self, array: Array) -> None:
@@ -53,6 +57,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
         self._node: Node | None = None  # The op that made it.
         self._index = 0  # Which output of that op it is.
         self._grad: Variable | None = None
+        self._registered_hooks: tuple[Hook, ...] = ()  # Of a leaf. Others are on the node.
 
     if not TYPE_CHECKING:
         __class_getitem__ = classmethod(variable_hint)
@@ -99,7 +104,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
 
     @property
     def grad(self) -> Variable[_DT, _Shape, _Dev] | None:
-        """The sum of the gradients that backward passes have left. Results of ops keep none."""
+        """The sum of the gradients from backward passes. For results, see `retain_grad`."""
         gradient = gradient_of(self)
         if type(gradient) is Borrowed:
             self.grad = Variable(backend_for(gradient).copy(gradient.raw))

@@ -86,6 +86,9 @@ class Recorder(Observer):
             own, found = self.input_for(found.raw)
             setattr(owner, attribute, Variable(own))
             self.writes(owner, attribute)
+        elif attribute == "_registered_hooks":  # No path in the code leads to what these read.
+            for hook in found:
+                self._aside(self.python.given, hook.function, "a gradient hook")
         self.read[key] = _reference(owner, self.read, key), found
 
     def writes(self, owner: Any, attribute: str) -> None:

@@ -1,25 +1,86 @@
-"""What happens around a module's `forward`: errors learn which layer they came from."""
+"""What happens around a module's `forward`: its hooks run, and errors learn their layer."""
 
+import functools
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from typedgrad.context import announce, context
+from typedgrad.core.hooks import Hook
 from typedgrad.rules.errors import MismatchError
 
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         if context.observers:
-            return announce("module", lambda: module.forward(*args, **kwargs), module)
+            return announce("module", lambda: _with_hooks(module, args, kwargs), module)
+        if module._registered_hooks:
+            return _with_hooks(module, args, kwargs)
         return module.forward(*args, **kwargs)
     except MismatchError as error:
         _locate(error, module)
         raise
 
 
+class ForwardHook(Hook):
+    """Pickles of modules with hooks name this class."""
+
+    def __init__(
+        self, function: Callable[..., object], module: object, is_before: bool, with_kwargs: bool
+    ) -> None:
+        super().__init__(function, module)
+        self.is_before, self.with_kwargs = is_before, with_kwargs
+
+
 class ModuleBase:
-    """Marks modules for this file, which `Module` imports."""
+    """The part of `Module` that its calls need."""
+
+    _registered_hooks: tuple[ForwardHook, ...] = ()
+
+    def register_forward_hook(
+        self, hook: Callable[..., object], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args, output)` after each call. A result replaces the output.
+
+        `with_kwargs` makes that `hook(module, args, kwargs, output)`.
+        """
+        return self._add_hook(ForwardHook(hook, self, False, with_kwargs), prepend)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., object], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args)` before each call. A result, or a tuple, replaces `args`.
+
+        `with_kwargs` makes that `hook(module, args, kwargs)`, which may give `(args, kwargs)`.
+        """
+        return self._add_hook(ForwardHook(hook, self, True, with_kwargs), prepend)
+
+    def _add_hook(self, hook: ForwardHook, prepend: bool) -> Hook:
+        others = self._registered_hooks
+        self._registered_hooks = (hook, *others) if prepend else (*others, hook)
+        return hook
+
+
+def _with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for hook in module._registered_hooks:
+        if not hook.is_before:
+            continue
+        result = hook.function(module, args, *[kwargs] * hook.with_kwargs)
+        if result is None:
+            continue
+        if not hook.with_kwargs:
+            args = result if isinstance(result, tuple) else (result,)
+        elif isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
+            args, kwargs = result
+        else:
+            raise TypeError("a pre-hook with with_kwargs=True must return (args, kwargs) or None")
+    output = module.forward(*args, **kwargs)
+    for hook in module._registered_hooks:
+        if not hook.is_before:
+            given = (module, args, *[kwargs] * hook.with_kwargs, output)
+            result = announce("forward_hook", functools.partial(hook.function, *given))
+            output = output if result is None else result
+    return output
 
 
 def _locate(error: MismatchError, module: Any) -> None:

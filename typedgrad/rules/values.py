@@ -39,6 +39,10 @@ def need_mirror(inputs: Sequence[Spec], gradients: Sequence[Spec | None]) -> Non
             need_alike(x, gradient, f"the gradient of input {position}")
 
 
+def replaced_gradient(gradient: Spec, result: Spec) -> None:
+    need_alike(gradient, result, "to return a gradient")
+
+
 @rule
 def backward(x: Spec, gradient: Spec | None = None) -> None:
     need_differentiable(x)

@@ -1,7 +1,7 @@
 """`Module` and `Sequential`, the bases of the user's own classes."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from typedgrad.infer.engine import attributes, calls, flow, iteration, loops
 from typedgrad.infer.engine.constants import new_list
@@ -36,7 +36,7 @@ from typedgrad.infer.engine.values import (
     is_constant,
     serial,
 )
-from typedgrad.infer.library import annotations
+from typedgrad.infer.library import annotations, hooks
 from typedgrad.infer.python import dicts
 from typedgrad.infer.python.builtins import nothing
 
@@ -49,6 +49,8 @@ _READS_IN_A_STEP = 3
 MODULE.fields["training"] = True
 method(MODULE, "zero_grad")(nothing)
 method(MODULE, "requires_grad_")(lambda run, module, requires_grad=True: module)
+method(MODULE, "register_forward_pre_hook")(functools.partial(hooks.register, True))
+method(MODULE, "register_forward_hook")(functools.partial(hooks.register, False))
 method(MODULE, "extra_repr")(lambda run, module: Unknown(str))
 method(MODULE, "eval")(lambda run, module: attributes.call_method(run, module, "train", False))
 
@@ -65,7 +67,7 @@ def call_module(run: Execution, module: Instance, /, *args: Value, **kwargs: Val
         return unseen_call(run, module, *args, *kwargs.values())
     is_outermost = not any(type(frame.callee) is Instance for frame in run.stack)
 
-    def forward() -> Value:
+    def forward(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
         run.stack.append(Frame(module, run.place))
         try:
             return annotations.guarded_call(
@@ -74,8 +76,11 @@ def call_module(run: Execution, module: Instance, /, *args: Value, **kwargs: Val
         finally:
             run.stack.pop()
 
+    if run.heap.get(module, hooks.HOOKS) is not MISSING:
+        return hooks.with_hooks(run, module, forward, args, kwargs)
     key = _signature((args, tuple(kwargs.items()))) if is_outermost else None
-    return forward() if key is None else _once(run, (module, key), forward)
+    call = functools.partial(forward, args, kwargs)
+    return call() if key is None else _once(run, (module, key), call)
 
 
 def _signature(value: Value) -> Value:
