@@ -17,6 +17,7 @@ from typedgrad.rules.sizes import UNKNOWN
 
 ROWS = dict(all_rows())
 TOLERANCES = {np.float16: 1e-2, tg.bf16: 8e-2, np.float32: 1e-4, np.float64: 1e-9}
+SIZED_BY_DATA = ("nonzero", "unique", "bincount")
 HALVES = (np.float16, tg.bf16)
 
 
@@ -186,7 +187,7 @@ def test_a_replay_on_other_values_gives_the_eager_result(row, device):
         jitted(*[x * 0.5 if x.dtype is tg.f32 else x for x in plain])
     except RuntimeError as error:
         assert "cannot read a value" in str(error)
-        assert row.name in ("__getitem__", "masked_select", "ctc_loss")  # Data decides a size.
+        assert row.name in (*SIZED_BY_DATA, "__getitem__", "masked_select", "ctc_loss")
         return
     for have, want in zip(jitted(*plain), run(*plain), strict=True):
         np.testing.assert_allclose(

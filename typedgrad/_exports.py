@@ -35,7 +35,13 @@ from typedgrad.nn.summary import summary
 from typedgrad.ops.activations import (
     elu,
     gelu,
+    glu,
+    hardsigmoid,
+    hardswish,
     leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
     relu,
     relu6,
     sigmoid,
@@ -44,8 +50,11 @@ from typedgrad.ops.activations import (
 )
 from typedgrad.ops.arithmetic import (
     add,
+    arctan2,
     bitwise_and,
+    bitwise_left_shift,
     bitwise_or,
+    bitwise_right_shift,
     bitwise_xor,
     clip,
     divide,
@@ -53,8 +62,10 @@ from typedgrad.ops.arithmetic import (
     floor_divide,
     greater,
     greater_equal,
+    left_shift,
     less,
     less_equal,
+    logaddexp,
     logical_and,
     logical_or,
     logical_xor,
@@ -66,6 +77,7 @@ from typedgrad.ops.arithmetic import (
     pow,
     power,
     remainder,
+    right_shift,
     subtract,
     where,
 )
@@ -95,14 +107,20 @@ from typedgrad.ops.creation import (
 )
 from typedgrad.ops.ctc import ctc_loss
 from typedgrad.ops.custom import elementwise
+from typedgrad.ops.distances import allclose, cdist, cosine_similarity, isclose
 from typedgrad.ops.dropout import dropout, dropout2d, dropout3d
 from typedgrad.ops.einsum import einsum
 from typedgrad.ops.elementwise import (
     abs,
+    arccos,
+    arcsin,
+    arctan,
     ceil,
     cos,
+    cosh,
     erf,
     exp,
+    exp2,
     expm1,
     floor,
     invert,
@@ -111,6 +129,8 @@ from typedgrad.ops.elementwise import (
     isnan,
     log,
     log1p,
+    log2,
+    log10,
     logical_not,
     neg,
     negative,
@@ -119,6 +139,7 @@ from typedgrad.ops.elementwise import (
     rsqrt,
     sign,
     sin,
+    sinh,
     sqrt,
     square,
     tan,
@@ -129,6 +150,7 @@ from typedgrad.ops.exchange import from_dlpack
 from typedgrad.ops.gradcheck import gradcheck
 from typedgrad.ops.indexing import masked_select, one_hot, scatter_add, take_along_axis
 from typedgrad.ops.joining import concat, pad, roll, split, stack
+from typedgrad.ops.limits import finfo, nan_to_num
 from typedgrad.ops.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -138,6 +160,7 @@ from typedgrad.ops.losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from typedgrad.ops.matrices import diag, diagonal, meshgrid, outer, trace
 from typedgrad.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
 from typedgrad.ops.order import argmax, argmin, argsort, cumprod, cumsum, sort, topk
 from typedgrad.ops.pooling import (
@@ -182,10 +205,12 @@ from typedgrad.ops.reductions import (
     var,
 )
 from typedgrad.ops.resizing import interpolate
+from typedgrad.ops.searching import bincount, median, nonzero, searchsorted, unique
 from typedgrad.ops.shape import (
     broadcast_to,
     flatten,
     flip,
+    moveaxis,
     permute,
     repeat,
     reshape,
@@ -213,29 +238,34 @@ __all__ = [
     "Device", "DeviceError", "Function", "MismatchError", "OpenCL", "ShapeError", "Variable", "abs",
     "accuracy", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
     "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "add", "affine_grid",
-    "all", "any", "arange", "argmax", "argmin", "argsort", "astype", "avg_pool1d", "avg_pool2d",
-    "avg_pool3d", "batch_norm", "bernoulli", "bf16", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "bitwise_and", "bitwise_or", "bitwise_xor", "bool_",
-    "broadcast_to", "ceil", "checked", "checkpoint", "clip", "concat", "conv1d", "conv2d", "conv3d",
-    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cross_entropy", "ctc_loss",
-    "cumprod", "cumsum", "data", "detect_anomaly", "device", "devices", "distributions", "divide",
-    "dropout", "dropout2d", "dropout3d", "dry_run", "einsum", "elementwise", "elu", "embedding",
-    "enable_grad", "equal", "erf", "exp", "expm1", "eye", "f16", "f32", "f64", "flatten", "flip",
-    "floor", "floor_divide", "fold", "formula", "from_dlpack", "full", "full_like", "gelu",
-    "get_num_threads", "grad", "gradcheck", "greater", "greater_equal", "grid_sample", "group_norm",
-    "huber_loss", "i32", "i64", "interpolate", "invert", "io", "isfinite", "isinf", "isnan", "jit",
-    "kl_div", "l1_loss", "layer_norm", "leaky_relu", "less", "less_equal", "linear", "linspace",
-    "load", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logsumexp", "masked_fill", "masked_select", "matmul", "max", "max_pool1d",
-    "max_pool2d", "max_pool3d", "maximum", "mean", "min", "minimum", "mse_loss", "multinomial",
-    "multiply", "neg", "negative", "nll_loss", "nn", "no_grad", "norm", "normal", "normalize",
-    "not_equal", "one_hot", "ones", "ones_like", "optim", "pad", "permute", "pixel_shuffle",
-    "pixel_unshuffle", "pow", "power", "prod", "profile", "rand", "rand_like", "randint", "randn",
-    "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder", "repeat", "reshape",
-    "rms_norm", "roll", "round", "rsqrt", "save", "scaled_dot_product_attention", "scatter_add",
-    "seed", "set_num_threads", "set_winograd", "show", "sigmoid", "sign", "silu", "sin",
-    "smooth_l1_loss", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack",
-    "std", "subtract", "sum", "summary", "swapaxes", "take_along_axis", "tan", "tanh", "testing",
-    "tile", "topk", "train", "tril", "triu", "u8", "unfold", "uniform", "unsqueeze", "var",
-    "variable", "where", "zeros", "zeros_like",
+    "all", "allclose", "any", "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin",
+    "argsort", "astype", "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "bernoulli",
+    "bf16", "binary_cross_entropy", "binary_cross_entropy_with_logits", "bincount", "bitwise_and",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool_",
+    "broadcast_to", "cdist", "ceil", "checked", "checkpoint", "clip", "concat", "conv1d", "conv2d",
+    "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cos", "cosh",
+    "cosine_similarity", "cross_entropy", "ctc_loss", "cumprod", "cumsum", "data", "detect_anomaly",
+    "device", "devices", "diag", "diagonal", "distributions", "divide", "dropout", "dropout2d",
+    "dropout3d", "dry_run", "einsum", "elementwise", "elu", "embedding", "enable_grad", "equal",
+    "erf", "exp", "exp2", "expm1", "eye", "f16", "f32", "f64", "finfo", "flatten", "flip", "floor",
+    "floor_divide", "fold", "formula", "from_dlpack", "full", "full_like", "gelu",
+    "get_num_threads", "glu", "grad", "gradcheck", "greater", "greater_equal", "grid_sample",
+    "group_norm", "hardsigmoid", "hardswish", "huber_loss", "i32", "i64", "interpolate", "invert",
+    "io", "isclose", "isfinite", "isinf", "isnan", "jit", "kl_div", "l1_loss", "layer_norm",
+    "leaky_relu", "left_shift", "less", "less_equal", "linear", "linspace", "load", "log", "log1p",
+    "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsigmoid", "logsumexp", "masked_fill", "masked_select", "matmul", "max",
+    "max_pool1d", "max_pool2d", "max_pool3d", "maximum", "mean", "median", "meshgrid", "min",
+    "minimum", "mish", "moveaxis", "mse_loss", "multinomial", "multiply", "nan_to_num", "neg",
+    "negative", "nll_loss", "nn", "no_grad", "nonzero", "norm", "normal", "normalize", "not_equal",
+    "one_hot", "ones", "ones_like", "optim", "outer", "pad", "permute", "pixel_shuffle",
+    "pixel_unshuffle", "pow", "power", "prelu", "prod", "profile", "rand", "rand_like", "randint",
+    "randn", "randn_like", "randperm", "reciprocal", "relu", "relu6", "remainder", "repeat",
+    "reshape", "right_shift", "rms_norm", "roll", "round", "rsqrt", "save",
+    "scaled_dot_product_attention", "scatter_add", "searchsorted", "seed", "set_num_threads",
+    "set_winograd", "show", "sigmoid", "sign", "silu", "sin", "sinh", "smooth_l1_loss", "softmax",
+    "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
+    "summary", "swapaxes", "take_along_axis", "tan", "tanh", "testing", "tile", "topk", "trace",
+    "train", "tril", "triu", "u8", "unfold", "uniform", "unique", "unsqueeze", "var", "variable",
+    "where", "zeros", "zeros_like",
 ]  # fmt: skip

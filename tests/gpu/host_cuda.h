@@ -20,6 +20,6 @@ static inline float __int_as_float(int bits) {
 #define ONE(name) extern "C" float name##f(float); extern "C" double name(double);
 #define TWO(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
 ONE(fabs) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sqrt) ONE(sin) ONE(cos) ONE(tan) ONE(tanh)
-ONE(erf) ONE(floor) ONE(ceil) ONE(rint) TWO(pow) TWO(fmod)
+ONE(erf) ONE(floor) ONE(ceil) ONE(rint) ONE(exp2) ONE(log2) ONE(log10) TWO(pow) TWO(fmod) TWO(atan2)
 #undef ONE
 #undef TWO

@@ -12,10 +12,13 @@ FLOAT_PRIMITIVES = Formula(
     lambda a, b: (
         *(getattr(formula, name)(a) for name in ("exp", "expm1", "sin", "cos", "tanh", "erf")),
         *(getattr(formula, name)(a) for name in ("log", "log1p", "sqrt", "floor", "ceil", "rint")),
+        *(formula.exp2(a), formula.log2(a), formula.log10(a), formula.arctan2(a, b)),
         *(a**b, a % b, a // b, formula.maximum(a, b), a < b),
     ),
 )
-INTEGER_PRIMITIVES = Formula("integer_primitives", lambda a, b: (a // b, a % b, abs(a), ~a ^ b))
+INTEGER_PRIMITIVES = Formula(
+    "integer_primitives", lambda a, b: (a // b, a % b, abs(a), ~a ^ b, a << b, a >> b)
+)
 SWAP = Formula("swap", lambda a, b, rate: (b * rate, a))
 
 

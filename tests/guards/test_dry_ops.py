@@ -6,7 +6,7 @@ import numpy as np
 
 import typedgrad as tg
 from tests import targets
-from tests.test_op_table import arrays_for, call, differentiable, rows_where
+from tests.test_op_table import SIZED_BY_DATA, arrays_for, call, differentiable, rows_where
 
 
 def layouts(row, device):
@@ -35,4 +35,8 @@ def test_a_dry_run_agrees(row):
     if has_mask and row.name in ("masked_select", "__getitem__"):  # Its size is an upper bound.
         (_, bound), (_, shape) = dry.pop(0), real.pop(0)
         assert all(np.greater_equal(bound, shape))
-    assert dry == real
+    if row.name in SIZED_BY_DATA:
+        for (dtype, bound), (wanted, shape) in zip(dry, real, strict=True):
+            assert dtype is wanted and all(np.greater_equal(bound, shape))
+    else:
+        assert dry == real

@@ -72,6 +72,23 @@ ROWS = [
         for name in ["reciprocal", "sqrt", "rsqrt", "log", "log1p"]
         for row in unary(name, x=positive(3, 5))
     ),
+    *(row for name in ["exp2", "sinh", "cosh", "arctan"] for row in unary(name)),
+    *(row for name in ["log2", "log10"] for row in unary(name, x=positive(3, 5))),
+    *(row for name in ["arcsin", "arccos"] for row in unary(name, x=between(-0.9, 0.9, 7))),
+    *(Row(name, getattr(torch, name), given([0.0])) for name in ["sinh", "cosh"]),
+    Row("nan_to_num", torch.nan_to_num, floats(5)),
+    Row("nan_to_num", lambda x: x.nan_to_num(1, 2, 3), given(SPECIAL), 1, 2, 3).rough(),
+    Row("nan_to_num", torch.nan_to_num, integers(0, 9, 3)),
+    *(row for name in ["arctan2", "logaddexp"] for row in binary(name)[1:3]),
+    *(special_pairs(name, grad=False) for name in ["arctan2", "logaddexp"]),
+    Row("logaddexp", torch.logaddexp, given([1.0, -300.0, 90.0]), given([1.0, 2.0, 91.0])),
+    *(
+        Row(name, shift, integers(-99, 99, 72, dtype=kind), given(np.arange(-3, 69, dtype=kind)))
+        for name, shift in [("left_shift", operator.lshift), ("right_shift", operator.rshift)]
+        for kind in (np.int32, np.int64)
+    ),
+    Row("bitwise_left_shift", lambda x: x << 3, integers(0, 255, 9, dtype=np.uint8), 3),
+    Row("bitwise_right_shift", lambda x: x >> 8, integers(0, 255, 9, dtype=np.uint8), 8),
     *unary("tan", x=between(-1.2, 1.2, 7)),
     *(row for name in ["isnan", "isinf", "isfinite", "logical_not"] for row in unary(name)),
     Row("round", lambda x: x.round(decimals=1), given([0.26, -1.34, 12.0]), 1).rough(),
@@ -81,6 +98,18 @@ ROWS = [
     *unary("elu", lambda x: F.elu(x, 0.7), alpha=0.7, special=SPECIAL[:-1]),
     *unary("sigmoid"),
     *unary("silu", F.silu),
+    *(
+        row
+        for name in ["hardswish", "mish", "logsigmoid"]
+        for row in unary(name, getattr(F, name), between(-5, 5, 30), special=FINITE)
+    ),
+    # PyTorch's own rounds its slope to f32.
+    *unary("hardsigmoid", lambda x: F.relu6(x + 3) / 6, between(-5, 5, 30), special=SPECIAL[:-1]),
+    Row("glu", F.glu, floats(3, 4)),
+    Row("glu", lambda x: F.glu(x, 0), floats(2, 0), 0),
+    Row("glu", F.glu, given([1.0, 2.0, 201.7, -201.7])).rough(),
+    Row("prelu", F.prelu, floats(2, 3, 4), floats(3)),
+    Row("prelu", F.prelu, floats(5), floats(1)),
     *unary("softplus", F.softplus),
     Row("softplus", lambda x: F.softplus(x, 2, 3), floats(30), 2, 3).looser(2),
     *unary("gelu", F.gelu, special=[*FINITE, np.nan]),

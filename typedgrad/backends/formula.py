@@ -80,6 +80,12 @@ class Term:
     def __xor__(self, other: TermLike) -> Term:
         return Term("bitwise_xor", self, other)
 
+    def __lshift__(self, other: TermLike) -> Term:
+        return Term("left_shift", self, other)
+
+    def __rshift__(self, other: TermLike) -> Term:
+        return Term("right_shift", self, other)
+
     def __invert__(self) -> Term:
         return Term("invert", self)
 
@@ -101,6 +107,7 @@ def _primitive(op: str) -> Callable[..., Term]:
 equal, not_equal, where = map(_primitive, ("equal", "not_equal", "where"))
 maximum, minimum = map(_primitive, ("maximum", "minimum"))  # NaN wins, as in NumPy.
 exp, expm1, log, log1p, sqrt = map(_primitive, ("exp", "expm1", "log", "log1p", "sqrt"))
+exp2, log2, log10, arctan2 = map(_primitive, ("exp2", "log2", "log10", "arctan2"))
 sin, cos, tan, tanh, erf = map(_primitive, ("sin", "cos", "tan", "tanh", "erf"))
 floor, ceil, rint = map(_primitive, ("floor", "ceil", "rint"))
 

@@ -3,8 +3,8 @@
  * A backend's prelude comes first, and defines:
  *   the types f32 f64 i32 i64 u8 bool_ (one byte) and u64;
  *   TG_INLINE, TG_INFINITY, TG_NAN, and TG_HAS_F64 where the device has doubles;
- *   tg_NAME_f32 and tg_NAME_f64 for abs exp expm1 log log1p sqrt sin cos tan tanh erf floor ceil
- *   rint, and for power and fmod, which take two arguments.
+ *   tg_NAME_f32 and tg_NAME_f64 for abs exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan tanh
+ *   erf floor ceil rint, and for power, fmod and arctan2, which take two arguments.
  */
 
 /* A NaN on either side wins, as in NumPy. */
@@ -42,6 +42,13 @@
     if (b == 0) return 0;                                                    \
     if ((i64)b == -1) return (T)(0 - (u64)a);                                \
     return a / b - (a % b != 0 && ((i64)a < 0) != ((i64)b < 0));             \
+  }                                                                          \
+  /* C leaves a count outside the width undefined. Here it shifts all bits out. */ \
+  TG_INLINE T tg_left_shift_##T(T a, T b) {                                  \
+    return (u64)b < 8 * sizeof(T) ? (T)((u64)a << b) : 0;                    \
+  }                                                                          \
+  TG_INLINE T tg_right_shift_##T(T a, T b) {                                 \
+    return (T)((i64)a >> ((u64)b < 63 ? b : 63));                            \
   }                                                                          \
   TG_INLINE T tg_power_##T(T a, T b) {                                       \
     if ((i64)b < 0) return a == 1 ? 1 : (i64)a == -1 ? (b & 1 ? a : 1) : 0;  \

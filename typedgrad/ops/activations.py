@@ -1,28 +1,20 @@
 """Elementwise activations, as in PyTorch. Each stays finite wherever its true value is."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from typedgrad.annotations.typevars import Num
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
-from typedgrad.core.check import check
+from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
+from typedgrad.ops.joining import Split
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.exponentials import decay, logistic
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.spec import FLOAT, NUMBER
-
-
-def decay(x: Term) -> Term:
-    """exp(-|x|), written so that its derivative is right at 0 too."""
-    return f.exp(f.where(x >= 0, -x, x))
-
-
-def logistic(x: Term) -> Term:
-    small = decay(x)
-    return f.where(x >= 0, 1, small) / (1 + small)
-
 
 _relu = Pointwise(
     "relu", NUMBER, lambda x: f.maximum(x, 0), lambda gy, y, x: f.where(y <= 0, 0, gy)
@@ -55,6 +47,16 @@ def leaky_relu(x: Variable[F, S, Dev], negative_slope: float = 0.01) -> Variable
     return _leaky_relu(x, negative_slope)
 
 
+_prelu = Pointwise("prelu", FLOAT, lambda x, slope: f.where(x > 0, x, x * slope))
+
+
+def prelu(x: Variable[F, S, Dev], weight: Variable[F, Any, Dev]) -> Variable[F, S, Dev]:
+    """`leaky_relu` with learned slopes: one for all, or one for each channel, on axis 1."""
+    check(rules.prelu, x, weight)
+    shape = () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2))
+    return _prelu.apply(x, with_shape(weight, shape))
+
+
 _elu = Pointwise("elu", FLOAT, lambda x, alpha: f.where(x <= 0, alpha * f.expm1(x), x))
 
 
@@ -85,6 +87,85 @@ _silu = Pointwise("silu", FLOAT, lambda x: x / (1 + f.exp(-x)), _silu_gradient)
 def silu(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
     """`x * sigmoid(x)`, also called swish."""
     return _silu(x)
+
+
+def _hard_gate(x: Term) -> Term:
+    return f.where(x <= -3, 0, f.where(x >= 3, 1, (x + 3) / 6))
+
+
+_hardsigmoid = Pointwise("hardsigmoid", FLOAT, _hard_gate)
+
+
+def hardsigmoid(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`relu6(x + 3) / 6`."""
+    return _hardsigmoid(x)
+
+
+_hardswish = Pointwise(
+    "hardswish",
+    FLOAT,
+    lambda x: f.where(x <= -3, 0, x * _hard_gate(x)),
+    lambda gy, y, x: f.where(x <= -3, 0, f.where(x >= 3, gy, gy * (x / 3 + 0.5))),
+)
+
+
+def hardswish(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`x * hardsigmoid(x)`."""
+    return _hardswish(x)
+
+
+_logsigmoid = Pointwise(
+    "logsigmoid",
+    FLOAT,
+    lambda x: f.minimum(x, 0) - f.log1p(decay(x)),
+    lambda gy, y, x: gy * logistic(-x),
+)
+
+
+def logsigmoid(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`log(sigmoid(x))`, exact also far from 0."""
+    return _logsigmoid(x)
+
+
+def _mish_parts(x: Term) -> tuple[Term, Term, Term]:
+    """`x` within the range where the gate changes, the gate `tanh(softplus(x))`, and its slope."""
+    near = f.where(x > 20, 20, f.where(x < -800, -800, x))
+    rise = f.exp(near)
+    top = rise * (rise + 2)
+    return near, top / (top + 2), 4 * rise / (top + 2) * ((rise + 1) / (top + 2))
+
+
+def _mish_formula(x: Term) -> Term:
+    near, gate, _ = _mish_parts(x)
+    return f.maximum(x, near) * gate
+
+
+def _mish_gradient(gy: Term, y: Term, x: Term) -> Term:
+    near, gate, slope = _mish_parts(x)
+    return gy * (gate + near * slope)
+
+
+_mish = Pointwise("mish", FLOAT, _mish_formula, _mish_gradient)
+
+
+def mish(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`x * tanh(softplus(x))`."""
+    return _mish(x)
+
+
+_glu = Pointwise(
+    "glu",
+    FLOAT,
+    lambda a, b: a / (1 + f.exp(-b)),
+    lambda gy, y, a, b: gy * logistic(b),
+    lambda gy, y, a, b: gy * a * (logistic(b) * logistic(-b)),
+)
+
+
+def glu(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
+    """`a * sigmoid(b)`, where `a` and `b` are the first and the second half of an axis."""
+    half = sizes_of(check(rules.glu, x, axis))[axis]
+    return _glu.apply(*Split(axis % x.ndim, (half, half))(x))
 
 
 def _softplus_formula(x: Term, beta: Term, threshold: Term) -> Term:

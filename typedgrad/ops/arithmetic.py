@@ -1,19 +1,22 @@
 """Elementwise ops of two or three operands. Any of them but one may be a Python scalar."""
 
+import math
 from typing import Any, TypeAlias, overload
 
 from typedgrad.annotations.typevars import DT, Num, bool_, f32, i64
 from typedgrad.backends import formula as f
+from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops.support import signatures
+from typedgrad.ops.support.exponentials import decay, logistic
 from typedgrad.ops.support.pointwise import Pointwise, plain
 from typedgrad.ops.support.signatures import typed_as
 from typedgrad.ops.support.value_checks import check_extremes
 from typedgrad.rules import elementwise as rules
 from typedgrad.rules.errors import OptionError
-from typedgrad.rules.spec import ANY, BITS, FLOAT, NUMBER
+from typedgrad.rules.spec import ANY, BITS, FLOAT, INTEGER, NUMBER
 
 Operand: TypeAlias = Variable | float
 
@@ -102,6 +105,35 @@ def pow(a: Operand, b: Operand) -> Variable:
 
 power = pow
 
+_arctan2 = Pointwise("arctan2", FLOAT, lambda a, b: f.arctan2(a, b))
+
+
+@typed_as(signatures.float_binary)
+def arctan2(a: Operand, b: Operand) -> Variable:
+    """The angle from -pi to pi of the point with y = `a` and x = `b`. At (0, 0) it is flat."""
+    return _arctan2(a, b)
+
+
+def _gap(a: Term, b: Term) -> Term:
+    """`a - b`, and 0 for equal infinities."""
+    return f.where(f.equal(a, b) & f.equal(abs(a), math.inf), 0, a - b)
+
+
+_logaddexp = Pointwise(
+    "logaddexp",
+    FLOAT,
+    lambda a, b: f.maximum(a, b) + f.log1p(decay(_gap(a, b))),
+    lambda gy, y, a, b: gy * logistic(_gap(a, b)),
+    lambda gy, y, a, b: gy * logistic(-_gap(a, b)),
+)
+
+
+@typed_as(signatures.float_binary)
+def logaddexp(a: Operand, b: Operand) -> Variable:
+    """`log(exp(a) + exp(b))`, without overflow. Equal infinities split the gradient."""
+    return _logaddexp(a, b)
+
+
 _maximum = Pointwise("maximum", ANY, lambda a, b: f.maximum(a, b))
 _minimum = Pointwise("minimum", ANY, lambda a, b: f.minimum(a, b))
 
@@ -184,6 +216,25 @@ def bitwise_xor(a: Operand, b: Operand) -> Variable:
     """`a ^ b`, of bools or integers."""
     return _bitwise_xor(a, b)
 
+
+_left_shift = Pointwise("left_shift", INTEGER, lambda a, b: a << b)
+_right_shift = Pointwise("right_shift", INTEGER, lambda a, b: a >> b)
+
+
+@typed_as(signatures.bitwise)
+def left_shift(a: Operand, b: Operand) -> Variable:
+    """`a << b`, of integers. A count that is negative, or the width or more, gives 0."""
+    return _left_shift(a, b)
+
+
+@typed_as(signatures.bitwise)
+def right_shift(a: Operand, b: Operand) -> Variable:
+    """`a >> b`, of integers. A count that is negative, or the width or more, gives 0 or -1."""
+    return _right_shift(a, b)
+
+
+bitwise_left_shift = left_shift
+bitwise_right_shift = right_shift
 
 _and = Pointwise("logical_and", ANY, lambda a, b: f.not_equal(a, 0) & f.not_equal(b, 0))
 _or = Pointwise("logical_or", ANY, lambda a, b: f.not_equal(a, 0) | f.not_equal(b, 0))

@@ -4,6 +4,7 @@ from typing import Any
 
 from typedgrad.annotations.typevars import Bits, Num, bool_
 from typedgrad.backends import formula as f
+from typedgrad.backends.formula import Term
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.support import derivatives
@@ -84,6 +85,14 @@ def expm1(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
     return _expm1(x)
 
 
+_exp2 = Pointwise("exp2", FLOAT, lambda x: f.exp2(x))
+
+
+def exp2(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """`2 ** x`."""
+    return _exp2(x)
+
+
 _log = Pointwise("log", FLOAT, lambda x: f.log(x))
 
 
@@ -98,6 +107,22 @@ _log1p = Pointwise("log1p", FLOAT, lambda x: f.log1p(x))
 def log1p(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
     """`log(1 + x)`, exact also near 0."""
     return _log1p(x)
+
+
+_log2 = Pointwise("log2", FLOAT, lambda x: f.log2(x))
+
+
+def log2(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The logarithm to the base 2."""
+    return _log2(x)
+
+
+_log10 = Pointwise("log10", FLOAT, lambda x: f.log10(x))
+
+
+def log10(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The logarithm to the base 10."""
+    return _log10(x)
 
 
 _sin = Pointwise("sin", FLOAT, lambda x: f.sin(x))
@@ -122,6 +147,67 @@ _tan = Pointwise("tan", FLOAT, lambda x: f.tan(x))
 def tan(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
     """The tangent, of radians."""
     return _tan(x)
+
+
+def _other_leg(x: Term) -> Term:
+    """`sqrt(1 - x * x)`, exact also near 1 and -1."""
+    return f.sqrt((1 - x) * (1 + x))
+
+
+_arcsin = Pointwise(
+    "arcsin", FLOAT, lambda x: f.arctan2(x, _other_leg(x)), lambda gy, y, x: gy / _other_leg(x)
+)
+
+
+def arcsin(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The angle from -pi / 2 to pi / 2 whose sine is `x`."""
+    return _arcsin(x)
+
+
+_arccos = Pointwise(
+    "arccos", FLOAT, lambda x: f.arctan2(_other_leg(x), x), lambda gy, y, x: -gy / _other_leg(x)
+)
+
+
+def arccos(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The angle from 0 to pi whose cosine is `x`."""
+    return _arccos(x)
+
+
+_arctan = Pointwise("arctan", FLOAT, lambda x: f.arctan2(x, 1), lambda gy, y, x: gy / (1 + x * x))
+
+
+def arctan(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The angle from -pi / 2 to pi / 2 whose tangent is `x`."""
+    return _arctan(x)
+
+
+# Both go by `exp(|x| / 2)`, since `exp(|x|)` overflows before they do.
+def _sinh_formula(x: Term) -> Term:
+    rise = f.expm1(f.where(x < 0, -x, x) / 2)
+    size = rise * (0.5 + 0.5 / (rise + 1)) * (rise + 1 + 1 / (rise + 1))
+    return f.where(x < 0, -size, size)
+
+
+def _cosh_formula(x: Term) -> Term:
+    root = f.exp(f.where(x < 0, -x, x) / 2)
+    return 0.5 * root * root + 0.5 / (root * root)
+
+
+_sinh = Pointwise("sinh", FLOAT, _sinh_formula, lambda gy, y, x: gy * _cosh_formula(x))
+
+
+def sinh(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The hyperbolic sine."""
+    return _sinh(x)
+
+
+_cosh = Pointwise("cosh", FLOAT, _cosh_formula, lambda gy, y, x: gy * _sinh_formula(x))
+
+
+def cosh(x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+    """The hyperbolic cosine."""
+    return _cosh(x)
 
 
 _tanh = Pointwise("tanh", FLOAT, lambda x: f.tanh(x))

@@ -8,8 +8,8 @@ from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.activations import logistic
 from typedgrad.ops.conversion import narrowed, widened
+from typedgrad.ops.support.exponentials import logistic
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.value_checks import need_between
 from typedgrad.rules import losses as rules

@@ -25,9 +25,12 @@ from typedgrad.ops import (
     exchange,
     indexing,
     joining,
+    limits,
+    matrices,
     order,
     products,
     reductions,
+    searching,
     shape,
     softmax,
     updates,
@@ -68,6 +71,8 @@ class Methods:
     __and__ = arithmetic.bitwise_and
     __or__ = arithmetic.bitwise_or
     __xor__ = arithmetic.bitwise_xor
+    __lshift__ = arithmetic.left_shift
+    __rshift__ = arithmetic.right_shift
     __radd__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.add))
     __rsub__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.subtract))
     __rmul__ = typed_as(signatures.arithmetic)(_reflected(arithmetic.multiply))
@@ -78,6 +83,8 @@ class Methods:
     __rand__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_and))
     __ror__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_or))
     __rxor__ = typed_as(signatures.bitwise)(_reflected(arithmetic.bitwise_xor))
+    __rlshift__ = typed_as(signatures.bitwise)(_reflected(arithmetic.left_shift))
+    __rrshift__ = typed_as(signatures.bitwise)(_reflected(arithmetic.right_shift))
     if TYPE_CHECKING:  # Written out, since pyright gives an assigned `__eq__` the type of object's.
 
         def __eq__(  # type: ignore[override]
@@ -181,6 +188,8 @@ class Methods:
     isfinite = elementwise.isfinite
     isnan = elementwise.isnan
     log = elementwise.log
+    log2 = elementwise.log2
+    log10 = elementwise.log10
     round = elementwise.round
     rsqrt = elementwise.rsqrt
     sign = elementwise.sign
@@ -195,6 +204,7 @@ class Methods:
     clip = arithmetic.clip
     masked_fill = arithmetic.masked_fill
     pow = arithmetic.pow
+    nan_to_num = limits.nan_to_num
 
     all = reductions.all
     any = reductions.any
@@ -213,10 +223,14 @@ class Methods:
     cumprod = order.cumprod
     cumsum = order.cumsum
     topk = order.topk
+    median = searching.median
+    nonzero = searching.nonzero
+    unique = searching.unique
 
     broadcast_to = shape.broadcast_to
     flatten = shape.flatten
     flip = shape.flip
+    moveaxis = shape.moveaxis
     permute = shape.permute
     reshape = shape.reshape
     squeeze = shape.squeeze
@@ -224,6 +238,9 @@ class Methods:
     tril = shape.tril
     triu = shape.triu
     unsqueeze = shape.unsqueeze
+    diag = matrices.diag
+    diagonal = matrices.diagonal
+    trace = matrices.trace
     split = joining.split
     masked_select = indexing.masked_select
 

@@ -106,6 +106,13 @@ def swapaxes(x: Variable[DT, S, Dev], a: int, b: int) -> Variable[DT, S, Dev]:
     return swapped(x, a, b)
 
 
+def moveaxis(
+    x: Variable[DT, S, Dev], source: int | Sequence[int], destination: int | Sequence[int]
+) -> Variable[DT, S, Dev]:
+    """`x` with some axes moved to new places. The others keep their order."""
+    return Permute(check(rules.moved_order, x, source, destination, name="moveaxis"))(x)
+
+
 def swapped(x: Variable, a: int = -1, b: int = -2) -> Variable:
     axes = list(range(x.ndim))
     axes[a], axes[b] = axes[b], axes[a]

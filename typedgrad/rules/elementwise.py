@@ -14,6 +14,7 @@ from typedgrad.rules.sizes import (
     Symbolic,
     best_known,
     differ,
+    indivisible,
     show_shape,
 )
 from typedgrad.rules.spec import (
@@ -21,11 +22,14 @@ from typedgrad.rules.spec import (
     BITS,
     BOOL,
     FLOAT,
+    INTEGER,
     NUMBER,
     Kind,
     Spec,
     common_device,
     common_dtype,
+    find_axis,
+    match_weights,
     need_choice,
     need_dtype,
     possible_dtypes,
@@ -130,9 +134,10 @@ def _register(answer: Callable[..., Spec], kind: Kind, unary: str, binary: str =
 _register(
     elementwise,
     FLOAT,
-    "ceil cos elu erf exp expm1 floor leaky_relu log log1p reciprocal round rsqrt sigmoid silu sin "
+    "arccos arcsin arctan ceil cos cosh elu erf exp exp2 expm1 floor hardsigmoid hardswish "
+    "leaky_relu log log10 log1p log2 logsigmoid mish reciprocal round rsqrt sigmoid silu sin sinh "
     "softplus sqrt tan tanh",
-    "divide",
+    "arctan2 divide logaddexp",
 )
 _register(
     elementwise,
@@ -141,7 +146,8 @@ _register(
     "add floor_divide multiply pow power remainder subtract",
 )
 _register(elementwise, BITS, "invert", "bitwise_and bitwise_or bitwise_xor")
-_register(elementwise, ANY, "", "maximum minimum")
+_register(elementwise, INTEGER, "", "bitwise_left_shift bitwise_right_shift left_shift right_shift")
+_register(elementwise, ANY, "nan_to_num", "maximum minimum")
 _register(
     predicate,
     ANY,
@@ -206,3 +212,24 @@ def gelu(x: Spec, approximate: str | Symbolic = "none") -> Spec:
     if not isinstance(approximate, Symbolic):
         need_choice("approximate", approximate, ("none", "tanh"))
     return elementwise(FLOAT, x)
+
+
+@rule
+def glu(x: Spec, axis: int = -1) -> Spec:
+    need_dtype(x, FLOAT)
+    found = find_axis(x, axis)
+    if indivisible(x.shape[found], 2):
+        raise ShapeError(f"halves axis {axis} of {x}, but its size {x.shape[found]} is odd")
+    return x.with_size(found, x.shape[found] // 2)
+
+
+@rule
+def prelu(x: Spec, weight: Spec) -> Spec:
+    x = match_weights(x, weight)
+    if weight.rank > 1:
+        raise ShapeError(f"takes a vector as its weight, but {weight} has rank {weight.rank}")
+    slopes, channels = weight.shape[0] if weight.rank else 1, x.shape[1] if x.rank > 1 else 1
+    if differ(slopes, 1) and differ(slopes, channels):
+        found = f"has {channels} on axis 1" if x.rank > 1 else "has no axis 1"
+        raise ShapeError(f"takes {slopes} channels, but the input {x} {found}")
+    return x

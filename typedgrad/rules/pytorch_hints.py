@@ -14,7 +14,10 @@ _OF_ARRAYS = {
     "clamp clamp_min clamp_max": "use x.clip(min, max)",
     "repeat_interleave": "use tg.repeat(x, repeats, axis)",
     "mm bmm mv dot": "use a @ b",
-    "outer": "use a[:, None] * b[None, :]",
+    "movedim": "use moveaxis",
+    "asin acos atan atan2": "use tg.arcsin, tg.arccos, tg.arctan or tg.arctan2",
+    "argwhere": "use tg.stack(tg.nonzero(x), 1)",
+    "bucketize": "use tg.searchsorted(boundaries, x)",
     "eq ne lt le gt ge mul div sub": "use the operator, as in a == b or a * b",
     "amax amin": "use max or min, which give the values alone",
     "numel nelement": "use x.size",
@@ -57,8 +60,6 @@ OF_THE_PACKAGE = {
     "compile": "use tg.jit(step)",
     "autograd": "use tg.grad or tg.Function",
     "utils": "use tg.data.batches or tg.data.loader in place of a DataLoader",
-    "logsigmoid": "use -tg.softplus(-x)",
-    "cosine_similarity": "use (tg.normalize(a) * tg.normalize(b)).sum(1)",
 }
 OF_LAYERS = {
     "functional": "its functions are in typedgrad itself, as in tg.relu",

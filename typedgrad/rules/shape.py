@@ -138,6 +138,25 @@ def swapaxes(x: Spec, a: int, b: int) -> Spec:
     return x.with_size(a, x.shape[b]).with_size(b, x.shape[a])
 
 
+def moved_order(
+    x: Spec, source: int | Sequence[int], destination: int | Sequence[int]
+) -> list[int]:
+    """The axes of `x` in the order that `moveaxis` gives them."""
+    old = find_axes(x, unpacked([source]), "source")
+    new = find_axes(x, unpacked([destination]), "destination")
+    if len(old) != len(new):
+        raise ShapeError(f"needs a destination for each source, but got {source} and {destination}")
+    order = [axis for axis in range(x.rank) if axis not in old]
+    for place, axis in sorted(zip(new, old, strict=True)):
+        order.insert(place, axis)
+    return order
+
+
+@rule
+def moveaxis(x: Spec, source: int | Sequence[int], destination: int | Sequence[int]) -> Spec:
+    return x.with_shape([x.shape[axis] for axis in moved_order(x, source, destination)])
+
+
 @rule
 def T(x: Spec) -> Spec:
     if x.rank != 2:

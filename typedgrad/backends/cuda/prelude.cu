@@ -31,4 +31,5 @@ typedef unsigned long long u64;
 UNARY(abs, fabs) UNARY(exp, exp) UNARY(expm1, expm1) UNARY(log, log) UNARY(log1p, log1p)
 UNARY(sqrt, sqrt) UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan) UNARY(tanh, tanh)
 UNARY(erf, erf) UNARY(floor, floor) UNARY(ceil, ceil) UNARY(rint, rint)
-BINARY(power, pow) BINARY(fmod, fmod)
+UNARY(exp2, exp2) UNARY(log2, log2) UNARY(log10, log10)
+BINARY(power, pow) BINARY(fmod, fmod) BINARY(arctan2, atan2)

@@ -28,6 +28,7 @@ _NAMES = (
     *("floor_divide", "less", "less_equal", "equal", "not_equal", "where", "maximum", "minimum"),
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "erf"),
     *("floor", "ceil", "rint", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
+    *("exp2", "log2", "log10", "arctan2", "left_shift", "right_shift"),
 )
 _LOGIC = {
     "bitwise_and": "multiply",

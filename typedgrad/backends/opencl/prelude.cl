@@ -44,7 +44,8 @@ BUILT_IN(__attribute__((convergent)) void barrier(u32))
 #define FUNCTIONS(R)                                                                \
   UNARY(R, abs, fabs) UNARY(R, sqrt, sqrt) UNARY(R, sin, sin) UNARY(R, cos, cos)    \
   UNARY(R, tan, tan) UNARY(R, floor, floor) UNARY(R, ceil, ceil) UNARY(R, rint, rint) \
-  BINARY(R, pow, pow) BINARY(R, fmod, fmod)                                         \
+  UNARY(R, exp2, exp2) UNARY(R, log2, log2) UNARY(R, log10, log10)                  \
+  BINARY(R, pow, pow) BINARY(R, fmod, fmod) BINARY(R, arctan2, atan2)               \
   TG_INLINE R tg_power_##R(R a, R b) { return b == 2 ? a * a : tg_pow_##R(a, b); }
 
 FUNCTIONS(f32)

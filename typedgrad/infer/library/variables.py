@@ -55,15 +55,17 @@ from typedgrad.rules.sizes import UNKNOWN, Symbolic, product
 from typedgrad.rules.spec import FLOAT, INTEGER, Spec
 
 _METHODS = """
-    abs all any argmax argmin argsort assign astype broadcast_to clip cos cumprod cumsum detach exp
-    flatten flip isfinite isnan log log_softmax logsumexp masked_fill masked_select max mean min
-    norm permute pow prod relu reshape round rsqrt sigmoid sign sin softmax split sqrt square
-    squeeze std sum swapaxes tanh to topk tril triu unsqueeze var
+    abs all any argmax argmin argsort assign astype broadcast_to clip cos cumprod cumsum detach diag
+    diagonal exp flatten flip isfinite isnan log log10 log2 log_softmax logsumexp masked_fill
+    masked_select max mean median min moveaxis nan_to_num nonzero norm permute pow prod relu reshape
+    round rsqrt sigmoid sign sin softmax split sqrt square squeeze std sum swapaxes tanh to topk
+    trace tril triu unique unsqueeze var
 """
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow",
     "floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "lshift": "left_shift", "rshift": "right_shift",
 }  # fmt: skip
 _OTHER_OPERATORS = {
     "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",

@@ -1,6 +1,7 @@
 """Symbolic derivatives of formulas, so that an elementwise op has gradients of every order."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from typedgrad.backends import formula as f
@@ -16,6 +17,14 @@ def sign(x: Term) -> Term:
 def _share(change: Term, mine: Term, other: Term) -> Term:
     """What the larger of two gets of a change: all of it, or half in a tie."""
     return f.where(mine < other, 0, f.where(f.equal(mine, other), change / 2, change))
+
+
+def _over_square(top: Term, a: Term, b: Term) -> Term:
+    """`top / (a * a + b * b)`, scaled so that no square overflows or vanishes. 0 at the origin."""
+    scale = f.maximum(abs(a), abs(b))
+    a, b = a / scale, b / scale
+    is_flat = f.equal(scale, 0) | f.equal(scale, math.inf)
+    return f.where(is_flat, 0, top / scale / (a * a + b * b) / scale)
 
 
 # For each argument of a primitive: the change of its result `y` for a change `d` of that argument.
@@ -38,10 +47,17 @@ _SLOPES: dict[str, tuple[_Slope, ...]] = {
     "expm1": (lambda d, y, x: d * f.exp(x),),
     "log": (lambda d, y, x: d / x,),
     "log1p": (lambda d, y, x: d / (1 + x),),
+    "exp2": (lambda d, y, x: d * (y * math.log(2)),),
+    "log2": (lambda d, y, x: d / x * (1 / math.log(2)),),
+    "log10": (lambda d, y, x: d / x * (1 / math.log(10)),),
     "sqrt": (lambda d, y, x: d / (2 * y),),
     "sin": (lambda d, y, x: d * f.cos(x),),
     "cos": (lambda d, y, x: -d * f.sin(x),),
     "tan": (lambda d, y, x: d * (1 + y * y),),
+    "arctan2": (
+        lambda d, y, a, b: d * _over_square(b, a, b),
+        lambda d, y, a, b: -d * _over_square(a, a, b),
+    ),
     "tanh": (lambda d, y, x: d * (1 - y * y),),
     "erf": (lambda d, y, x: d * 1.1283791670955126 * f.exp(-x * x),),  # 2 / sqrt(pi)
 }

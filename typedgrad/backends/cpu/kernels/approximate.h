@@ -46,16 +46,22 @@ INLINE Real NAMED(expm1)(Real x) {
   return PICK(MAGNITUDE(x) < 0x1p-25f, x, MAD(rest, half, half - 0.5f) * 2.0f);
 }
 
-INLINE Real NAMED(log)(Real x) {
+/* Splits log(x) into exponent * log(2) + result. What is not finite is all in the result. */
+INLINE Real NAMED(log_rest)(Real x, Real *exponent) {
   const Real normal = x * PICK(x < 0x1p-126f, EVERY(0x1p23f), EVERY(1));
   const Bits n = (BITS(normal) - 0x3f2aaaab) >> 23; /* Leaves a factor from 2/3 to 4/3. */
   const Real f = REAL(BITS(normal) - n * (1 << 23)) - 1.0f;
   const Real curve = HORNER(f, -0.1331005f, 0.14004873f, -0.12078632f, 0.14001131f, -0.16689456f,
                             0.2001075f, -0.2499951f, 0.3333321f, -0.5f);
-  const Real exponent = TO_REAL(n) - PICK(x < 0x1p-126f, EVERY(23), EVERY(0));
-  const Real y = MAD(exponent, EVERY(0.693147182f), MAD(curve, f * f, f));
+  *exponent = TO_REAL(n) - PICK(x < 0x1p-126f, EVERY(23), EVERY(0));
   const Real edge = PICK(x == 0.0f, EVERY(-INFINITY), PICK(x < 0.0f, EVERY(NAN), x));
-  return PICK((x > 0.0f) & (x < INFINITY), y, edge);
+  return PICK((x > 0.0f) & (x < INFINITY), MAD(curve, f * f, f), edge);
+}
+
+INLINE Real NAMED(log)(Real x) {
+  Real exponent;
+  const Real rest = NAMED(log_rest)(x, &exponent);
+  return MAD(exponent, EVERY(0.693147182f), rest);
 }
 
 INLINE Real NAMED(log1p)(Real x) {

@@ -35,6 +35,39 @@ INLINE f32 choose(i32 condition, f32 a, f32 b) {
 #define tg_rint_f32 __builtin_rintf
 #define tg_fmod_f32 __builtin_fmodf
 
+/* These three are exact at whole powers of their base. */
+INLINE f32 tg_exp2_f32(f32 x) {
+  const f32 near = choose(x < -160, -160, choose(x > 130, 130, x));
+  const f32 whole = choose(x == x, __builtin_rintf(near), 0);
+  const i32 n = (i32)whole;
+  return tg_exp_f32((near - whole) * 0.693147182f) * POWER_OF_TWO(n >> 1) *
+         POWER_OF_TWO(n - (n >> 1));
+}
+
+INLINE f32 tg_log2_f32(f32 x) {
+  f32 exponent;
+  const f32 rest = tg_log_rest_f32(x, &exponent);
+  return MAD(rest, 1.44269504f, exponent);
+}
+
+INLINE f32 tg_log10_f32(f32 x) {
+  f32 exponent;
+  const f32 rest = tg_log_rest_f32(x, &exponent);
+  return exponent * 0.30102999566398120 + rest * 0.43429448190325182;
+}
+
+/* From the angle within an eighth of a turn, which has a tangent from 0 to 1. */
+INLINE f32 tg_arctan2_f32(f32 y, f32 x) {
+  const f32 up = MAGNITUDE(y), along = MAGNITUDE(x);
+  const f32 ratio = choose(up > along, along, up) / choose(up > along, up, along);
+  const f32 t = choose(up == along, choose(up == 0, 0, 1), ratio), square = t * t;
+  const f32 curve = HORNER(square, -0.0017936092f, 0.010914553f, -0.031177754f, 0.057957508f,
+                           -0.08403446f, 0.10952184f, -0.14264241f, 0.19998549f, -0.333333f);
+  const f32 eighth = MAD(curve * square, t, t);
+  const f32 quarter = choose(up > along, 1.57079637f - eighth, eighth);
+  return WITH_SIGN_OF(y, choose(BITS(x) < 0, 3.14159274f - quarter, quarter));
+}
+
 /* x / pi, less an even number. Each part of 1 / pi multiplies exactly, so no f32 loses digits. */
 INLINE f64 half_turns(f32 x) {
   const f64 parts[] = {0x1.45f306dp-2,   0x1.9391054p-31, 0x1.4fe13abp-60, 0x1.d1f534dp-89,
@@ -68,6 +101,10 @@ INLINE f32 tg_power_f32(f32 a, f32 b) {
 #define tg_expm1_f64 __builtin_expm1
 #define tg_log_f64 __builtin_log
 #define tg_log1p_f64 __builtin_log1p
+#define tg_exp2_f64 __builtin_exp2
+#define tg_log2_f64 __builtin_log2
+#define tg_log10_f64 __builtin_log10
+#define tg_arctan2_f64 __builtin_atan2
 #define tg_sqrt_f64 __builtin_sqrt
 #define tg_sin_f64 __builtin_sin
 #define tg_cos_f64 __builtin_cos

@@ -64,9 +64,12 @@ KERNEL interpret(OUT(raw) a0, OUT(raw) a1, OUT(raw) a2, OUT(raw) a3, OUT(raw) a4
       case OP_store_bf16: ELEMENT(bf16) = WRITE(bf16, B); break;
       CASE(divide, A / B)
       ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sqrt) ONE(sin) ONE(cos) ONE(tan) ONE(tanh)
-      ONE(erf) ONE(floor) ONE(ceil) ONE(rint)
+      ONE(erf) ONE(floor) ONE(ceil) ONE(rint) ONE(exp2) ONE(log2) ONE(log10) TWO(arctan2)
 #else
       CASE(bitwise_and, A & B) CASE(bitwise_or, A | B) CASE(bitwise_xor, A ^ B) CASE(invert, ~A)
+#if !X_IS_BOOL
+      TWO(left_shift) TWO(right_shift)
+#endif
 #endif
     }
     registers[i] = result;
