@@ -20,6 +20,15 @@ def written_on(owner: Any) -> dict[str, Any]:
     return dict(inspect.get_annotations(owner))
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """As `inspect.signature`, which from Python 3.14 raises on a name that only checkers see."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
     """The local variables of enclosing functions that a new function's annotations mention.
 

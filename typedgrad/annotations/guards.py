@@ -59,7 +59,7 @@ class Guard:
     def prepare(self) -> list[Slot]:
         """Read the annotations, and give the parameters to check."""
         self.hints = hints = evaluation.evaluated(self.function, self.local_names, self.owner)
-        self.signature = inspect.signature(self.function)
+        self.signature = evaluation.signature_of(self.function)
         own = type_arguments.parameters_of(self.owner) if self.owner else ()
         self.attribute = type_arguments.attribute_for(self.owner) if self.owner and own else ""
         found = {name: [*variables_in(hint)] for name, hint in hints.items()}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from typedgrad.annotations.evaluation import signature_of
 from typedgrad.annotations.guards import guard_methods, guard_of
 from typedgrad.backends.array import Array
 from typedgrad.context import context, will_replay
@@ -115,7 +115,7 @@ class Function:
 
     def _variables_among(self, args: Sequence[object], kwargs: dict[str, object]) -> list[Variable]:
         if kwargs:
-            bound = inspect.signature(self.forward).bind(*args, **kwargs)
+            bound = signature_of(self.forward).bind(*args, **kwargs)
             args = [*bound.args, *bound.kwargs.values()]
         if any(not isinstance(x, Variable) and next(saved_in(x), None) is not None for x in args):
             raise TypeError(f"{self} takes each Variable as an argument, not inside a container")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeAlias, overload
 
 from typedgrad import formula as functions
+from typedgrad.annotations.evaluation import signature_of
 from typedgrad.backends.formula import Term, as_term, where
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
@@ -84,7 +84,7 @@ def elementwise(
 
 
 def _arity_of(formula: _Formula, name: str) -> int:
-    parameters = inspect.signature(formula).parameters.values()
+    parameters = signature_of(formula).parameters.values()
     is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters)
     if not parameters or not is_plain:
         raise TypeError(f"{name} must take one or more operands by position, with no defaults")
