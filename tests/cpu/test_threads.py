@@ -1,3 +1,4 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +7,7 @@ import pytest
 import typedgrad as tg
 from tests.cpu.compare import assert_same, draw
 from tests.cpu.processes import python
+from typedgrad.backends.cpu import threads
 
 BUSY = """
 import os, signal, threading, time, warnings
@@ -27,8 +29,8 @@ def test_python_threads_share_the_pool_and_get_the_same_bits(tuned, rng):
         tg.set_num_threads(turn % 4 + 1)
         assert_same(tuned.matmul(a, a), wanted)
 
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(work, range(200)))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(200)))
 
 
 @on_linux
@@ -51,7 +53,9 @@ def test_ctrl_c_leaves_the_pool_usable():
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for _ in range(5):
     try:
-        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+        # On Windows, os.kill would end the process.
+        send = signal.raise_signal if os.name == "nt" else lambda n: os.kill(os.getpid(), n)
+        threading.Timer(0.01, send, (signal.SIGINT,)).start()
         while True:
             x @ x
     except KeyboardInterrupt:
@@ -77,6 +81,27 @@ import typedgrad as tg
 print(tg.get_num_threads())
 """
     assert int(python("-c", program, OMP_NUM_THREADS=asked).stdout) == wanted
+
+
+@pytest.mark.parametrize(
+    ("variables", "wanted"),
+    [
+        ({"MPI_LOCALNRANKS": 4, "SLURM_STEP_TASKS_PER_NODE": 1}, 8),
+        ({"SLURM_STEP_TASKS_PER_NODE": 8}, 4),
+        ({"SLURM_STEP_TASKS_PER_NODE": "8(x2),2", "SLURM_NODEID": 1}, 4),
+        ({"SLURM_STEP_TASKS_PER_NODE": "8(x2),2", "SLURM_NODEID": 2}, 16),
+        ({"SLURM_STEP_TASKS_PER_NODE": 4, "SLURM_CPUS_ON_NODE": 12}, 3),
+        ({"SLURM_STEP_TASKS_PER_NODE": 2, "SLURM_CPUS_PER_TASK": 5}, 5),
+        ({"SLURM_NTASKS": 8}, 32),  # A batch script, which runs once.
+    ],
+)
+def test_ranks_and_tasks_share_the_machine(monkeypatch, variables, wanted):
+    monkeypatch.setattr(os, "environ", {name: str(value) for name, value in variables.items()})
+    monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    monkeypatch.setattr(threads, "_processors", lambda: 32)
+    share = threads._own_share()
+    monkeypatch.undo()
+    assert share == wanted
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import types
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,23 @@ def test_a_single_task_of_slurm_needs_no_mpi(monkeypatch):
     monkeypatch.setenv("PMIX_RANK", "0")
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "1")
     assert processes._join() is None
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"PMI_SIZE": "2"},
+        {"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "2"},
+        {"PMIX_RANK": "1"},
+    ],
+)
+def test_a_launcher_of_another_mpi_is_refused(monkeypatch, variables):
+    alone = types.SimpleNamespace(COMM_WORLD=types.SimpleNamespace(size=1))
+    monkeypatch.setattr(processes, "import_extra", lambda *names: alone)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(RuntimeError, match="belongs to another MPI"):
+        _ = processes._Job().mpi
 
 
 @slow

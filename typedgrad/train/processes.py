@@ -25,8 +25,13 @@ class _Job:
     @functools.cached_property
     def mpi(self) -> Any:
         mpi = import_extra("mpi4py.MPI", "mpi", "running under mpiexec")
-        if mpi.COMM_WORLD.size == 1 and _announced_size():
-            raise RuntimeError("this mpiexec belongs to another MPI than the one that mpi4py uses")
+        if mpi.COMM_WORLD.size == 1 and (
+            _announced_size() or os.environ.get("PMIX_RANK", "0") != "0"
+        ):
+            raise RuntimeError(
+                "this mpiexec or srun belongs to another MPI than the one that mpi4py uses, so "
+                "each process would train alone; use its own mpiexec, or another `srun --mpi=`"
+            )
         return mpi
 
     @functools.cached_property
@@ -62,14 +67,14 @@ class _Job:
 
 
 def _announced_size() -> str | None:
-    return os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE")
+    """PMIx announces only the rank. Slurm's count alone may be of tasks that use no MPI."""
+    by_slurm = os.environ.get("SLURM_STEP_NUM_TASKS") if "PMIX_RANK" in os.environ else None
+    return os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or by_slurm
 
 
 def _join() -> _Job | None:
     size = _announced_size()
-    if not (size or "PMIX_RANK" in os.environ):
-        return None
-    if (size or os.environ.get("SLURM_STEP_NUM_TASKS")) == "1":
+    if size == "1" or not (size or "PMIX_RANK" in os.environ):
         return None
     # A rank's children inherit its environment, but are no ranks.
     if os.environ.setdefault(_RANK_PID, str(os.getpid())) != str(os.getpid()):

@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -44,9 +45,27 @@ def _number_in(variable: str) -> int:
 
 
 def _own_share() -> int:
-    """Ranks that MPI started on one machine divide it among them."""
-    ranks = _number_in("MPI_LOCALNRANKS") or _number_in("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
-    return max(1, min(_processors(), (os.cpu_count() or 1) // ranks))
+    """Ranks that MPI or Slurm started on one machine divide it among them."""
+    machine = os.cpu_count() or 1
+    if ranks := _number_in("MPI_LOCALNRANKS") or _number_in("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        share = machine // ranks
+    elif tasks := _slurm_tasks_here():
+        granted = _number_in("SLURM_CPUS_ON_NODE") or machine
+        share = _number_in("SLURM_CPUS_PER_TASK") or granted // tasks
+    else:
+        share = machine
+    return max(1, min(_processors(), share))
+
+
+def _slurm_tasks_here() -> int:
+    """0 outside `srun`. "4(x2),3" says that two nodes have four tasks each, and the next three."""
+    node = _number_in("SLURM_NODEID")
+    listed = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", listed):
+        node -= int(nodes or 1)
+        if node < 0:
+            return int(tasks)
+    return 0
 
 
 def _processors() -> int:
