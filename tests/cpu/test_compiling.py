@@ -6,6 +6,7 @@ import pytest
 from tests.cpu.processes import python
 from typedgrad import CPU, DeviceError
 from typedgrad.backends import cpu
+from typedgrad.backends.cpu.compiler import LIBRARY_SUFFIX
 from typedgrad.backends.cpu.reference import ReferenceBackend
 
 PROGRAM = """
@@ -35,7 +36,7 @@ def test_a_warm_cache_starts_no_compiler(warm_cache):
 
 def test_a_library_that_was_cut_short_is_built_again(warm_cache, tmp_path):
     folder = shutil.copytree(warm_cache, tmp_path / "cache")
-    for library in folder.glob("formula-*.so"):
+    for library in folder.glob(f"formula-*{LIBRARY_SUFFIX}"):
         library.write_bytes(library.read_bytes()[:5000])
     assert python("-c", PROGRAM, TYPEDGRAD_CACHE=folder).stdout == "TunedBackend\n"
 

@@ -26,10 +26,26 @@ def entry(kind: str, suffix: str, *key: str) -> Path:
 def publishing(target: Path) -> Iterator[Path]:
     """Gives a path to write, and then renames it, so that nobody sees half of `target`."""
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # It may have been cleared.
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=target.parent) as drafts:
-        draft = Path(drafts, target.name)
+    with _drafts_in(target.parent) as drafts:
+        draft = drafts / target.name
         yield draft
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except PermissionError:
+            # Windows cannot replace a file that is in use. Then another process has made the same.
+            if sys.platform != "win32" or target.stat().st_size != draft.stat().st_size:
+                raise
+
+
+@contextlib.contextmanager
+def _drafts_in(parent: Path) -> Iterator[Path]:
+    """On Windows, `tempfile` would go on trying names in a folder that it may not write."""
+    drafts = parent / f"draft-{os.urandom(6).hex()}"
+    drafts.mkdir()
+    try:
+        yield drafts
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def folder() -> Path:
@@ -39,7 +55,11 @@ def folder() -> Path:
 
 
 def _default() -> str:
-    home = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    homes = {
+        "darwin": "~/Library/Caches",
+        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
+    }
+    home = homes.get(sys.platform, "~/.cache")
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or home, "typedgrad")
 
 
@@ -48,8 +68,8 @@ def _writable(wanted: str) -> Path:
     try:
         path = Path(wanted).expanduser().absolute()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path) as probe:
-            probe.write(b"typedgrad")
+        with _drafts_in(path) as drafts:
+            (drafts / "probe").write_bytes(b"typedgrad")
     except (OSError, RuntimeError) as error:  # RuntimeError: there is no home folder.
         warnings.warn(
             f"typedgrad cannot write its kernel cache {wanted} ({error}), so each run compiles its "
@@ -58,7 +78,7 @@ def _writable(wanted: str) -> Path:
             stacklevel=1,
         )
         return temporary_folder()
-    return path
+    return path.resolve()  # The Microsoft Store's Python sees a folder that a compiler does not.
 
 
 @functools.cache

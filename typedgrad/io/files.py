@@ -1,10 +1,13 @@
 """Reading files as people have them, and writing files that a crash cannot tear."""
 
 import contextlib
+import errno
 import io
 import os
 import re
 import struct
+import sys
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +18,7 @@ from typedgrad.io import limits
 PathLike: TypeAlias = str | os.PathLike[str]
 
 CHUNK = 1 << 18
+_PAUSES = [0.005 * 2**turn for turn in range(10)]  # Five seconds in all.
 _GZIP = b"\x1f\x8b\x08"
 _IMPOSTORS = {
     (b"version https://git-lfs",): "is a Git LFS pointer, not the data; run `git lfs pull`",
@@ -178,9 +182,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        _move_over(draft, target)
     except OSError as error:
         if error.errno and (error.filename is None or error.filename == str(draft)):
             raise OSError(error.errno, error.strerror, str(target)) from None
@@ -193,6 +195,24 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _move_over(draft: Path, target: Path) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+        return
+    # Windows refuses while either file is open, as it may be for a moment in a virus scanner.
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    reason = (
+        "Windows cannot replace a file that is open or read-only; close it, or use another name"
+    )
+    raise PermissionError(errno.EACCES, reason, str(target))
 
 
 def remove_drafts(path: Path) -> None:

@@ -161,4 +161,5 @@ def _free_locks() -> None:
 
 
 _all_records: weakref.WeakSet[Records] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_free_locks)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)

@@ -6,14 +6,19 @@ import functools
 import hashlib
 import os
 import struct
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from typedgrad.backends import cache
 from typedgrad.backends.cpu import threads
-from typedgrad.backends.cpu.compiler import KERNELS, CompileError, Compiler, compilers
+from typedgrad.backends.cpu.compiler import (
+    KERNELS,
+    LIBRARY_SUFFIX,
+    CompileError,
+    Compiler,
+    compilers,
+)
 
 # A C function that takes one block of packed arguments, and runs without the GIL.
 Kernel: TypeAlias = Callable[[bytes], object]
@@ -28,8 +33,8 @@ _PROVIDERS = {
 }
 # Most files spell their vectors out. These leave it to the compiler, which takes longer.
 _OPTIONS = {
-    "pool": ("-O2", "-pthread"),
-    "shortcut": ("-O2", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ())),
+    "pool": ("-O2",),
+    "shortcut": ("-O2",),
     "reduce": ("-O3",),
     "index": ("-O3",),
     "random": ("-O3",),
@@ -99,7 +104,7 @@ class Library:
 
     def _open(self, kind: str, source: str, alone: bool = False) -> ctypes.CDLL:
         options = _OPTIONS.get(kind, _USUAL_OPTIONS)
-        path = cache.entry(kind, ".so", self._key, source, *options)
+        path = cache.entry(kind, LIBRARY_SUFFIX, self._key, source, *options)
         with contextlib.suppress(OSError):
             if _is_whole(path):
                 return ctypes.CDLL(str(path))
@@ -120,8 +125,8 @@ class Library:
     def _build(self, source: str, options: tuple[str, ...], path: Path) -> ctypes.CDLL:
         with cache.publishing(path) as draft:
             self.compiler.build(source, options, draft)
-            draft.with_suffix(".sum").write_bytes(_checksum(draft))
-            draft.with_suffix(".sum").replace(path.with_suffix(".sum"))
+        with cache.publishing(path.with_suffix(".sum")) as draft:
+            draft.write_bytes(_checksum(path))  # Another process's library may have stayed there.
         return ctypes.CDLL(str(path))
 
 

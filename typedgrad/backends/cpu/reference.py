@@ -1,8 +1,6 @@
 """Every required kernel in plain NumPy: the reference, and what serves without a C compiler."""
 
-import contextlib
 import math
-import platform
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -18,7 +16,7 @@ from typedgrad.backends.contract import (
     Reduction,
     Replacement,
 )
-from typedgrad.backends.cpu import storage
+from typedgrad.backends.cpu import machine, storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dlpack import export_host, import_host
 from typedgrad.backends.dtypes import NUMPY_TYPES, kind_of
@@ -29,7 +27,7 @@ from typedgrad.rules.dtypes import computed_as
 
 class ReferenceBackend(Backend):
     def properties(self) -> Properties:
-        return Properties(_processor_name(), storage.MEMORY, frozenset({"f16", "f64"}))
+        return Properties(machine.processor_name(), storage.MEMORY, frozenset({"f16", "f64"}))
 
     def allocate(self, layout: Layout) -> Array:
         return storage.allocate(layout)
@@ -138,14 +136,6 @@ class ReferenceBackend(Backend):
         words = _philox(key, draw, 2 * count)
         wide = words[::2] | words[1::2] << 32
         return adopt((wide >> 11) * 2.0**-53 if dtype == "f64" else (wide >> 1).astype(np.int64))
-
-
-def _processor_name() -> str:
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
-        for line in lines:
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
 
 
 def _erf(x: NDArray[Any]) -> NDArray[Any]:

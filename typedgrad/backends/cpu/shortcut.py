@@ -1,19 +1,28 @@
 """Serves repeated elementwise calls from C: on small arrays, Python is nearly all their cost."""
 
 import ctypes
+import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
-from typedgrad.backends.cpu.library import address_of
+from typedgrad.backends.cpu.launcher import integers
+from typedgrad.backends.cpu.library import Library, address_of
 from typedgrad.backends.formula import Formula
 from typedgrad.rules.dtypes import DTYPES
 
 _PLANS_KEPT = 8192
 _ARRAY_SLOTS = ("layout", "storage", "offset")
 _STORAGE_SLOTS = ("buffer", "memory", "version", "bounds")
+
+
+def is_possible() -> bool:
+    """The C code borrows references, which only a CPython with the GIL keeps valid."""
+    is_free_threaded = sys.version_info >= (3, 13) and sysconfig.get_config_var("Py_GIL_DISABLED")
+    return sys.implementation.name == "cpython" and not is_free_threaded
 
 
 def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
@@ -39,6 +48,7 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
             plans[key] = address_of(walk.kernel), walk.numbers, widths, made, small_bytes
         return results
 
+    _link_to_cpython(backend.library)
     # The items of both tuples are named in shortcut.c.
     given = (plans, plan_anew, backend.allocate, backend.mark_written, Array, storage.HostStorage)
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
@@ -47,6 +57,12 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
     places = _places(Array, _ARRAY_SLOTS) + _places(storage.HostStorage, _STORAGE_SLOTS)
     function: Callable[..., Sequence[Array]] = make((*given, None, 0, places))
     return function
+
+
+def _link_to_cpython(library: Library) -> None:
+    names = ctypes.string_at(address_of(library.kernel("shortcut", "cpython_names")))
+    addresses = [address_of(ctypes.pythonapi[name]) for name in names.decode().split()]
+    library.kernel("shortcut", "set_cpython")(integers(*addresses))
 
 
 def _places(kind: type, slots: Sequence[str]) -> bytes:

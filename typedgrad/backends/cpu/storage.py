@@ -5,7 +5,6 @@ Large blocks are kept for reuse, since touching fresh pages costs more than most
 
 import ctypes
 import itertools
-import os
 from collections import defaultdict
 from typing import Any, TypeAlias
 
@@ -13,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Layout, Storage, layout_of
+from typedgrad.backends.cpu import machine
 from typedgrad.backends.devices import CPU
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.rules.dtypes import DTYPES
 
 SMALL = 4096  # Up to this size, Python's own allocator is faster.
-MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+MEMORY = machine.memory_bytes()
 _HUGE = MEMORY // 16  # A block of this size goes back to the system as soon as it is freed.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
 _SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.

@@ -1,14 +1,13 @@
 """The CPU backend with C kernels. docs/speed.md lists what it leaves to NumPy."""
 
 import os
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
-from typedgrad.backends.cpu import storage
+from typedgrad.backends.cpu import shortcut, storage
 from typedgrad.backends.cpu.arrays import ArrayKernels
 from typedgrad.backends.cpu.convolutions import ConvolutionKernels
 from typedgrad.backends.cpu.formulas import FormulaKernels
@@ -17,7 +16,6 @@ from typedgrad.backends.cpu.norms import NormKernels
 from typedgrad.backends.cpu.order import OrderKernels
 from typedgrad.backends.cpu.resampling import ResamplingKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
-from typedgrad.backends.cpu.shortcut import shortcut
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
 
@@ -37,8 +35,8 @@ class TunedBackend(
         super().__init__(device, library)
         is_wanted = os.environ.get("TYPEDGRAD_CPU_SHORTCUT") != "0"
         # A subclass may watch launches, which the shortcut would hide from it.
-        if is_wanted and type(self) is TunedBackend and sys.implementation.name == "cpython":
-            vars(self)["elementwise"] = shortcut(self)
+        if is_wanted and type(self) is TunedBackend and shortcut.is_possible():
+            vars(self)["elementwise"] = shortcut.shortcut(self)
 
     def upload(self, values: NDArray[Any]) -> Array:
         x = self.empty(values.shape, dtype_name(values.dtype))

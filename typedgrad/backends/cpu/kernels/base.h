@@ -39,7 +39,11 @@ typedef union {
   char *address;
 } Word;
 
+#ifdef _WIN32
+#define EXPORT __attribute__((dllexport))
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 #define INLINE static inline __attribute__((always_inline, unused))
 #define HELPER static __attribute__((unused))
 #define NULL ((void *)0)

@@ -9,11 +9,9 @@
 #undef memcpy
 #undef memset
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <time.h>
+
+#include "system.h"
 
 #define MOST_THREADS 256
 #define CHUNK_COST 16384 /* Less work than this is not worth handing over. */
@@ -34,27 +32,12 @@ static struct {
 
 static _Atomic i64 wanted = 1, epoch, is_open, inside, sleepers, taken;
 static i64 workers; /* Guarded by `taken`, as is `job`. */
-static pthread_mutex_t bed = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t bell = PTHREAD_COND_INITIALIZER;
-static pthread_key_t scratch_key;
+static Lock bed = NEW_LOCK;
+static Bell bell = NEW_BELL;
 
 /* Serves, one at a time, the threads for which no memory was left. */
 static _Alignas(64) f32 spare_scratch[SCRATCH_FLOATS];
-static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static f32 *own_scratch(void) {
-  void *scratch = pthread_getspecific(scratch_key);
-  if (scratch) return scratch;
-  if (posix_memalign(&scratch, 4096, sizeof spare_scratch)) return NULL;
-  pthread_setspecific(scratch_key, scratch);
-  return scratch;
-}
-
-static i64 nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * (i64)1000000000 + now.tv_nsec;
-}
+static Lock spare_lock = NEW_LOCK;
 
 /* One turn of a wait that began at `start`. Gives how long it has lasted. */
 static i64 relax(i64 start) {
@@ -78,18 +61,17 @@ static void work(i64 self, f32 *scratch) {
 static void await_job(i64 self, i64 seen) {
   for (i64 start = nanoseconds(); self < wanted && relax(start) < SPIN_NS;)
     if (epoch != seen) return;
-  pthread_mutex_lock(&bed);
+  lock(&bed);
   sleepers += self < wanted; /* A worker that is not wanted asks for no bell. */
   while (epoch == seen || self >= wanted) {
-    pthread_cond_wait(&bell, &bed);
+    wait_for(&bell, &bed);
     if (epoch == seen && self < wanted) sleepers++;
   }
-  pthread_mutex_unlock(&bed);
+  unlock(&bed);
 }
 
-static void *serve(void *number) {
-  const i64 self = (i64)number;
-  f32 *scratch = own_scratch();
+static void serve(long long self) {
+  f32 *scratch = own_memory(sizeof spare_scratch);
   while (scratch) {
     const i64 seen = epoch;
     inside++;
@@ -97,32 +79,21 @@ static void *serve(void *number) {
     inside--;
     await_job(self, seen);
   }
-  return NULL;
 }
 
 static void ring(void) {
-  pthread_mutex_lock(&bed);
+  lock(&bed);
   sleepers = 0;
-  pthread_cond_broadcast(&bell);
-  pthread_mutex_unlock(&bed);
-}
-
-/* Workers block all signals, so that Ctrl-C reaches Python. If one cannot start, others steal. */
-static void hire(i64 count) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  for (pthread_t thread; workers < count;)
-    if (!pthread_create(&thread, NULL, serve, (void *)++workers)) pthread_detach(thread);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  wake_all(&bell);
+  unlock(&bed);
 }
 
 void tg_parallel(Task *task, const void *arguments, i64 count, i64 cost) {
-  f32 *scratch = own_scratch();
+  f32 *scratch = own_memory(sizeof spare_scratch);
   if (!scratch) {
-    pthread_mutex_lock(&spare_lock);
+    lock(&spare_lock);
     task(arguments, 0, count, spare_scratch);
-    pthread_mutex_unlock(&spare_lock);
+    unlock(&spare_lock);
     return;
   }
   const i64 chunks = min(min(count, count * cost / CHUNK_COST), 16 * wanted);
@@ -140,11 +111,11 @@ void tg_parallel(Task *task, const void *arguments, i64 count, i64 cost) {
   is_open = 1;
   epoch++;
   if (sleepers) ring();
-  if (workers < threads - 1) hire(threads - 1);
+  while (workers < threads - 1) start_worker(++workers); /* If one cannot start, others steal. */
   work(0, scratch);
   is_open = 0;
   for (i64 start = inside ? nanoseconds() : 0; inside;)
-    if (relax(start) > 2 * SPIN_NS) nanosleep(&(struct timespec){0, 10000}, NULL);
+    if (relax(start) > 2 * SPIN_NS) nap();
   taken = 0;
 }
 
@@ -158,12 +129,8 @@ EXPORT void set_threads(const i64 *count) {
 /* A forked child has none of the workers, and may have inherited a job or a held lock. */
 static void forget_workers(void) {
   workers = 0, is_open = 0, inside = 0, sleepers = 0, taken = 0;
-  pthread_mutex_init(&bed, NULL);
-  pthread_mutex_init(&spare_lock, NULL);
-  pthread_cond_init(&bell, NULL);
+  bed = spare_lock = (Lock)NEW_LOCK;
+  bell = (Bell)NEW_BELL;
 }
 
-__attribute__((constructor)) static void set_up(void) {
-  pthread_key_create(&scratch_key, free);
-  pthread_atfork(NULL, NULL, forget_workers);
-}
+__attribute__((constructor)) static void set_up(void) { set_up_system(forget_workers); }

@@ -1,26 +1,46 @@
 /* `Backend.elementwise` for calls that Python has planned before, without running any Python.
  *
- * It needs no Python.h, which many machines lack: it declares the few functions of CPython that it
- * calls, and is told where the slots of an Array and of its storage lie.
+ * It needs neither Python.h nor Python's library, which many machines lack: it is told where the few
+ * functions of CPython that it calls lie, and where the slots of an Array and of its storage do.
  */
 #include "base.h"
 
 typedef struct Object Object;
 typedef __INTPTR_TYPE__ Size;
 
-Object *PyObject_CallOneArg(Object *, Object *);
-Object *PyObject_Vectorcall(Object *, Object *const *, __SIZE_TYPE__, Object *);
-Object *PyObject_Type(Object *), *PyType_GenericAlloc(Object *, Size), *PyErr_Occurred(void);
-Object *PySequence_Tuple(Object *), *PyTuple_New(Size), *PyTuple_GetItem(Object *, Size);
-Object *PyDict_GetItem(Object *, Object *), *PyLong_FromVoidPtr(void *);
-Object *PyByteArray_FromStringAndSize(const char *, Size);
-Object *PyCFunction_NewEx(void *, Object *, Object *);
-int PyType_IsSubtype(Object *, Object *), PyTuple_SetItem(Object *, Size, Object *);
-Size PyTuple_Size(Object *), PyBytes_Size(Object *), PyLong_AsSsize_t(Object *);
-char *PyBytes_AsString(Object *), *PyByteArray_AsString(Object *);
-double PyFloat_AsDouble(Object *);
-void Py_IncRef(Object *), Py_DecRef(Object *);
-void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+#define CPYTHON(F) \
+  F(Object *, PyObject_CallOneArg, Object *, Object *) \
+  F(Object *, PyObject_Vectorcall, Object *, Object *const *, __SIZE_TYPE__, Object *) \
+  F(Object *, PyObject_Type, Object *) \
+  F(Object *, PyType_GenericAlloc, Object *, Size) \
+  F(int, PyType_IsSubtype, Object *, Object *) \
+  F(Object *, PyErr_Occurred, void) \
+  F(Object *, PySequence_Tuple, Object *) \
+  F(Object *, PyTuple_New, Size) \
+  F(Object *, PyTuple_GetItem, Object *, Size) \
+  F(int, PyTuple_SetItem, Object *, Size, Object *) \
+  F(Size, PyTuple_Size, Object *) \
+  F(Object *, PyDict_GetItem, Object *, Object *) \
+  F(Object *, PyLong_FromVoidPtr, void *) \
+  F(Size, PyLong_AsSsize_t, Object *) \
+  F(double, PyFloat_AsDouble, Object *) \
+  F(Object *, PyByteArray_FromStringAndSize, const char *, Size) \
+  F(char *, PyByteArray_AsString, Object *) \
+  F(char *, PyBytes_AsString, Object *) \
+  F(Size, PyBytes_Size, Object *) \
+  F(Object *, PyCFunction_NewEx, void *, Object *, Object *) \
+  F(void, Py_IncRef, Object *) \
+  F(void, Py_DecRef, Object *) \
+  F(void *, PyEval_SaveThread, void) \
+  F(void, PyEval_RestoreThread, void *)
+
+#define POINTER(Result, name, ...) static Result (*name)(__VA_ARGS__);
+#define NAME(Result, name, ...) #name " "
+#define SET(Result, name, ...) name = *addresses++;
+
+CPYTHON(POINTER)
+EXPORT const char cpython_names[] = CPYTHON(NAME);
+EXPORT void set_cpython(void *const *addresses) { CPYTHON(SET) }
 
 /* The items of the two tuples that shortcut.py makes, and the slots whose places it gives. */
 enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO, PLACES };
