@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import typedgrad as tg
 from benchmarks import registry
 from benchmarks.registry import Workload
-from benchmarks.resources import REPORTS, sgemm_rate
+from benchmarks.resources import REPORTS
 from benchmarks.rounds import Arena, Method, Result
 
 _COLUMNS = {"Workload": 24, "Contender": 22, "ms": 8, "Floor": 6, "Speed": 18, "Peak MB": 7}
@@ -35,9 +35,7 @@ def main() -> int:
     chosen = [
         one for name, one in registry.workloads.items() if {name, name.partition("/")[0]} & {*names}
     ]
-    rate = sgemm_rate(method) if any(workload.flops for workload in chosen) else 0
-    floors = f"; floors at {rate / 1e9:.0f} GFLOP/s, the rate of NumPy's sgemm" if rate else ""
-    print(f"{tg.CPU().name}, {method.threads} threads, medians of {rounds} rounds{floors}.\n")
+    print(f"{tg.CPU().name}, {method.threads} threads, medians of {rounds} rounds.\n")
     if chosen:
         print(_line([*_COLUMNS, "Fastest setting"]), _line(["---"] * 7), sep="\n")
     with contextlib.closing(Arena(method)) as arena:
@@ -49,7 +47,7 @@ def main() -> int:
                 and not (entry.slow and arguments.quick)
                 and any(text.lower() in entry.contender.lower() for text in arguments.only or [""])
             ]
-            for line in _rows(workload, arena.race(workload, entries), rate):
+            for line in _rows(workload, arena.race(workload, entries), arena.floor):
                 print(line, flush=True)
     print()
     for name in filter(REPORTS.__contains__, names):
@@ -59,7 +57,7 @@ def main() -> int:
     return 1 if arena.failures else 0
 
 
-def _rows(workload: Workload, results: Sequence[Result], rate: float) -> Iterator[str]:
+def _rows(workload: Workload, results: Sequence[Result], floor: float) -> Iterator[str]:
     peer = next((one for one in results if one.entry.contender == workload.peer), None)
     for one in results:
         speed = f"{peer.seconds / one.seconds:.2f} x {workload.peer}" if peer else ""
@@ -68,7 +66,7 @@ def _rows(workload: Workload, results: Sequence[Result], rate: float) -> Iterato
                 workload.name,
                 one.entry.contender,
                 f"{one.seconds * 1e3:.{3 if one.seconds < 0.1 else 4}g}",
-                f"{workload.flops / rate * 1e3:.3g}" if workload.flops else "",
+                f"{floor * 1e3:.3g}" if workload.flops else "",
                 "" if one is peer else speed,
                 "" if "/" in workload.name else f"{one.peak_mb:.0f}",
                 ", ".join(name for name, value in one.entry.options.items() if value is True),

@@ -7,14 +7,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from benchmarks import registry
 from benchmarks.editing import editing
 from benchmarks.following import following
 from benchmarks.footprint import footprint
 from benchmarks.ranks import ranks
-from benchmarks.registry import Step
 from benchmarks.rounds import Method
 from benchmarks.type_checking import type_checking
 from benchmarks.worker import ROOT, Worker, environment
@@ -90,17 +87,3 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "editing": editing,
     "infer": following,
 }
-
-
-def sgemm() -> Step:
-    a = np.ones((1536, 1536), np.float32)
-    return lambda: (a @ a)[0, 0]
-
-
-def sgemm_rate(method: Method) -> float:
-    """NumPy's FLOP/s on a large product, which sets the floors."""
-    worker = Worker(method.threads)
-    worker.prepare(registry.Entry("NumPy", "sgemm", __name__, "sgemm", {}, slow=False))
-    seconds = worker.time(2 * method.seconds)
-    worker.close()
-    return 2 * 1536**3 / seconds

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.registry import Entry, Workload
+from benchmarks.registry import Entry, Step, Workload
 from benchmarks.worker import OutOfTime, Worker, WorkerError
 
 TOLERANCE = 2e-3  # Of the largest result.
+_SIDE = 1536  # Of the product whose rate gives the floors.
 
 
 class Method(NamedTuple):
@@ -25,6 +26,11 @@ class Result(NamedTuple):
     peak_mb: float
 
 
+def sgemm() -> Step:
+    a = np.ones((_SIDE, _SIDE), np.float32)
+    return lambda: (a @ a)[0, 0]
+
+
 class Arena:
     """Starts a process for each entry. The cases of one family share them."""
 
@@ -32,6 +38,8 @@ class Arena:
         self.method = method
         self.failures: list[str] = []
         self.unfinished: list[str] = []
+        self.floor = 0.0  # In seconds: the last workload's arithmetic at NumPy's rate.
+        self._sgemm: Worker | None = None
         self._family = ""
         self._workers: dict[tuple[str, int], Worker] = {}
 
@@ -39,7 +47,9 @@ class Arena:
         """Each contender at its fastest setting. One that fails or disagrees is not timed."""
         ready = self._prepare(workload, entries)
         times: list[list[float]] = [[] for _ in ready]
+        floors = []
         for _ in range(self.method.rounds):
+            floors.append(workload.flops and workload.flops / self._sgemm_rate())
             for own, (entry, worker) in zip(times, ready, strict=True):
                 time.sleep(0.1)  # Until the threads of the one before have stopped spinning.
                 try:
@@ -47,6 +57,7 @@ class Arena:
                         own.append(worker.time(self.method.seconds) / workload.repeats)
                 except WorkerError as error:
                     self._drop(worker, entry, error)
+        self.floor = statistics.median(floors)
         best: dict[str, Result] = {}
         for own, (entry, worker) in zip(times, ready, strict=True):
             if len(own) < self.method.rounds:
@@ -58,7 +69,18 @@ class Arena:
             best[entry.contender] = faster._replace(peak_mb=min(result.peak_mb, rival.peak_mb))
         return list(best.values())
 
+    def _sgemm_rate(self) -> float:
+        """In FLOP/s. It is taken in each round, since a shared machine's speed drifts."""
+        if self._sgemm is None:
+            self._sgemm = Worker(self.method.threads)
+            self._sgemm.prepare(Entry("NumPy", "sgemm", __name__, "sgemm", {}, slow=False))
+        time.sleep(0.1)
+        return 2 * _SIDE**3 / self._sgemm.time(self.method.seconds / 2)
+
     def close(self) -> None:
+        if self._sgemm is not None:
+            self._sgemm.close()
+            self._sgemm = None
         while self._workers:
             self._workers.popitem()[1].close()
 

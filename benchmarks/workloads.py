@@ -95,6 +95,10 @@ def normal(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
     return _random(name).standard_normal(shape, np.float32)
 
 
+def whole_numbers(limit: int, *shape: int) -> NDArray[np.int64]:
+    return _random(str(shape)).integers(0, limit, shape)
+
+
 def weight(key: str, shape: tuple[int, ...]) -> NDArray[Any]:
     """The starting value of an entry of a state_dict."""
     if key.endswith("num_batches_tracked"):

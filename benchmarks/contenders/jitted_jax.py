@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks import workloads
+from benchmarks.models import MODELS
 from benchmarks.registry import Step, enter
 
 
@@ -25,14 +26,26 @@ def _step(layers: Any, x: Any, labels: Any) -> Any:
 
 @enter("JAX", "mlp")
 def mlp() -> Step:
+    return _training("", (784, 512, 512, 10), *workloads.batch("mlp"))
+
+
+@enter("JAX", "small-mlp", name="small-mlp")
+@enter("JAX", "other/small-mlp", name="other/small-mlp")
+def small_mlp(name: str) -> Step:
+    batch, width = MODELS[name].sizes
+    x, labels = workloads.normal("x", (batch, width)), workloads.whole_numbers(10, batch)
+    return _training("net.", (width, width, width, 10), x, labels)
+
+
+def _training(prefix: str, sizes: tuple[int, ...], *batch: Any) -> Step:
     layers = [
         (
-            jnp.array(workloads.weight(f"{key}.weight", shape).T),
-            jnp.array(workloads.weight(f"{key}.bias", shape[:1])),
+            jnp.array(workloads.weight(f"{prefix}{key}.weight", shape).T),
+            jnp.array(workloads.weight(f"{prefix}{key}.bias", shape[:1])),
         )
-        for key, shape in ((0, (512, 784)), (2, (512, 512)), (4, (10, 512)))
+        for key, shape in zip((0, 2, 4), zip(sizes[1:], sizes, strict=False), strict=True)
     ]
-    x, labels = map(jnp.array, workloads.batch("mlp"))
+    x, labels = map(jnp.array, batch)
 
     def run() -> float:
         nonlocal layers

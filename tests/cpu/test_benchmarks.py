@@ -59,6 +59,6 @@ def test_a_contender_that_runs_out_of_time_is_noted_and_the_others_go_on():
 
 @pytest.mark.slow
 def test_the_command_prints_ratios():
-    names = ("mlp", "masked-select", "sweep/conv-odd")
+    names = ("mlp", "masked-select", "sweep/conv-odd", "physics", "recurrent")
     table = python("-m", "benchmarks", "--quick", "--rounds=1", *names, timeout=600).stdout
     assert table.count("x PyTorch") >= 2 and "x NumPy" in table
