@@ -3,7 +3,7 @@
 from typedgrad.infer.engine import attributes, calls, flow, iteration, loops
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape, load
-from typedgrad.infer.engine.models import DICT, RANGE, built_in, is_a, method, model
+from typedgrad.infer.engine.models import DICT, MODELS, RANGE, built_in, is_a, method, model
 from typedgrad.infer.engine.values import (
     MISSING,
     Bound,
@@ -22,7 +22,7 @@ from typedgrad.infer.library.modules import MODULE
 from typedgrad.infer.python.builtins import nothing, unchanged
 from typedgrad.rules.spec import Spec
 
-_OPTIMIZERS = "SGD Adadelta Adagrad Adam AdamW RMSprop"
+_OPTIMIZERS = "SGD Adadelta Adagrad Adam AdamW LBFGS RMSprop"
 _SCHEDULES = """
     CosineAnnealingLR CosineAnnealingWarmRestarts ExponentialLR LambdaLR LinearLR MultiStepLR
     OneCycleLR ReduceLROnPlateau SequentialLR StepLR
@@ -60,6 +60,23 @@ model("typedgrad.train.rank", "typedgrad.train.world_size")(lambda run: guess(in
 # With one process, these give what they are given.
 model("typedgrad.train.data_parallel", "typedgrad.train.shard")(unchanged)
 model("typedgrad.train.progress")(lambda run, items, title="": items)
+
+
+@method(MODELS["typedgrad.optim.Optimizer"], "step")
+def _step(run: Execution, optimizer: Instance, closure: Value = None) -> Value:
+    return None if closure is None else calls.call(run, closure, [])
+
+
+@method(MODELS["typedgrad.optim.LBFGS"], "step")
+def _repeated_step(run: Execution, optimizer: Instance, closure: Value = None) -> Value:
+    place, first = run.place, _step(run, optimizer, closure)
+
+    def again() -> None:
+        run.place = place
+        flow.retrying(run, lambda: _step(run, optimizer, closure))
+
+    loops.any_number_of_times(run, again)
+    return first
 
 
 @method(_TRAINER, "__init__", takes_choices=True)
