@@ -14,7 +14,7 @@ FLOORS = [
     {"__init__", "_exports", "__main__", "cli", "lsp"},
     {"train", "testing"},
     {"data", "io"},
-    {"nn", "optim", "distributions"},
+    {"nn", "optim", "distributions", "fft", "linalg"},
     {"ops", "jit", "formula"},
     {"core", "dims"},
     {"annotations"},

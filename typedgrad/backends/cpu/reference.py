@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.contract import (
-    Backend,
     ElementwiseKernel,
     Operand,
     Properties,
@@ -17,6 +16,7 @@ from typedgrad.backends.contract import (
     Replacement,
 )
 from typedgrad.backends.cpu import machine, storage
+from typedgrad.backends.cpu.lapack import LapackKernels
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dlpack import export_host, import_host
 from typedgrad.backends.dtypes import NUMPY_TYPES, kind_of
@@ -25,7 +25,7 @@ from typedgrad.context import live_step
 from typedgrad.rules.dtypes import computed_as
 
 
-class ReferenceBackend(Backend):
+class ReferenceBackend(LapackKernels):
     def properties(self) -> Properties:
         return Properties(machine.processor_name(), storage.MEMORY, frozenset({"f16", "f64"}))
 

@@ -11,11 +11,13 @@ from typedgrad.backends.cpu import shortcut, storage
 from typedgrad.backends.cpu.arrays import ArrayKernels
 from typedgrad.backends.cpu.convolutions import ConvolutionKernels
 from typedgrad.backends.cpu.formulas import FormulaKernels
+from typedgrad.backends.cpu.fourier import FourierKernels
 from typedgrad.backends.cpu.library import Library
 from typedgrad.backends.cpu.norms import NormKernels
 from typedgrad.backends.cpu.order import OrderKernels
 from typedgrad.backends.cpu.resampling import ResamplingKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
+from typedgrad.backends.cpu.triangular import TriangularKernels
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import dtype_name
 
@@ -28,6 +30,8 @@ class TunedBackend(
     OrderKernels,
     ResamplingKernels,
     SequenceKernels,
+    TriangularKernels,
+    FourierKernels,
 ):
     allocate = staticmethod(storage.allocate)
 

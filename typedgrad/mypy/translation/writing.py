@@ -125,7 +125,10 @@ class Translator(Reader):
         if not is_sequence(answer):
             return declared
         if isinstance(t, TupleType) and len(t.items) == len(answer):
-            return t.copy_modified(items=list(map(self.fill, t.items, answer)))
+            items, cls = list(map(self.fill, t.items, answer)), t.partial_fallback
+            if cls.type.is_named_tuple and cls.args:  # mypy reads named items from the class.
+                cls = cls.copy_modified(args=items[: len(cls.args)])
+            return t.copy_modified(items=items, fallback=cls)
         if not isinstance(t, Instance) or len(t.args) != 1:
             return declared
         return self._fill_container(t, answer)
