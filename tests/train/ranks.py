@@ -51,6 +51,10 @@ def with_trainer(folder):
     step = lambda x: (model(x) ** 2).mean()  # noqa: E731
     run = tg.train.Trainer(model, adam, step, batches, batches, max_grad_norm=0.05, quiet=True)
     record = run.run(1)[0]
+    board = folder / "board"  # The batches of a group split unevenly, and the last not at all.
+    options = {"accumulate": 3, "jit": True, "tensorboard": board, "quiet": True, "check": False}
+    tg.train.Trainer(model, optim.SGD(model.parameters(), 0.1), step, batches, **options).run(1)
+    assert tg.train.rank() or len(list(board.iterdir())) == 1
     state = {**model.state_dict(), "loss": record["loss"], "val_loss": record["val_loss"]}
     tg.save(state, folder / f"trainer{tg.train.rank()}")
 

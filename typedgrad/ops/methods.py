@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from typedgrad.annotations.typevars import DT, bool_
-from typedgrad.core import autograd
+from typedgrad.core import autograd, hooks
 from typedgrad.core.check import check
 from typedgrad.core.pytorch_hints import advise_on_class
 from typedgrad.core.variable import Variable, to_host
@@ -177,6 +177,8 @@ class Methods:
         return shape.swapped(self)
 
     backward = autograd.backward
+    register_hook = hooks.register_hook
+    retain_grad = hooks.retain_grad
     assign = updates.assign
     at = updates.At()
     astype = conversion.astype

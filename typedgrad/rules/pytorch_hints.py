@@ -44,7 +44,6 @@ OF_VARIABLES = {
         "use x = x.at[index].set(value) or .add(value), or in place x.at[index].assign(value)"
     ),
     "normal_ uniform_": "use nn.init, as in nn.init.normal_(x)",
-    "retain_grad register_hook": "use tg.grad(loss, x) for the gradient of an op's result",
 }
 OF_THE_PACKAGE = {
     **_OF_ARRAYS,
@@ -57,9 +56,10 @@ OF_THE_PACKAGE = {
     ),
     "cuda": "tg.devices() lists the devices, and tg.CUDA(0) is one",
     "inference_mode": "use tg.no_grad()",
+    "set_grad_enabled": "use tg.enable_grad() or tg.no_grad()",
     "compile": "use tg.jit(step)",
     "autograd": "use tg.grad or tg.Function",
-    "utils": "use tg.data.batches or tg.data.loader in place of a DataLoader",
+    "utils": "use tg.data.batches or tg.data.loader in place of a DataLoader, and tg.checkpoint",
 }
 OF_LAYERS = {
     "functional": "its functions are in typedgrad itself, as in tg.relu",
@@ -80,7 +80,9 @@ OF_MODULES = {
     ),
     "register_parameter": "assign an nn.Parameter to an attribute",
     "add_module": "assign the module to an attribute, or put it in a list or dict",
-    "register_forward_hook register_forward_pre_hook": "wrap the module in one of your own",
+    "register_backward_hook register_full_backward_hook register_full_backward_pre_hook": (
+        "in a forward hook, call output.register_hook(f)"
+    ),
 }
 OF_KEYWORDS = {
     "dim dims": "use axis=",
