@@ -11,9 +11,10 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, get_args, get_ori
 
 from typedgrad.annotations import evaluation, hints
 from typedgrad.annotations.expectations import expectation
+from typedgrad.backends.devices import Device
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
-from typedgrad.rules.spec import ANY
+from typedgrad.rules.spec import ANY, FLOAT
 
 # An entry is (which table of `Bindings`, name, value). A frozenset caches its hash, and pickles.
 Names: TypeAlias = frozenset[tuple[str, str, Any]]
@@ -58,6 +59,22 @@ def forget_if_rebuilt(instance: Any, cls: type) -> bool:
         return False
     state[attribute_for(cls)] = NO_NAMES
     return True
+
+
+def convert_names(made: Any, original: Any, dtype: str | None, device: Device | None) -> None:
+    """Bind the names of a converted copy to its new dtype and device."""
+    state = vars(made)
+    is_current = _PARTS not in state or state[_PARTS] <= original._describe_parts()
+
+    def converted(table: str, value: Any) -> Any:
+        if table == "dtypes" and value in FLOAT.dtypes:
+            return dtype or value
+        return device.label if table == "devices" and device else value
+
+    for attribute in [name for name in state if name.startswith(_PREFIX)]:
+        names = state[attribute] if is_current else NO_NAMES
+        state[attribute] = frozenset((table, name, converted(table, x)) for table, name, x in names)
+        remember_parts(made)
 
 
 def to_names(bindings: Bindings, cls: type) -> Names:

@@ -1,6 +1,7 @@
 """Zip archives, which hold PyTorch's and NumPy's files, read without trusting their sizes."""
 
 import contextlib
+import functools
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -33,9 +34,9 @@ class Archive:
         need_bytes(sum(member.compress_size for member in self.members.values()), held)
         # zipfile reads no further than the size that a member declares.
         limit_expansion(sum(member.file_size for member in self.members.values()), packed, allowed)
-        if not any(member.CRC for member in self.members.values()):  # PyTorch can leave them out.
-            for member in self.members.values():
-                del member.CRC  # Then zipfile checks none.
+        # Keeps its place in the last entry, since a zip file cannot jump, but only read on.
+        self.resume = functools.lru_cache(maxsize=1)(self.open)
+        self._has_checksums = any(member.CRC for member in self.members.values())
 
     def open(self, name: str) -> IO[bytes]:
         if name not in self.members:
@@ -44,7 +45,10 @@ class Archive:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise Malformed(f"holds {name} in an unusual compression; unpack it first")
         with _zip_faults():
-            return self._zip.open(member)
+            file = self._zip.open(member)
+        if not self._has_checksums:  # PyTorch can leave them out, for which zipfile has no option.
+            vars(file)["_expected_crc"] = None
+        return file
 
     def size(self, name: str) -> int:
         """How many bytes an entry really holds."""

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
-from typedgrad.annotations.typevars import DEFAULT_CPU, OrCPU
-from typedgrad.backends.devices import Device
+from typedgrad.annotations.typevars import DEFAULT_CPU, OrCPU, f32
 from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import flatten
+from typedgrad.core.unloaded import is_unloaded, not_loaded
 from typedgrad.core.variable import Variable
-from typedgrad.io import limits
-from typedgrad.io.files import Malformed, PathLike, peek, reading, replacing
+from typedgrad.io.files import PathLike, replacing
 
 
 class _Flat(dict[str, Variable]):
@@ -25,10 +23,13 @@ class _Flat(dict[str, Variable]):
         raise error
 
 
-def save(state: Mapping[str, object], path: PathLike) -> None:
+def save(
+    state: Mapping[str, object], path: PathLike, metadata: Mapping[str, str] | None = None
+) -> None:
     """Write Variables from any device, arrays and numbers to a safetensors file, atomically.
 
-    The keys of nested dicts and lists are joined by dots. A dry run writes nothing.
+    The keys of nested dicts and lists are joined by dots. `metadata` is text to keep beside them,
+    which `tg.io.read_metadata` gives back. A dry run writes nothing.
     """
     from typedgrad.io import dry_checkpoints, safetensors_format
 
@@ -37,52 +38,49 @@ def save(state: Mapping[str, object], path: PathLike) -> None:
             f"save takes a dict and then a path, but got {type(state).__name__} first; "
             "write tg.save(model.state_dict(), path)"
         )
-    flat = flatten(state)
+    flat, metadata = flatten(state), dict(metadata or {})
     if safetensors_format.METADATA in flat:
         raise ValueError(f"the key {safetensors_format.METADATA} is reserved by safetensors")
+    for key, text in metadata.items():
+        if not isinstance(key, str) or not isinstance(text, str):
+            raise TypeError(
+                f"metadata holds only text, but got {key!r}: {text!r}; use str() or json.dumps()"
+            )
+        if key in safetensors_format.RESERVED:
+            raise ValueError(f"the key {key} of the metadata is reserved by typedgrad")
     if is_dry():
-        dry_checkpoints.keep(path, flat)
+        dry_checkpoints.keep(path, flat, metadata)
         return
+    for key, x in flat.items():
+        if is_unloaded(x.raw):
+            raise not_loaded(key)
     with replacing(path) as file:
-        safetensors_format.write(file, flat)
+        safetensors_format.write(file, flat, metadata)
 
 
-def load(path: PathLike, device: OrCPU = DEFAULT_CPU) -> dict[str, Variable[Any, Any, OrCPU]]:
+def load(
+    path: PathLike, device: OrCPU = DEFAULT_CPU, *, widen: bool = True
+) -> dict[str, Variable[Any, Any, OrCPU]]:
     """The Variables in a safetensors, PyTorch or `.npz` file, whatever its suffix.
 
-    No code from the file runs. The keys of nested dicts are joined by dots, numbers have rank 0,
-    and text is left out. bfloat16 widens to f32, and narrow integers to i32. A tensor that was
-    saved by itself has the key "tensor".
+    `path` may also be the index of a sharded checkpoint, or a folder with either. No code from the
+    file runs. The keys of nested dicts are joined by dots, numbers have rank 0, and text is left
+    out. Narrow integers widen to i32, and bfloat16 to f32 unless `widen` is False. A tensor that
+    was saved by itself has the key "tensor".
     """
-    from typedgrad.io import dry_checkpoints
+    from typedgrad.io import dry_checkpoints, entries, opening
 
     kept = dry_checkpoints.kept(path)
     if kept is not None:
-        return _Flat({key: x.to(device) for key, x in kept.items()})
-    with reading(path, limits.UNPACKED_CHECKPOINT) as file:
-        return _Flat(_contents(file, device, os.fspath(path)))
+        wide = {key: x.astype(f32) for key, x in kept.items() if widen and x.raw.dtype == "bf16"}
+        return _Flat({key: x.to(device) for key, x in {**kept, **wide}.items()})
+    with opening.opened(path) as contents:
+        return _Flat(entries.read_all(contents.entries, device, widen))
 
 
-def _contents(file: IO[bytes], device: Device, path: str) -> dict[str, Variable]:
-    from typedgrad.io import archives, npz_format, safetensors_format, torch_format
+def read_metadata(path: PathLike) -> dict[str, str]:
+    """The text that was saved beside a checkpoint's arrays, none of which it reads."""
+    from typedgrad.io import opening
 
-    head = peek(file, 9)
-    if head[8:] == b"{":
-        return safetensors_format.read(file, device)
-    if head.startswith(archives.SIGNATURES):
-        archive = archives.Archive(file, limits.UNPACKED_CHECKPOINT)
-        for name in archive.members:
-            if name.rpartition("/")[2] == "data.pkl":
-                return torch_format.read_zip(archive, name.removesuffix("data.pkl"), device, path)
-        if all(name.endswith(".npy") for name in archive.members):
-            return {key: x.to(device) for key, x in npz_format.read(archive)}
-        raise Malformed("is a zip archive, but not PyTorch's or NumPy's; unpack it first")
-    if len(head) < 9:
-        raise EOFError
-    if peek(file, 262)[257:] == b"ustar":
-        raise Malformed("is a tar archive; unpack it, or if PyTorch 0.1 wrote it, save it anew")
-    if head.startswith(b"\x93NUMPY"):
-        raise Malformed("holds a single array; read it with tg.variable(numpy.load(path))")
-    if head[0] == 0x80 or head.rstrip(b"\n")[:1] in b"c(]}":
-        return torch_format.read_legacy(file, device, path)
-    raise Malformed(f"is not a safetensors, PyTorch or .npz file: it starts with {head!r}")
+    with opening.opened(path) as contents:
+        return contents.metadata

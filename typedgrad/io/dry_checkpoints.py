@@ -11,7 +11,7 @@ from pathlib import Path
 
 from typedgrad.core import rehearsal
 from typedgrad.core.variable import Variable
-from typedgrad.io import safetensors_format
+from typedgrad.io import opening, safetensors_format
 from typedgrad.io.files import PathLike
 
 _SMALL_BYTES = 1 << 16  # Larger arrays read as zeros, and take no room on most disks.
@@ -20,7 +20,7 @@ _TICKET = re.compile(rb'"typedgrad_ticket":"(\w+)"')
 _TICKET_WITHIN = 256  # Bytes from the start.
 
 
-def keep(path: PathLike, state: Mapping[str, Variable]) -> None:
+def keep(path: PathLike, state: Mapping[str, Variable], metadata: Mapping[str, str]) -> None:
     """Outside `typedgrad check` it does nothing."""
     saved = rehearsal.saved_states()
     if saved is None:
@@ -29,7 +29,8 @@ def keep(path: PathLike, state: Mapping[str, Variable]) -> None:
     saved[ticket.encode()] = state
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
-        arrays = safetensors_format.write_header(file, state, {"typedgrad_ticket": ticket})
+        metadata = {safetensors_format.TICKET_KEY: ticket, **metadata}
+        arrays = safetensors_format.write_header(file, state, metadata)
         if not is_whole(state):
             return
         for x in arrays:
@@ -48,6 +49,8 @@ def is_whole(state: Mapping[str, Variable]) -> bool:
 def kept(path: PathLike) -> Mapping[str, Variable] | None:
     """What `keep` got for the file that is now at this path."""
     saved = rehearsal.saved_states()
+    if saved and os.path.isdir(os.path.expanduser(path)):
+        path = opening.checkpoint_in(path)
     if not saved or not os.path.isfile(os.path.expanduser(path)):
         return None
     with open(os.path.expanduser(path), "rb") as file:

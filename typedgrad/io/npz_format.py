@@ -1,5 +1,6 @@
 """NumPy's `.npz`: a zip archive of `.npy` files."""
 
+import functools
 import io
 import tokenize
 import warnings
@@ -9,30 +10,31 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from typedgrad.core.state_dicts import from_host
-from typedgrad.core.variable import Variable
 from typedgrad.io import limits
 from typedgrad.io.archives import Archive
+from typedgrad.io.entries import Block, Entry, filling
 from typedgrad.io.files import Malformed, limit_header, need_bytes, peek
-from typedgrad.io.values import count_elements, is_known, read_values
+from typedgrad.io.values import BFLOAT16, count_elements, is_known
 
 
-def read(archive: Archive) -> Iterator[tuple[str, Variable]]:
-    for name in archive.members:
+def entries(archive: Archive) -> Iterator[tuple[str, Entry]]:
+    for turn, name in enumerate(archive.members):
         key = name.removesuffix(".npy")
         with archive.open(name) as file:
             shape, transposed, dtype = _header(file, key)
-            if dtype.kind in "US":
-                continue
-            if not is_known(dtype.str[1:]):
-                kind = "pickled objects" if dtype.hasobject else dtype
-                raise Malformed(f"holds {key} as {kind}, which typedgrad does not load")
-            count = count_elements(shape, key)
-            need_bytes(count * dtype.itemsize, archive.size(name) - file.tell())
-            row = from_host(read_values(file, dtype.str[1:], count, dtype.str[0])).raw
-        array = row.reshaped(shape[::-1] if transposed else shape)
-        assert array is not None
-        yield key, Variable(array.permute(range(len(shape))[:: -1 if transposed else 1]))
+            start = file.tell()
+        if dtype.kind in "US":
+            continue
+        # NumPy writes ml_dtypes' bfloat16 as two bytes of no type.
+        code = BFLOAT16 if dtype == np.dtype("V2") else dtype.str[1:]
+        if not is_known(code):
+            kind = "pickled objects" if dtype.hasobject else dtype
+            raise Malformed(f"holds {key} as {kind}, which typedgrad does not load")
+        count, order = count_elements(shape, key), ">" if dtype.str[0] == ">" else "<"
+        need_bytes(count * dtype.itemsize, archive.size(name) - start)
+        resume = functools.partial(archive.resume, name)
+        block = Block(code, count, resume, start, turn, order, has_checksum=True)
+        yield key, filling(block, shape, transposed)
 
 
 def _header(file: IO[bytes], key: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -4,16 +4,16 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from typedgrad.io.entries import Block, Entry, filling
 from typedgrad.io.files import Malformed
-from typedgrad.io.plain_pickle import Buildable, Makers
-from typedgrad.io.values import count_elements, is_known, item_size, read_values
+from typedgrad.io.plain_pickle import Buildable, Makers, Name
+from typedgrad.io.values import BFLOAT16, count_elements, is_known, item_size
 
 
 class _DType(Buildable):
-    def __init__(self, code: str, *flags: object) -> None:
+    def __init__(self, code: object, *flags: object) -> None:
+        if code == Name("ml_dtypes.bfloat16"):
+            code = BFLOAT16
         if type(code) is not str:
             raise TypeError("a NumPy dtype has no name")
         self.is_text = code[:1] in ("U", "S")
@@ -44,14 +44,14 @@ class PickledArray(Buildable):
         self.is_numeric, self.data = True, data
         self._dtype, self._shape, self._transposed = dtype, tuple(shape), bool(transposed)
 
-    def values(self) -> NDArray[Any]:
-        # Before protocol 3, bytes are pickled as text.
-        raw = self.data.encode("latin-1", "replace") if isinstance(self.data, str) else self.data
-        code = self._dtype.code
-        row = read_values(io.BytesIO(raw), code, len(raw) // item_size(code), self._dtype.order)
-        return np.asarray(
-            row.reshape(self._shape, order="F" if self._transposed else "C"), order="C"
-        )
+    def entry(self) -> Entry:
+        def file() -> io.BytesIO:
+            data = self.data  # Before protocol 3, bytes are pickled as text.
+            return io.BytesIO(data.encode("latin-1", "replace") if isinstance(data, str) else data)
+
+        code, order = self._dtype.code, self._dtype.order
+        block = Block(code, len(self.data) // item_size(code), file, 0, 0, order)
+        return filling(block, self._shape, self._transposed)
 
 
 def _from_buffer(data: object, dtype: object, shape: object = (), order: str = "C") -> PickledArray:

@@ -5,6 +5,7 @@ It is written here so that checkpoints need no extra; the tests compare it with 
 
 import itertools
 import json
+import math
 import re
 import struct
 from collections.abc import Mapping
@@ -12,16 +13,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from typedgrad.backends.devices import Device
-from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.io import limits
+from typedgrad.io.entries import Block, Contents, filling
 from typedgrad.io.files import Malformed, bytes_left, limit_header, need_bytes
-from typedgrad.io.values import BFLOAT16, count_elements, item_size, read_values
+from typedgrad.io.values import BFLOAT16, count_elements, item_size
 
 FORMAT_VERSION = 1
 METADATA = "__metadata__"
-_VERSION_KEY = "typedgrad_format"
+_VERSION_KEY, TICKET_KEY = RESERVED = "typedgrad_format", "typedgrad_ticket"  # In the metadata.
 # A string, the start of a container, or a number. An unclosed string takes the rest.
 _JSON_VALUE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s,:\]}"\[{]++', re.DOTALL)
 _CODES = {
@@ -31,8 +31,8 @@ _CODES = {
 _NAMES = {code: name for name, code in _CODES.items()}
 
 
-def write(file: IO[bytes], state: Mapping[str, Variable]) -> None:
-    for x in write_header(file, state, {}):
+def write(file: IO[bytes], state: Mapping[str, Variable], metadata: Mapping[str, str]) -> None:
+    for x in write_header(file, state, metadata):
         write_values(file, x)
 
 
@@ -60,38 +60,43 @@ def write_values(file: IO[bytes], x: Variable) -> None:
     file.write(values.reshape(-1).view(np.uint8).data)
 
 
-def read(file: IO[bytes], device: Device) -> dict[str, Variable]:
+def contents(file: IO[bytes]) -> Contents:
     (length,) = struct.unpack("<Q", file.read(8))
     held = bytes_left(file)
     need_bytes(length, held)
-    limit_header(length, limits.HEADER_BYTES, "bytes")
-    try:
-        header = _parsed(file.read(length))
-    except (ValueError, RecursionError) as error:
-        raise Malformed(f"has a damaged header: {error}") from None
-    _need_known_version(header.pop(METADATA, None))
-    entries = {key: _entry(key, entry) for key, entry in header.items()}
+    header = read_json(file, length, "has a damaged header")
+    metadata = header.pop(METADATA, None)
+    _need_known_version(metadata)
+    described = {key: _entry(key, entry) for key, entry in header.items()}
     end = 0
-    for span in sorted(span for _, _, span in entries.values()):
+    for span in sorted(span for _, _, span in described.values()):
         if span[0] != end:
             raise Malformed("has a damaged header: its arrays overlap or leave gaps")
         end = span[1]
     need_bytes(length + end, held)
-    loaded = {}
-    # In the file's order: to go back, a gzipped file is unpacked again from its start.
-    for key, (code, shape, (start, stop)) in sorted(entries.items(), key=lambda item: item[1][2]):
-        file.seek(8 + length + start)
-        values = read_values(file, code, (stop - start) // item_size(code))
-        loaded[key] = from_host(values.reshape(shape)).to(device)
-        del values  # On its way to a device, one array at a time is on the host.
-    return {key: loaded[key] for key in entries}
+
+    def same_file() -> IO[bytes]:
+        return file
+
+    entries = {
+        key: filling(Block(code, math.prod(shape), same_file, 8 + length + start, start), (*shape,))
+        for key, (code, shape, (start, _)) in described.items()
+    }
+    texts = metadata.items() if isinstance(metadata, dict) else ()
+    return Contents(entries, {k: v for k, v in texts if type(v) is str and k not in RESERVED})
 
 
-def _parsed(text: bytes) -> Any:
+def read_json(file: IO[bytes], length: int, fault: str) -> Any:
+    """Within the limits of a header."""
+    limit_header(length, limits.HEADER_BYTES, "bytes")
+    text = file.read(length)
     if len(text) > limits.HEADER_VALUES:
         values = itertools.islice(_JSON_VALUE.finditer(text), limits.HEADER_VALUES + 1)
         limit_header(sum(1 for _ in values), limits.HEADER_VALUES, "values")
-    return json.loads(text)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"{fault}: {error}") from None
 
 
 def _need_known_version(metadata: object) -> None:

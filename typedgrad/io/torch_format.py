@@ -4,23 +4,20 @@ import functools
 import io
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn, cast
 
 import numpy as np
 
-from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device
 from typedgrad.core.overflow import warn
-from typedgrad.core.state_dicts import from_host
-from typedgrad.core.variable import Variable
 from typedgrad.io import limits, pickled_numpy
 from typedgrad.io.archives import Archive
+from typedgrad.io.entries import Block, Entry
 from typedgrad.io.files import Malformed, bytes_left, limit_header, need_bytes
 from typedgrad.io.pickled_numpy import PickledArray
 from typedgrad.io.plain_pickle import Instance, Makers, Name, Namespace, plain_dict, read_pickle
-from typedgrad.io.values import BFLOAT16, count_elements, item_size, read_values
+from typedgrad.io.values import BFLOAT16, count_elements, item_size
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _DEEPEST = 32
@@ -134,7 +131,7 @@ _MAKERS: Makers = {
 }
 
 
-def read_zip(archive: Archive, folder: str, device: Device, path: str) -> dict[str, Variable]:
+def zip_entries(archive: Archive, folder: str, path: str) -> dict[str, Entry]:
     if f"{folder}constants.pkl" in archive.members:
         raise Malformed("is a TorchScript program; save the model's state_dict() instead")
     marker = f"{folder}byteorder"
@@ -144,18 +141,18 @@ def read_zip(archive: Archive, folder: str, device: Device, path: str) -> dict[s
     with io.BufferedReader(cast("io.RawIOBase", archive.open(f"{folder}data.pkl"))) as pickled:
         root = read_pickle(pickled, size, _MAKERS, _collector(storages))
     found = _loadable(root, size, path)
-    for storage in storages.values():
-        held = archive.size(f"{folder}data/{storage.key}")
-        need_bytes(storage.count * item_size(storage.code), held)
+    blocks = {}
+    for turn, storage in enumerate(storages.values()):
+        name = f"{folder}data/{storage.key}"
+        need_bytes(storage.count * item_size(storage.code), archive.size(name))
+        file = functools.partial(archive.resume, name)
+        blocks[storage.key] = Block(
+            storage.code, storage.count, file, 0, turn, order, has_checksum=True
+        )
+    return _as_entries(found, blocks)
 
-    def read(storage: _Storage) -> Array:
-        with archive.open(f"{folder}data/{storage.key}") as file:
-            return from_host(read_values(file, storage.code, storage.count, order)).raw
 
-    return _variables(found, storages.values(), read, device)
-
-
-def read_legacy(file: IO[bytes], device: Device, path: str) -> dict[str, Variable]:
+def legacy_entries(file: IO[bytes], path: str) -> dict[str, Entry]:
     """The format before PyTorch 1.6: five pickles, then each storage after its length."""
     held = bytes_left(file)
     storages: dict[str, _Storage] = {}
@@ -167,21 +164,18 @@ def read_legacy(file: IO[bytes], device: Device, path: str) -> dict[str, Variabl
     is_list = type(keys) is list and all(type(key) is str for key in keys)
     if not is_list or sorted(keys) != sorted(storages):
         raise Malformed("is damaged: its list of storages does not match its tensors")
-    starts, end = {}, file.tell()
-    for key in keys:
-        starts[key] = end
+    blocks, end = {}, file.tell()
+    for turn, key in enumerate(keys):
+        blocks[key] = Block(storages[key].code, storages[key].count, lambda: file, end + 8, turn)
         end += 8 + storages[key].count * item_size(storages[key].code)
     need_bytes(end, held)
-
-    def read(storage: _Storage) -> Array:
-        file.seek(starts[storage.key])
-        if struct.unpack("<q", file.read(8)) != (storage.count,):
+    for block in blocks.values():
+        file.seek(block.start - 8)
+        if struct.unpack("<q", file.read(8)) != (block.count,):
             raise Malformed(
                 "is damaged: a storage does not have the length that its tensors expect"
             )
-        return from_host(read_values(file, storage.code, storage.count)).raw
-
-    return _variables(found, [storages[key] for key in keys], read, device)
+    return _as_entries(found, blocks)
 
 
 def _collector(storages: dict[str, _Storage]) -> Callable[..., object]:
@@ -258,25 +252,16 @@ def _is_numeric_array(value: object) -> bool:
     return isinstance(value, PickledArray) and value.is_numeric
 
 
-def _variables(
-    found: dict[str, _Leaf],
-    storages: Iterable[_Storage],
-    read: Callable[[_Storage], Array],
-    device: Device,
-) -> dict[str, Variable]:
-    """Reads one storage at a time, in the order given. On the CPU, its tensors go on sharing it."""
-    loaded: dict[str, Variable] = {}
-    views: dict[_Storage, dict[str, _Tensor]] = {}
-    values_of = functools.cache(PickledArray.values)  # An array may stand under many keys.
+def _as_entries(found: dict[str, _Leaf], blocks: dict[str, Block]) -> dict[str, Entry]:
+    entry_of = functools.cache(PickledArray.entry)  # An array may stand under many keys.
+    entries = {}
     for key, x in found.items():
         if isinstance(x, _Tensor):
-            views.setdefault(x.storage, {})[key] = x
+            entries[key] = Entry(blocks[x.storage.key], x.shape, x.strides, x.offset)
+        elif isinstance(x, PickledArray):
+            entries[key] = entry_of(x)
         else:
-            values = values_of(x) if isinstance(x, PickledArray) else np.array(x)
-            loaded[key] = from_host(values).to(device)
-    for storage in filter(views.__contains__, storages):
-        whole = read(storage)
-        for key, x in views[storage].items():
-            loaded[key] = Variable(whole.view(x.shape, x.strides, x.offset)).to(device)
-        del whole
-    return {key: loaded[key] for key in found}
+            number = np.array(x)
+            file = functools.partial(io.BytesIO, number.tobytes())
+            entries[key] = Entry(Block(number.dtype.str[1:], 1, file, 0, 0, "="), (), ())
+    return entries

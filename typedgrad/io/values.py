@@ -7,6 +7,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.io.files import CHUNK, Malformed, fill
 
 BFLOAT16 = "bf16"
@@ -22,6 +23,11 @@ def is_known(code: str) -> bool:
     return code in _LOADED_AS
 
 
+def loaded_as(code: str) -> str:
+    """The dtype that holds what is stored, with bf16 as itself."""
+    return "bf16" if code == BFLOAT16 else dtype_name(np.dtype(_LOADED_AS[code]))
+
+
 def item_size(code: str) -> int:
     return 2 if code == BFLOAT16 else int(code[1:])
 
@@ -35,9 +41,13 @@ def count_elements(shape: object, name: str) -> int:
     raise Malformed(f"has a header that gives {name} an impossible shape")
 
 
-def read_values(file: IO[bytes], code: str, count: int, order: str = "<") -> NDArray[Any]:
+def read_values(file: IO[bytes], code: str, count: int, order: str, widen: bool) -> NDArray[Any]:
     """`count` values in one row. The caller has made sure that the file holds them."""
     stored = np.dtype(order + ("u2" if code == BFLOAT16 else code))
+    if code == BFLOAT16 and not widen:
+        bits = np.empty(count, stored)
+        fill(file, bits.view(np.uint8).data)
+        return bits.astype(np.uint16, copy=False).view(NUMPY_TYPES["bf16"])
     values = np.empty(count, _LOADED_AS[code])
     if stored == values.dtype and code != "b1":
         fill(file, values.view(np.uint8).data)

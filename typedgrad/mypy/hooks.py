@@ -20,7 +20,7 @@ from mypy.plugin import (
 from mypy.types import CallableType, Instance, Type, UnboundType
 
 from typedgrad.mypy import internals, paths
-from typedgrad.mypy.checks import calls, changes, classes, layers, numbers, statements
+from typedgrad.mypy.checks import calls, changes, classes, conversion, layers, numbers, statements
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.following import Follower
 from typedgrad.mypy.internals import Analysis
@@ -171,7 +171,16 @@ class TypedgradPlugin(Plugin):
     def get_method_hook(self, fullname: str) -> Hook[MethodContext, Type]:
         if fullname in _METHODS:
             return self._guarded(_METHODS[fullname], lambda ctx: ctx.default_return_type)
+        if self._is_module_to(fullname):
+            return self._guarded(conversion.to, lambda ctx: ctx.default_return_type)
         return self._checking(self._method(fullname))
+
+    def _is_module_to(self, fullname: str) -> bool:
+        """A method hook is asked for under the receiver's class."""
+        owner, _, name = fullname.rpartition(".")
+        cls = getattr(self._lookup(owner), "node", None) if name == "to" else None
+        member = cls.get(name) if isinstance(cls, TypeInfo) else None
+        return member is not None and member.fullname == paths.MODULE_TO
 
     def _function(self, fullname: str) -> Callee | None:
         if "." not in fullname:

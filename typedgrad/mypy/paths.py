@@ -6,6 +6,7 @@ FUNCTION = "typedgrad.core.function.Function"
 ELEMENTWISE_OP = "typedgrad.ops.custom.ElementwiseOp"
 
 MODULE = "typedgrad.nn.module.Module"
+MODULE_TO = f"{MODULE}.to"
 PARAMETER = "typedgrad.nn.parameter.Parameter"
 BUFFER = "typedgrad.nn.parameter.Buffer"
 VARIABLE_CLASSES = (VARIABLE, PARAMETER, BUFFER)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from typedgrad.core import pytorch_hints as _advice
+from typedgrad.core.unloaded import skip_init
 from typedgrad.nn import init, utils
 from typedgrad.nn.activations import (
     ELU,
@@ -162,5 +163,6 @@ __all__ = [
     "Unfold",
     "Upsample",
     "init",
+    "skip_init",
     "utils",
 ]

@@ -11,6 +11,7 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.modes import is_dry
+from typedgrad.core.unloaded import is_skipping
 from typedgrad.core.variable import Variable
 from typedgrad.ops.creation import eye, variable
 from typedgrad.ops.random import is_coarse, rand, rand_like, randn, randn_like, uniform_between
@@ -123,7 +124,7 @@ def kaiming_normal_(
 def orthogonal_(x: _Filled, gain: float = 1.0) -> _Filled:
     """Orthonormal rows, or columns if those are fewer, with all axes but the first as one."""
     check(rules.scaled_init, x, name="orthogonal_")
-    if x.size and not is_dry():
+    if x.size and not is_dry() and not is_skipping():
         rows, columns = x.shape[0], x.size // x.shape[0]
         q, r = np.linalg.qr(randn((max(rows, columns), min(rows, columns)), dtype=f64).numpy())
         q = q * np.copysign(gain, gain * np.diagonal(r))  # Else LAPACK's signs would bias it.

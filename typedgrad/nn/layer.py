@@ -103,7 +103,7 @@ def _parameters(rule: type) -> Mapping[str, inspect.Parameter]:
 
 def blank(shape: tuple[int, ...], device: Device, dtype: type[np.floating[Any]]) -> Parameter:
     """A Parameter of zeros, for `reset_parameters` to fill."""
-    return Parameter(zeros(shape, dtype, device=device))
+    return Parameter(zeros((), dtype, device=device).broadcast_to(shape))
 
 
 def fill_uniformly(fan_in: int, *parameters: Variable | None) -> None:

@@ -1,15 +1,16 @@
-"""Copies a state dict into a module's Variables, whole or not at all."""
+"""Copies a module's Variables out, and a state dict into them, whole or not at all."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedgrad.backends.dtypes import dtype_name
+from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.context import will_replay
 from typedgrad.core.modes import is_dry
-from typedgrad.core.overflow import narrowed
+from typedgrad.core.overflow import may_overflow, narrowed
 from typedgrad.core.state_dicts import host_values
+from typedgrad.core.unloaded import copy_of, is_unloaded, not_loaded
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT
@@ -21,6 +22,13 @@ class Unmatched(NamedTuple):
 
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+def copied(state: Mapping[str, Variable]) -> dict[str, Variable]:
+    """A tied weight is copied once."""
+    unique = {id(x): x for x in state.values()}
+    copies = {key: copy_of(x.raw) for key, x in unique.items()}
+    return {name: Variable(copies[id(x)]) for name, x in state.items()}
 
 
 def load_values(
@@ -43,7 +51,8 @@ def load_values(
         if (have in FLOAT.dtypes) != (want in FLOAT.dtypes):
             faults.append(f"wrong dtype: {key} is {have}, not {want}")
     if faults:
-        faults += _advice_on_prefixes(unmatched)
+        if (name := common_prefix(unmatched)) is not None:
+            faults.append(f"the keys are there under a prefix; load tg.io.section(state, {name!r})")
         raise error("\n  ".join(["cannot load this state, and is unchanged:", *faults]), owner)
 
     # All that can fail comes before the first write. A source may also be one of the targets.
@@ -52,39 +61,43 @@ def load_values(
     for key, value in sources.items():
         target, name = targets[key], f"{key} of {owner}"
         backend, dtype = backend_for(target), target.raw.dtype
+        if isinstance(value, Variable) and is_unloaded(value.raw) and not is_dry():
+            raise not_loaded(f"{key} of this state")
         if isinstance(value, Variable) and value.device is target.device:
-            if _may_overflow(value, target):
-                narrowed(to_host(value), dtype, name)  # For its warning: the device converts.
+            warn_of_overflow(value, dtype, name)
             array = value.raw
             arrays[key] = backend.copy(array) if array.storage in written else array
         else:
             values = to_host(value) if isinstance(value, Variable) else value
             arrays[key] = backend.upload(narrowed(values, dtype, name))
     for key, array in arrays.items():
-        backend_for(targets[key]).write(targets[key].raw, array)
+        target, backend = targets[key], backend_for(targets[key])
+        if is_unloaded(target.raw) and not is_dry():
+            target.raw = backend.empty(target.shape, target.raw.dtype)
+        backend.write(target.raw, array)
     return unmatched
 
 
-def _may_overflow(value: Variable, target: Variable) -> bool:
-    """Asks the device for the extremes only, so values that fit never go to the host."""
+def warn_of_overflow(value: Variable, dtype: str, name: str) -> None:
+    """Asks the device for the extremes first, so values that fit never go to the host."""
     has_values = value.size and not is_dry() and not will_replay()
-    if not has_values or np.can_cast(value.dtype, target.dtype):
-        return False
+    if not has_values or not may_overflow(value.raw.dtype, dtype):
+        return
     backend, axes = backend_for(value), tuple(range(value.ndim))
     ends = np.array([
         backend.download(backend.reduce(kind, value.raw, axes)) for kind in ("min", "max")
     ])  # fmt: skip
     with np.errstate(all="ignore"):
-        converted = ends.astype(target.dtype)
-    fits = np.isfinite(converted) if target.raw.dtype in FLOAT.dtypes else converted == ends
-    return not fits.all()
+        converted = ends.astype(NUMPY_TYPES[dtype])
+    if not (np.isfinite(converted) if dtype in FLOAT.dtypes else converted == ends).all():
+        narrowed(to_host(value), dtype, name)
 
 
-def _advice_on_prefixes(unmatched: Unmatched) -> list[str]:
+def common_prefix(unmatched: Unmatched) -> str | None:
     """Whole checkpoints, and wrappers such as DataParallel, put a name before each key."""
     missing, extra = unmatched.missing_keys, set(unmatched.unexpected_keys)
     for key in unmatched.unexpected_keys if missing else ():
         name = str(key).removesuffix(f".{missing[0]}")
-        if all(f"{name}.{wanted}" in extra for wanted in missing):
-            return [f"the keys are there under a prefix; load tg.io.section(state, {name!r})"]
-    return []
+        if name != key and 2 * sum(f"{name}.{one}" in extra for one in missing) > len(missing):
+            return name
+    return None

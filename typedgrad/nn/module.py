@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextvars
 import reprlib
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from typedgrad.annotations.guards import guard_methods
 from typedgrad.annotations.type_arguments import before_replacing_part
@@ -14,13 +15,20 @@ from typedgrad.context import context, listing
 from typedgrad.core.function import Forward_co, HasForward
 from typedgrad.core.modes import remember
 from typedgrad.core.pytorch_hints import advise_on_class
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
+from typedgrad.nn import conversion
 from typedgrad.nn.calls import ModuleBase, call_module
-from typedgrad.nn.loading import Unmatched, load_values
+from typedgrad.nn.loading import Unmatched, copied, load_values
 from typedgrad.nn.parameter import Buffer, Parameter
 from typedgrad.nn.unowned import may_hold_weights, warn_of_unowned
 from typedgrad.optim.optimizer import zero_gradients
 from typedgrad.rules import pytorch_hints
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from typedgrad.backends.devices import Device
+    from typedgrad.nn.structure import SomeModule
 
 # The ids of the modules whose `train` is running, so that a cycle of modules ends.
 _entered = contextvars.ContextVar[frozenset[int]]("entered", default=frozenset())
@@ -30,7 +38,7 @@ class Module(ModuleBase):
     """A model or a part of one. Define `forward`, and call the module itself.
 
     It owns the Parameters, Buffers and modules in its attributes, also inside lists, tuples and
-    dicts. It is built on its device; `load_state_dict` carries weights to another.
+    dicts. It is built on its device; `to` gives a copy on another.
     """
 
     _training = True
@@ -163,10 +171,19 @@ class Module(ModuleBase):
 
     def state_dict(self) -> dict[str, Variable]:
         """A copy of each Parameter and Buffer, under PyTorch's keys. Training leaves it alone."""
-        state = self._state()
-        unique = {id(x): x for x in state.values()}
-        copies = {key: backend_for(x).copy(x.raw) for key, x in unique.items()}
-        return {name: Variable(copies[id(x)]) for name, x in state.items()}
+        return copied(self._state())
+
+    def trainable_state_dict(self) -> dict[str, Variable]:
+        """As `state_dict`, of the Parameters that are not frozen, such as an adapter's."""
+        return copied({name: x for name, x in self._state().items() if x.requires_grad})
+
+    def to(self, device: Device | None = None, dtype: type[np.generic] | None = None) -> SomeModule:
+        """A copy on `device`, with its floats in `dtype`. This module stays as it is.
+
+        Ties, frozen flags and parts that were added later are kept. Plain Variables in its
+        attributes are converted too.
+        """
+        return cast("SomeModule", conversion.to(self, device, dtype, sys._getframe(1)))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Copy in Variables from any device, or arrays. Floats are converted to the module's dtype.

@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
 from typedgrad.context import context
+from typedgrad.core.unloaded import is_skipping, is_unloaded, unloaded
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules.values import need_differentiable
 
@@ -31,7 +32,7 @@ class Parameter(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
     __slots__ = ()
 
     def __init__(self, value: Variable[_DT, _Shape, _Dev], requires_grad: bool = True) -> None:
-        super().__init__(_own_copy(value))
+        super().__init__(_own_copy(value, has_values=not is_skipping()))
         if requires_grad:
             self._check("Parameter", need_differentiable)
             self._requires_grad = True
@@ -47,8 +48,10 @@ class Parameter(Variable[_DT, _Shape, _Dev], Generic[_DT, _Shape, _Dev]):
         __iadd__ = __imul__ = __itruediv__ = __isub__
 
 
-def _own_copy(value: Variable) -> Array:
+def _own_copy(value: Variable, has_values: bool = True) -> Array:
     if not isinstance(value, Variable):
         raise TypeError(f"expected a Variable, not {type(value).__name__}; use tg.variable(data)")
+    if not has_values or is_unloaded(value.raw):
+        return unloaded(value.raw.layout)
     backend = backend_for(value)
     return backend.write(backend.empty(value.shape, value.raw.dtype), value.raw)

@@ -1,6 +1,7 @@
 """Variables to and from other libraries, and through pickle and deepcopy."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array, Storage
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, backend_of
+from typedgrad.core.unloaded import copy_of
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.ops.conversion import uploaded
 from typedgrad.rules.errors import DeviceError
@@ -77,8 +79,16 @@ def reduce(x: Variable) -> tuple[Any, ...]:
     return unpickle, (type(x), np.array(to_host(x), order="C"), x.device, x.requires_grad)
 
 
+class Converting(dict[int, Any]):
+    """A memo for `copy.deepcopy`, with which the array of each Variable is copied by `convert`."""
+
+    def __init__(self, convert: Callable[[Array], Array]) -> None:
+        self.convert = convert
+
+
 def deepcopy(x: Variable, memo: dict[int, object]) -> Variable:
     """A copy on the same device, with the gradient but without the graph."""
-    made = _rebuilt(type(x), backend_for(x).copy(x.raw), x.requires_grad)
+    convert = memo.convert if isinstance(memo, Converting) else copy_of
+    made = _rebuilt(type(x), convert(x.raw), x.requires_grad)
     made._grad = None if x._grad is None else deepcopy(x._grad, memo)
     return made

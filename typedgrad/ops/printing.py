@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from typedgrad.backends.devices import own_backend
 from typedgrad.backends.dry import DryStorage
 from typedgrad.core.modes import is_dry
+from typedgrad.core.unloaded import is_unloaded
 from typedgrad.core.variable import Variable
 
 _FEW = 64
@@ -23,6 +24,8 @@ def describe(x: Variable) -> str:
     tail = ", requires grad" if x.requires_grad else ""
     if is_dry() or isinstance(x.raw.storage, DryStorage):
         return f"{kind} without values, from a dry run{tail}"
+    if is_unloaded(x.raw):
+        return f"{kind} not loaded{tail}"
     values = own_backend(layout.device).download(x.raw)
     if layout.dtype == "bf16" and x.size <= _FEW:  # NumPy aligns and rounds only its own floats.
         values = values.astype(np.float32)

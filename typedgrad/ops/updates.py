@@ -10,6 +10,7 @@ from typedgrad.backends.contract import Operand
 from typedgrad.context import context
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording
+from typedgrad.core.unloaded import assign_unloaded, is_unloaded
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops import arithmetic, exchange
@@ -125,6 +126,8 @@ def assign(x: Variable[DT, S, Dev], value: Variable[DT, S, Dev] | float) -> None
     source: Operand = (
         _apart_from(x, value).raw if isinstance(value, Variable) else plain([value])[0]
     )
+    if is_unloaded(x.raw) or is_unloaded(source):
+        return assign_unloaded(x, source)
     backend_for(x).write(x.raw, source)
     written = weakref.ref(x.raw.storage) if _is_ours(x.raw.storage) else None
     is_part, target = getattr(x, "_indexed", False), weakref.ref(x)

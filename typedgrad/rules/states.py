@@ -1,9 +1,32 @@
-"""The rule of `load_state_dict`."""
+"""The rules of `load_state_dict` and `load_into`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from typedgrad.rules.sizes import Shape, show_shape
 from typedgrad.rules.weights import same_shape
+
+_Target = TypeVar("_Target")
+_Source = TypeVar("_Source")
+
+
+def is_under(key: str, part: str) -> bool:
+    """Whether a dotted key is `part`, or begins with it. Every key is under ""."""
+    return not part or f"{key}.".startswith(f"{part.rstrip('.')}.")
+
+
+def to_be_paired(
+    targets: Mapping[str, _Target], sources: Mapping[str, _Source], skip: Sequence[str]
+) -> tuple[dict[str, _Target], dict[str, _Source]]:
+    """Both without what is skipped, and the targets without the spare names of a tied weight."""
+    kept = {key: x for key, x in sources.items() if not any(is_under(key, part) for part in skip)}
+    served = {id(targets[key]) for key in kept if key in targets}
+    wanted = {
+        key: x
+        for key, x in targets.items()
+        if key in kept or not (id(x) in served or any(is_under(key, part) for part in skip))
+    }
+    return wanted, kept
 
 
 def missing_keys(targets: Mapping[str, object], state: Mapping[str, object]) -> list[str]:

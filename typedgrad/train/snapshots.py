@@ -68,7 +68,7 @@ class Snapshot:
                 state |= {f"{name}.{key}": x for key, x in own.items() if isinstance(x, Variable)}
         trained = {key for key, x in state.items() if isinstance(x, Parameter)}
         found = spoiled_entries(
-            state, trained, lambda: load(self.path) if self.path.exists() else {}
+            state, trained, lambda: load(self.path, widen=False) if self.path.exists() else {}
         )
         keys = processes.exchange("the check of a snapshot", found)[0]
         others = f", nor are {len(keys) - 1} more" * (len(keys) > 1)
@@ -119,7 +119,7 @@ class Snapshot:
         state = None
         if processes.rank() == 0:
             remove_drafts(self.path)
-            state = load(self.path) if self.path.exists() else None
+            state = load(self.path, widen=False) if self.path.exists() else None
         if processes.is_alone():
             return state
         own = None if state is None else {key: (x.shape, x.dtype) for key, x in state.items()}

@@ -79,7 +79,9 @@ gives(float, "typedgrad.nn.init.calculate_gain")
 model("typedgrad.jit")(lambda run, step, **options: step)
 
 
-@model("typedgrad.no_grad", "typedgrad.dry_run", "typedgrad.detect_anomaly")
+@model(
+    "typedgrad.no_grad", "typedgrad.dry_run", "typedgrad.detect_anomaly", "typedgrad.nn.skip_init"
+)
 def _mode(run: Execution, function: Value = None) -> Value:
     """A context and a decorator that change no shape."""
     made = run.new(NULL_CONTEXT)

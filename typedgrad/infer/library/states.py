@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typedgrad.infer.engine import flow
 from typedgrad.infer.engine.constants import new_dict
 from typedgrad.infer.engine.execution import Execution
-from typedgrad.infer.engine.forgetting import load, unseen_call
+from typedgrad.infer.engine.forgetting import escape, load, unseen_call
 from typedgrad.infer.engine.models import DICT, built_in, is_a, method, model
 from typedgrad.infer.engine.values import (
     Instance,
@@ -21,6 +21,7 @@ from typedgrad.infer.library.rule_calls import CPU, device_name, mismatch
 from typedgrad.infer.python import dicts
 from typedgrad.rules import states as rules
 from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.spec import Spec
 
 _MOST_LISTED = 3
 _PARTLY_KNOWN = built_in("checkpoint", is_partial=True)  # As one with an optimizer's state is.
@@ -49,12 +50,27 @@ def _state_dict(run: Execution, module: Instance) -> Value:
     return new_dict(run, {name: Tensor(x.spec) for name, x in state.items()})
 
 
+method(MODULE, "trainable_state_dict")(
+    lambda run, module: run.unknown("which weights are frozen is only known at run time")
+)
+
+
 @method(MODULE, "load_state_dict")
 def _load_state_dict(run: Execution, module: Instance, state: Value, strict: Value = True) -> Value:
     run.guesses += 1
     targets, sources = _state(run, module), _given(run, state)
     if targets is None or sources is None:
         return harmless()
+    return _check_fit(run, module, targets, sources, strict)
+
+
+def _check_fit(
+    run: Execution,
+    module: Instance,
+    targets: dict[str, Tensor],
+    sources: dict[str, Tensor],
+    strict: Value,
+) -> Value:
     if not all(has_rank(x.loose) for x in (*targets.values(), *sources.values())):
         return harmless()
     shapes = [{key: x.spec.shape for key, x in own.items()} for own in (targets, sources)]
@@ -81,7 +97,7 @@ def _flattened(run: Execution, state: Value, prefix: str = "") -> dict[str, Tens
 
 
 @model("typedgrad.save", "typedgrad.io.save")
-def _save(run: Execution, state: Value, path: Value, **options: Value) -> None:
+def _save(run: Execution, state: Value, path: Value, metadata: Value = None) -> None:
     saved = _flattened(run, state)
     if isinstance(path, str | PurePath):
         run.heap.set(run.saved, PurePath(path), (run.unseen_calls, tuple(saved.items())))
@@ -89,17 +105,51 @@ def _save(run: Execution, state: Value, path: Value, **options: Value) -> None:
         run.unseen_calls += 1
 
 
-@model("typedgrad.load", "typedgrad.io.load")
-def _load(run: Execution, path: Value, device: Value = CPU) -> Value:
+def _saved_at(run: Execution, path: Value) -> dict[str, Tensor | None] | None:
     run.guesses += 1
     kept = run.heap.get(run.saved, PurePath(path)) if isinstance(path, str | PurePath) else None
     # Any code that was not followed may have replaced the file since.
     if type(kept) is not tuple or type(kept[1]) is not tuple or kept[0] != run.unseen_calls:
+        return None
+    return {key: x if type(x) is Tensor else None for key, x in kept[1]}
+
+
+@model("typedgrad.io.load_into")
+def _load_into(
+    run: Execution,
+    module: Value,
+    path: Value,
+    rename: Value = None,
+    strict: Value = True,
+    *,
+    skip: Value = (),
+) -> Value:
+    """It changes no dtype or shape. A file that the program has saved itself is checked."""
+    saved, skipped = _saved_at(run, path), (skip,) if isinstance(skip, str) else skip
+    targets = _state(run, module) if is_a(module, MODULE) else None
+    is_plain = rename is None and type(skipped) is tuple and all(type(x) is str for x in skipped)
+    if saved is None or targets is None or None in saved.values() or not is_plain:
+        escape(run, rename)
+        return harmless()
+    sources = {key: x for key, x in saved.items() if x is not None}
+    return _check_fit(run, module, *rules.to_be_paired(targets, sources, skipped), strict)
+
+
+model("typedgrad.io.read_metadata")(lambda run, path: harmless())
+
+
+@model("typedgrad.load", "typedgrad.io.load")
+def _load(run: Execution, path: Value, device: Value = CPU, *, widen: Value = True) -> Value:
+    saved = _saved_at(run, path)
+    if saved is None:
         return run.unknown("this checkpoint is only known at run time")
-    placed = {
-        key: Tensor(x.spec._replace(device=device_name(device))) if type(x) is Tensor else None
-        for key, x in kept[1]
-    }
+
+    def loaded(spec: Spec) -> Tensor:
+        if spec.dtype == "bf16" and widen is not False:
+            spec = spec._replace(dtype="f32" if widen is True else None)
+        return Tensor(spec._replace(device=device_name(device)))
+
+    placed = {key: None if x is None else loaded(x.spec) for key, x in saved.items()}
     if None not in placed.values():
         return new_dict(run, placed)
     made = run.new(_PARTLY_KNOWN)

@@ -21,10 +21,16 @@ from typedgrad.infer.engine.values import (
 _OWN_WAYS = ("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__")
 
 
-class _Copier:
+class Copier:
     def __init__(self, run: Execution) -> None:
         self._run = run
         self._copies: dict[int, Value] = {}
+
+    def tensor(self, x: Tensor) -> Tensor:
+        return Tensor(x.spec, x.kind)
+
+    def field(self, key: object, value: Value) -> Value:
+        return self.deep(value)
 
     def deep(self, value: Value) -> Value:
         if id(value) in self._copies:
@@ -32,7 +38,7 @@ class _Copier:
         if type(value) in (Instance, Object):
             return self.shallow(value, is_deep=True)
         if type(value) is Tensor:
-            return self._copies.setdefault(id(value), Tensor(value.spec, value.kind))
+            return self._copies.setdefault(id(value), self.tensor(value))
         if type(value) in (tuple, Record):
             items = [self.deep(item) for item in value]
             return record(value.cls, items) if type(value) is Record else tuple(items)
@@ -60,7 +66,7 @@ class _Copier:
         self._copies[id(original)] = made
         for key, value in run.heap.items(original):
             if is_deep:
-                value = self.deep(value)
+                value = self.field(key, value)
             elif key is ENTRIES:
                 value = self.shallow(value)
             made.fields[key] = value
@@ -69,11 +75,11 @@ class _Copier:
 
 @model("copy.deepcopy")
 def deep_copy(run: Execution, value: Value) -> Value:
-    return _Copier(run).deep(value)
+    return Copier(run).deep(value)
 
 
 @model("copy.copy")
 def _copy(run: Execution, value: Value) -> Value:
     if type(value) is Instance:
-        return _Copier(run).shallow(value)
+        return Copier(run).shallow(value)
     return Unknown() if type(value) is Unknown else value
