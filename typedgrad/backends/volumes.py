@@ -85,7 +85,7 @@ def resample(backend: Backend, x: Array, blends: Sequence[Blend]) -> Fused | Non
 
 
 def in_plane(window: Window) -> Window:
-    return Window._make([*(sizes[1:] for sizes in window[:6]), window.groups])
+    return Window._make([*(sizes[-2:] for sizes in window[:6]), window.groups])
 
 
 def _depth(window: Window) -> list[int]:

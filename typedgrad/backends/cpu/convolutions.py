@@ -5,11 +5,11 @@ import math
 from typing import Literal
 
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
-from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
+from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels
 from typedgrad.backends.cpu.direct import DirectKernels
-from typedgrad.backends.cpu.launcher import ceil_div, integers, takes
+from typedgrad.backends.cpu.launcher import takes
 from typedgrad.backends.cpu.settings import uses_winograd
-from typedgrad.backends.cpu.threads import get_num_threads
+from typedgrad.backends.cpu.winograd import WinogradKernels, suits_winograd
 from typedgrad.backends.windows import Window, fold, unfold
 
 _Method = Literal["pointwise", "depthwise", "winograd", "few pixels", "direct", "composed"]
@@ -17,7 +17,7 @@ _Method = Literal["pointwise", "depthwise", "winograd", "few pixels", "direct", 
 _MOST_TAPS = 16384  # A panel of one channel's must fit a thread's scratch memory.
 
 
-class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
+class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
     def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         batch, channels, filters = *x.layout.shape[:2], weight.layout.shape[0]
         match _method(window, batch, channels, filters) if takes(x, weight) else "composed":
@@ -26,7 +26,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
             case "depthwise":
                 return self.depthwise(x, weight, bias, window, adjoint=False)
             case "winograd":
-                return self._winograd(x, weight, bias, window)
+                return self.winograd(x, weight, bias, window)
             case "pointwise":
                 rows = self.linear(self._pixels(x), self.reshape(weight, (filters, channels)), bias)
                 return _images(rows, batch, window.output)
@@ -47,10 +47,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
             case "depthwise":
                 return self.depthwise(gy, weight, None, window, adjoint=True)
             case "winograd":
-                flipped = weight.swapaxes(0, 1).narrow(2, 2, 3, -1).narrow(3, 2, 3, -1)
-                padding = (2 - window.padding[0], 2 - window.padding[1])
-                mirror = window._replace(input=window.output, output=window.input, padding=padding)
-                return self._winograd(gy, flipped, None, mirror)
+                return self.winograd_data_grad(gy, weight, window)
             case "pointwise":
                 rows = self.matmul(self._pixels(gy), self.reshape(weight, (filters, channels)))
                 return _images(rows, batch, window.input)
@@ -76,7 +73,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
             case "depthwise":
                 return self.depthwise_filter_grad(gy, x, window)
             case "winograd":
-                return self._winograd_filter_grad(gy, x, window)
+                return self.winograd_filter_grad(gy, x, window)
             case "pointwise":
                 rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._pixels(x))
                 return self.reshape(rows, shape)
@@ -88,6 +85,22 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         if joined is window:
             return wide
         return self.reshape(self.contiguous(_diagonal(wide, window, joined)), shape)
+
+    def conv3d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+        if takes(x, weight) and _has_winograd(window, *x.shape[:2], weight.shape[0]):
+            return self.winograd(x, weight, bias, window)
+        return super().conv3d(x, weight, bias, window)
+
+    def conv3d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
+        usable = takes(gy, weight) and all(window.input)
+        if usable and _has_winograd(window, *gy.shape[:2], weight.shape[1]):
+            return self.winograd_data_grad(gy, weight, window)
+        return super().conv3d_data_grad(gy, weight, window)
+
+    def conv3d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
+        if takes(gy, x) and _has_winograd(window, *x.shape[:2], gy.shape[1]):
+            return self.winograd_filter_grad(gy, x, window)
+        return super().conv3d_filter_grad(gy, x, window)
 
     def _pixels(self, x: Array) -> Array:
         rows = self.laid_out(x, CHANNELS_LAST)
@@ -108,32 +121,9 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels):
         self.write(blocks, self.reshape(weight, blocks.shape))
         return wide
 
-    def _winograd(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-        batch, channels, filters = *x.shape[:2], weight.shape[0]
-        y = self.empty((batch, filters, *window.output), x.dtype, CHANNELS_LAST)
-        # Room for panels of any width up to 64, and for the gaps between their planes.
-        points = self.empty((36 * ceil_div(filters, 64) * 64 * (channels + 2),), "f32")
-        block = 24
-        parts = ceil_div(_tiles(window, batch), block)
-        slices = min(ceil_div(2 * get_num_threads(), parts + 1), ceil_div(filters, 64))
-        numbers = describe(window, batch, channels, filters)
-        numbers += integers(block, parts, slices, *weight.strides)
-        arrays = (self.laid_out(x, CHANNELS_LAST), weight, y, self.plain(bias), points)
-        self.run("winograd", "forward", numbers, *arrays, dtype=x.dtype)
-        return y
 
-    def _winograd_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
-        (batch, filters), channels = gy.shape[:2], x.shape[1]
-        squares, threads = ceil_div(channels, 64) * ceil_div(filters, 64), get_num_threads()
-        parts = 1 if squares >= 4 * threads else threads // math.gcd(threads, squares)
-        parts = min(parts, ceil_div(_tiles(window, batch), 32))
-        totals = self.empty((parts, filters, channels, 3, 3), "f32", (0, 2, 3, 4, 1))
-        numbers = describe(window, batch, channels, filters) + integers(32, parts, 1, 0, 0, 0, 0)
-        source, grads = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
-        self.run(
-            "winograd", "filter_grad", numbers, source, None, grads, None, totals, dtype=x.dtype
-        )
-        return self.narrowed(self.total(totals), x.dtype)
+def _has_winograd(window: Window, batch: int, channels: int, filters: int) -> bool:
+    return uses_winograd() and suits_winograd(window, batch, channels, filters)
 
 
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
@@ -152,11 +142,7 @@ def _best_method(
     if window.groups == 1 and window.stride == (1, 1):
         if window.kernel == (1, 1) and window.padding == (0, 0) and window.input == window.output:
             return "pointwise"
-        # It must repay transforming the filters, and the tiles' overhang.
-        tiles = _tiles(window, batch)
-        repays = tiles >= 24 and pixels >= 7 * tiles and channels >= 8
-        fits = max(channels, filters) <= 2048
-        if winograd and window.kernel == (3, 3) and window.dilation == (1, 1) and repays and fits:
+        if winograd and suits_winograd(window, batch, channels, filters):
             return "winograd"
     if window.groups == 1 and 2 * pixels <= filters:
         return "few pixels"
@@ -177,10 +163,6 @@ def _diagonal(wide: Array, window: Window, joined: Window) -> Array:
     steps = (size * filters * filter_step, filters * filter_step + channels * channel_step)
     shape = (joined.groups, size, filters, channels, *window.kernel)
     return wide.view(shape, (*steps, filter_step, channel_step, *tap_steps))
-
-
-def _tiles(window: Window, batch: int) -> int:
-    return batch * ceil_div(window.output[0], 4) * ceil_div(window.output[1], 4)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,6 +3,9 @@
  * A tile of 6x6 inputs, and each filter, are evaluated at 6x6 points (0, 1, -1, 2, -2 and infinity
  * along each axis). Each point is then one matrix product over the channels, and the 36 results are
  * interpolated to 4x4 outputs. The filters' gradient runs the adjoints of the same maps.
+ *
+ * In a volume, the same tiles of several adjacent slices are evaluated, one slice after another.
+ * Each tap along the depth is then a product with those rows, shifted by one more slice.
  */
 #include "gemm.h"
 #include "window.h"
@@ -74,14 +77,21 @@ INLINE void interpolate_adjoint(Vector *m, const Vector *y) {
     }                                                             \
   }
 
+/* Of a volume, with a stride and a dilation of 1. An image has one slice, and one tap. */
+typedef struct {
+  i64 input, output, taps, padding;
+} Depth;
+
 typedef struct {
   Window window;
-  i64 block;                         /* The tiles that go through the products together. */
-  i64 parts, slices;                 /* What the tiles and the filters are cut into. */
-  i64 filter, channel, row, column;  /* The weight's strides. */
+  Depth depth;
+  i64 block, run; /* The tiles, and the slices of each, that go through the products together. */
+  i64 parts;      /* What the filters are cut into, or for their gradient the tiles. */
+  i64 side;       /* The channels that a task of the gradient sums for. */
+  i64 filter, channel, slice, row, column; /* The weight's strides. */
   Item *x, *weight, *y;
   const Item *bias;
-  /* The evaluated filters, (panels, 36, channels, filters of a panel), or their gradient. */
+  /* The evaluated filters, (panels, 36, taps, channels, filters of a panel), or their gradient. */
   f32 *points;
 } Winograd;
 
@@ -90,13 +100,23 @@ INLINE i64 count_tiles(const Window *w, i64 counts[3]) {
   return counts[0] * counts[1] * counts[2];
 }
 
-/* Where the pixels of a tile lie. Those beyond the image get `outside`. */
+/* Some tiles, in some slices of the output. */
+typedef struct {
+  i64 first, count, slice, slices;
+} Block;
+
+INLINE Block block_at(const Winograd *p, i64 first, i64 end, i64 slice) {
+  return (Block){first, min(p->block, end - first), slice, min(p->run, p->depth.output - slice)};
+}
+
+/* Where the pixels of a tile lie in a slice. Those beyond the volume get `outside`. */
 INLINE void find_pixels(Item **pixels, const int side, Item *images, Pair size, i64 channels,
-                        const i64 at[3], Pair padding, Item *outside) {
+                        const i64 at[3], i64 slice, i64 slices, Pair padding, Item *outside) {
   const i64 top = 4 * at[1] - padding.y, first = 4 * at[2] - padding.x;
+  const i64 image = at[0] * slices + slice, height = within(slice, slices) ? size.y : 0;
   UNROLLED for (int r = 0; r < side; r++) {
-    const i64 line = (at[0] * size.y + top + r) * size.x + first;
-    const i64 width = within(top + r, size.y) ? size.x : 0;
+    const i64 line = (image * size.y + top + r) * size.x + first;
+    const i64 width = within(top + r, height) ? size.x : 0;
     UNROLLED for (int c = 0; c < side; c++)
       pixels[r * side + c] = within(first + c, width) ? images + (line + c) * channels : outside;
   }
@@ -115,17 +135,20 @@ INLINE Planes planes_at(f32 *start, i64 rows, i64 columns) {
 
 INLINE f32 *after_planes(Planes planes) { return planes.start + POINTS * planes.plane; }
 
-#define EACH_TILE(w, first, count, t, at)  \
-  i64 counts[3], at[3];                    \
-  count_tiles(w, counts);                  \
-  locate(at, counts, 3, first);            \
-  for (i64 t = 0; t < count; t++, advance(at, counts, 3))
+/* `t` counts the tiles of all the slices. */
+#define EACH_TILE(w, b, t, at, z)                                                   \
+  i64 counts[3], at[3];                                                             \
+  count_tiles(w, counts);                                                           \
+  for (i64 z = b.slice, t = 0, left_; z < b.slice + b.slices; z++)                  \
+    for (locate(at, counts, 3, b.first), left_ = b.count; left_--; t++, advance(at, counts, 3))
 
-static void evaluate_inputs(Planes to, const Window *w, Item *x, i64 channels, i64 first,
-                            i64 count, Item *zeros) {
+static void evaluate_inputs(Planes to, const Winograd *p, Item *x, i64 channels, Block b,
+                            Item *zeros) {
+  const Window *w = &p->window;
+  b.slice -= p->depth.padding, b.slices += p->depth.taps - 1;
   Item *pixels[36];
-  EACH_TILE(w, first, count, t, at) {
-    find_pixels(pixels, 6, x, w->input, w->channels, at, w->padding, zeros);
+  EACH_TILE(w, b, t, at, z) {
+    find_pixels(pixels, 6, x, w->input, w->channels, at, z, p->depth.input, w->padding, zeros);
     EACH_VECTOR(c, left, channels) {
       f32 *point = to.start + t * to.width + c;
       BOTH_AXES(evaluate_input, 6, 6, i, load_some(pixels[i] + c, left), value,
@@ -134,11 +157,12 @@ static void evaluate_inputs(Planes to, const Window *w, Item *x, i64 channels, i
   }
 }
 
-static void evaluate_gradients(Planes to, const Window *w, Item *y, i64 filters, i64 first,
-                               i64 count, Item *zeros) {
+static void evaluate_gradients(Planes to, const Winograd *p, Item *y, i64 filters, Block b,
+                               Item *zeros) {
+  const Window *w = &p->window;
   Item *pixels[16];
-  EACH_TILE(w, first, count, t, at) {
-    find_pixels(pixels, 4, y, w->output, w->filters, at, (Pair){0, 0}, zeros);
+  EACH_TILE(w, b, t, at, z) {
+    find_pixels(pixels, 4, y, w->output, w->filters, at, z, p->depth.output, (Pair){0, 0}, zeros);
     EACH_VECTOR(c, left, filters) {
       f32 *point = to.start + t * to.width + c;
       BOTH_AXES(interpolate_adjoint, 4, 6, i, load_some(pixels[i] + c, left), value,
@@ -147,11 +171,12 @@ static void evaluate_gradients(Planes to, const Window *w, Item *y, i64 filters,
   }
 }
 
-static void write_outputs(Planes from, const Window *w, Item *y, const Item *bias, i64 filters,
-                          i64 first, i64 count) {
+static void write_outputs(Planes from, const Winograd *p, Item *y, const Item *bias, i64 filters,
+                          Block b) {
+  const Window *w = &p->window;
   Item *pixels[16], waste[PANEL];
-  EACH_TILE(w, first, count, t, at) {
-    find_pixels(pixels, 4, y, w->output, w->filters, at, (Pair){0, 0}, waste);
+  EACH_TILE(w, b, t, at, z) {
+    find_pixels(pixels, 4, y, w->output, w->filters, at, z, p->depth.output, (Pair){0, 0}, waste);
     EACH_VECTOR(c, left, filters) {
       const f32 *point = from.start + t * from.width + c;
       const Vector shift = load_or(bias, c, left, 0);
@@ -162,104 +187,124 @@ static void write_outputs(Planes from, const Window *w, Item *y, const Item *bia
 }
 
 INLINE Planes filter_panel(const Winograd *p, i64 panel) {
-  const i64 channels = p->window.channels;
-  return planes_at(p->points + panel * POINTS * (channels * PANEL + GAP), channels,
+  const i64 rows = p->depth.taps * p->window.channels;
+  return planes_at(p->points + panel * POINTS * (rows * PANEL + GAP), rows,
                    min(PANEL, p->window.filters - panel * PANEL));
 }
 
 TASK(evaluate_filters) {
   const Winograd *p = arguments;
   for (i64 item = begin; item < end; item++) {
-    const i64 panel = item / p->window.channels, channel = item % p->window.channels;
+    const i64 channels = p->window.channels, rows = p->depth.taps * channels;
+    const i64 panel = item / rows, row = item % rows;
     const Planes to = filter_panel(p, panel);
     const i64 filters = min(PANEL, p->window.filters - panel * PANEL);
     _Alignas(64) f32 taps[9][PANEL];
     for (int tap = 0; tap < 9; tap++) {
-      const Item *weight = p->weight + panel * PANEL * p->filter + channel * p->channel +
-                           tap / 3 * p->row + tap % 3 * p->column;
+      const Item *weight = p->weight + panel * PANEL * p->filter + row % channels * p->channel +
+                           row / channels * p->slice + tap / 3 * p->row + tap % 3 * p->column;
       pack(taps[tap], (Stored){weight, 0, p->filter}, 1, filters);
     }
     for (i64 f = 0; f < filters; f += LANES)
       BOTH_AXES(evaluate_filter, 3, 6, i, load(taps[i] + f), value,
-                store(to.start + i * to.plane + channel * to.width + f, value))
+                store(to.start + i * to.plane + row * to.width + f, value))
   }
 }
+
+INLINE i64 input_rows(const Winograd *p) { return p->block * (p->run + p->depth.taps - 1); }
 
 TASK(forward_parts) {
   const Winograd *p = arguments;
   const Window *w = &p->window;
-  i64 counts[3];
+  i64 counts[3], at[3];
   const i64 tiles = count_tiles(w, counts), panels = ceil_div(w->filters, PANEL);
-  const Planes inputs = planes_at(scratch + round_up(w->channels, 16), p->block, w->channels);
+  const i64 sizes[] = {ceil_div(tiles, p->block), ceil_div(p->depth.output, p->run), p->parts};
+  const Planes inputs = planes_at(scratch + round_up(w->channels, 16), input_rows(p), w->channels);
   clear_floats(scratch, w->channels);
   for (i64 item = begin; item < end; item++) {
-    const i64 first = item / p->slices * p->block, count = min(p->block, tiles - first);
-    const i64 slice = item % p->slices, last = share(panels, slice + 1, p->slices);
-    evaluate_inputs(inputs, w, p->x, w->channels, first, count, (Item *)scratch);
-    for (i64 panel = share(panels, slice, p->slices); panel < last; panel++) {
+    locate(at, sizes, 3, item);
+    const Block b = block_at(p, at[0] * p->block, tiles, at[1] * p->run);
+    const i64 rows = b.count * b.slices, last = share(panels, at[2] + 1, p->parts);
+    evaluate_inputs(inputs, p, p->x, w->channels, b, (Item *)scratch);
+    for (i64 panel = share(panels, at[2], p->parts); panel < last; panel++) {
       const i64 filter = panel * PANEL, filters = min(PANEL, w->filters - filter);
       const Planes weights = filter_panel(p, panel);
-      const Planes sums = planes_at(after_planes(inputs), p->block, filters);
-      Ahead ahead = spread(weights.start, 4 * (weights.plane - GAP), count, w->channels);
+      const Planes sums = planes_at(after_planes(inputs), p->block * p->run, filters);
+      const i64 step = w->channels * weights.width;
+      Ahead ahead = spread(weights.start, 4 * step, rows, w->channels);
       for (int i = 0; i < POINTS; i++)
-        tg_panel(&(Product){count, sums.width, w->channels,
-                            {inputs.start + i * inputs.plane, inputs.width, 1},
-                            {weights.start + i * weights.plane, weights.width, 1},
-                            {sums.start + i * sums.plane, sums.width},
-                            (ahead.start += 4 * weights.plane, ahead)});
-      write_outputs(sums, w, p->y + filter, p->bias ? p->bias + filter : NULL, filters, first,
-                    count);
+        for (i64 tap = 0; tap < p->depth.taps; tap++) {
+          const f32 *a = inputs.start + i * inputs.plane + tap * b.count * inputs.width;
+          const f32 *taps = weights.start + i * weights.plane + tap * step;
+          ahead.start = taps + step + (tap + 1 == p->depth.taps) * GAP;
+          tg_panel(&(Product){rows, sums.width, w->channels, {a, inputs.width, 1},
+                              {taps, weights.width, 1},
+                              for_slice((Target){sums.start + i * sums.plane, sums.width}, !tap, 0),
+                              ahead});
+        }
+      write_outputs(sums, p, p->y + filter, p->bias ? p->bias + filter : NULL, filters, b);
     }
   }
 }
 
 EXPORT void forward(const Winograd *p) {
-  const i64 panels = ceil_div(p->window.filters, PANEL);
-  tg_parallel(evaluate_filters, p, panels * p->window.channels, POINTS * PANEL);
-  tg_parallel(forward_parts, p, p->parts * p->slices, HEAVY);
+  i64 counts[3];
+  const i64 panels = ceil_div(p->window.filters, PANEL), runs = ceil_div(p->depth.output, p->run);
+  const i64 blocks = ceil_div(count_tiles(&p->window, counts), p->block) * runs;
+  tg_parallel(evaluate_filters, p, panels * p->depth.taps * p->window.channels, POINTS * PANEL);
+  tg_parallel(forward_parts, p, blocks * p->parts, HEAVY);
 }
 
-/* A task sums over its part of the tiles for so many channels and filters, which fit the cache. */
+/* A task sums over its part of the tiles for so many filters, and for at most so many channels. */
 #define SIDE 64
 
-/* Each part of the tiles writes a gradient of its own: (parts, channels, 9, filters). */
+/* Adds one block's products to `sums`, which has a row for each tap of each channel. */
+INLINE void add_products(Planes sums, Planes inputs, Planes grads, i64 channels, i64 taps, Block b,
+                         int is_first) {
+  for (int i = 0; i < POINTS; i++)
+    for (i64 tap = 0; tap < taps; tap++)
+      for (i64 f = 0; f < sums.width; f += PANEL) {
+        const f32 *a = inputs.start + i * inputs.plane + tap * b.count * inputs.width;
+        f32 *sum = sums.start + i * sums.plane + tap * sums.width + f;
+        tg_panel(&(Product){channels, min(PANEL, sums.width - f), b.count * b.slices,
+                            {a, 1, inputs.width},
+                            {grads.start + i * grads.plane + f, grads.width, 1},
+                            for_slice((Target){sum, taps * sums.width}, is_first, 0)});
+      }
+}
+
+/* Each part of the tiles writes a gradient of its own: (parts, channels, taps, 9, filters). */
 TASK(filter_grad_parts) {
   const Winograd *p = arguments;
   const Window *w = &p->window;
-  const i64 sizes[] = {p->parts, ceil_div(w->channels, SIDE), ceil_div(w->filters, SIDE)};
+  const i64 sizes[] = {p->parts, ceil_div(w->channels, p->side), ceil_div(w->filters, SIDE)};
   i64 counts[3], at[3];
-  const i64 tiles = count_tiles(w, counts);
+  const i64 tiles = count_tiles(w, counts), taps = p->depth.taps;
   clear_floats(scratch, SIDE);
   for (i64 item = begin; item < end; item++) {
     locate(at, sizes, 3, item);
-    const i64 channel = at[1] * SIDE, channels = min(SIDE, w->channels - channel);
+    const i64 channel = at[1] * p->side, channels = min(p->side, w->channels - channel);
     const i64 filter = at[2] * SIDE, filters = min(SIDE, w->filters - filter);
-    const Planes inputs = planes_at(scratch + SIDE, p->block, channels);
-    const Planes grads = planes_at(after_planes(inputs), p->block, filters);
-    const Planes sums = planes_at(after_planes(grads), channels, filters);
+    const Planes inputs = planes_at(scratch + SIDE, input_rows(p), channels);
+    const Planes grads = planes_at(after_planes(inputs), p->block * p->run, filters);
+    const Planes sums = planes_at(after_planes(grads), channels * taps, filters);
     const i64 start = share(tiles, at[0], p->parts), last = share(tiles, at[0] + 1, p->parts);
-    for (i64 first = start; first < last; first += p->block) {
-      const i64 count = min(p->block, last - first);
-      evaluate_inputs(inputs, w, p->x + channel, channels, first, count, (Item *)scratch);
-      evaluate_gradients(grads, w, p->y + filter, filters, first, count, (Item *)scratch);
-      for (int i = 0; i < POINTS; i++)
-        for (i64 f = 0; f < filters; f += PANEL) {
-          f32 *sum = sums.start + i * sums.plane + f;
-          tg_panel(&(Product){channels, min(PANEL, sums.width - f), count,
-                              {inputs.start + i * inputs.plane, 1, inputs.width},
-                              {grads.start + i * grads.plane + f, grads.width, 1},
-                              for_slice((Target){sum, sums.width}, first == start, 0)});
-        }
-    }
-    for (i64 c = 0; c < channels; c++) {
-      f32 *taps = p->points + (at[0] * w->channels + channel + c) * 9 * w->filters + filter;
+    for (i64 first = start; first < last; first += p->block)
+      for (i64 slice = 0; slice < p->depth.output; slice += p->run) {
+        const Block b = block_at(p, first, last, slice);
+        evaluate_inputs(inputs, p, p->x + channel, channels, b, (Item *)scratch);
+        evaluate_gradients(grads, p, p->y + filter, filters, b, (Item *)scratch);
+        add_products(sums, inputs, grads, channels, taps, b, first == start && !slice);
+      }
+    for (i64 row = 0; row < channels * taps; row++) {
+      f32 *to = p->points + ((at[0] * w->channels + channel) * taps + row) * 9 * w->filters + filter;
       EACH_VECTOR(f, left, filters)
         BOTH_AXES(evaluate_filter_adjoint, 6, 3, i,
-                  load(sums.start + i * sums.plane + c * sums.width + f), value,
-                  store_some(taps + i * w->filters + f, value, left))
+                  load(sums.start + i * sums.plane + row * sums.width + f), value,
+                  store_some(to + i * w->filters + f, value, left))
     }
   }
 }
 
 KERNEL(filter_grad, Winograd, filter_grad_parts,
-       p->parts * ceil_div(p->window.channels, SIDE) * ceil_div(p->window.filters, SIDE), HEAVY)
+       p->parts * ceil_div(p->window.channels, p->side) * ceil_div(p->window.filters, SIDE), HEAVY)
