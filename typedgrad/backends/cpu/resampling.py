@@ -1,6 +1,7 @@
-"""Interpolation and adaptive average pools."""
+"""Interpolation, adaptive average pools and `grid_sample`."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ from typedgrad.backends.cpu.channelwise import CHANNELS_LAST
 from typedgrad.backends.cpu.launcher import Launcher, integers, takes
 from typedgrad.backends.cpu.storage import adopt
 from typedgrad.backends.fused import Blend, Fused
+
+_TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
+_PADDINGS = ("zeros", "border", "reflection")
 
 
 class ResamplingKernels(Launcher):
@@ -30,6 +34,33 @@ class ResamplingKernels(Launcher):
             return [grads[0] and run(grads[0], True)]
 
         return Fused((run(x, False),), backward)
+
+    def grid_sample(
+        self, x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool
+    ) -> Fused | None:
+        # The kernel numbers the pixels of an item with 32 bits.
+        if x.dtype != "f32" or not takes(x, grid) or math.prod(x.shape[2:]) >= 2**31:
+            return None
+        (batch, channels, *sizes), output = x.shape, grid.shape[1:-1]
+        order = (0, *range(2, len(x.shape)), 1)
+        x, grid = self.laid_out(x, order), self.contiguous(grid)
+        numbers = integers(batch, channels, math.prod(output), len(sizes), _TAPS[mode])
+        numbers += integers(_PADDINGS.index(padding_mode), align_corners, *[*sizes[::-1], 1][:3])
+        y = self.empty((batch, channels, *output), "f32", order)
+        self.run("warp", "sample", numbers, x, grid, y, None, None)
+
+        def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
+            if grads[0] is None:
+                return [None, None]
+            gy = self.laid_out(grads[0], order)
+            gx = self.empty(x.shape, "f32", order) if needed[0] else None
+            grid_grad = self.empty(grid.shape, "f32") if needed[1] else None
+            for name, wanted in zip(("input_grad", "grid_grad"), needed, strict=True):
+                if wanted:
+                    self.run("warp", name, numbers, x, grid, gy, gx, grid_grad)
+            return [gx, grid_grad]
+
+        return Fused((y,), backward)
 
 
 @functools.lru_cache(maxsize=512)
