@@ -40,6 +40,11 @@ class Observer:
     def op(self, run: Run, op: Any, arrays: Sequence[Any]) -> Any:
         return run()
 
+    def composite(
+        self, run: Run, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return run()
+
     def gradient(self, run: Run, node: Any) -> Any:
         return run()
 
@@ -137,6 +142,22 @@ def live_step(function: _Function) -> _Function:
 def effect(function: _Function) -> _Function:
     """Mark a `live_step` that returns nothing, and that a dry run skips: a check of values, say."""
     return _announced("effect", function)
+
+
+def composite(function: _Function) -> _Function:
+    """Mark a function that a graph of ops may keep as one node, in place of the ops that it calls.
+
+    That serves where ONNX has the whole function, or where its ops depend on the inputs' sizes.
+    """
+
+    @functools.wraps(function)
+    def announced(*args: Any, **kwargs: Any) -> Any:
+        if not context.observers:
+            return function(*args, **kwargs)
+        run = functools.partial(function, *args, **kwargs)
+        return announce("composite", run, announced, args, kwargs)
+
+    return cast(_Function, announced)
 
 
 def listing(function: _Function) -> _Function:

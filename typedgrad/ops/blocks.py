@@ -4,6 +4,7 @@ import math
 
 from typedgrad.annotations.ranks import D3, D4
 from typedgrad.annotations.typevars import DT
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
@@ -30,6 +31,7 @@ def pixel_unshuffle(x: Variable[DT, S, Dev], downscale_factor: int) -> Variable[
     return _apart(_from_channels_last(split.permute(0, 2, 4, 1, 3, 5), shape), x)
 
 
+@composite
 def unfold(
     x: Variable[DT, D4, Dev],
     kernel_size: IntOrInts,
@@ -44,6 +46,7 @@ def unfold(
     return _apart(with_shape(windows.permute(0, 1, 4, 5, 2, 3), shape), windows)
 
 
+@composite
 def fold(
     x: Variable[F, D3, Dev],
     output_size: IntOrInts,

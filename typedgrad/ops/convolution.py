@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from typedgrad.annotations.ranks import D1, D3, D4, D5
 from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.variable import Variable
@@ -171,6 +172,7 @@ def conv_transpose3d(
     return _transposed(3, x, weight, bias, (stride, padding, output_padding, groups, dilation))
 
 
+@composite
 def _convolved(
     axes: int, x: Variable, weight: Variable, bias: Variable | None, options: tuple[Any, ...]
 ) -> Variable:
@@ -181,6 +183,7 @@ def _convolved(
     )
 
 
+@composite
 def _transposed(
     axes: int, x: Variable, weight: Variable, bias: Variable | None, options: tuple[Any, ...]
 ) -> Variable:

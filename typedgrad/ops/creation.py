@@ -24,18 +24,20 @@ from typedgrad.annotations.typevars import (
 )
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name, kind_of
-from typedgrad.backends.formula import Formula
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.variable import Variable, to_host
-from typedgrad.ops.conversion import need_device, uploaded
+from typedgrad.ops.conversion import converted, need_device, uploaded
 from typedgrad.ops.support import signatures
+from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.signatures import typed_as
+from typedgrad.ops.support.sources import Arange, Fill
 from typedgrad.rules import creation as rules
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import DTypeError, ShapeError
-from typedgrad.rules.spec import FLOAT, INTEGER, Spec
+from typedgrad.rules.spec import ANY, FLOAT, INTEGER, Spec
 
 Bools: TypeAlias = "bool | Sequence[Bools]"
 Integers: TypeAlias = "int | Sequence[Integers]"
@@ -130,7 +132,7 @@ def _filled(
     name: str, shape: Shape, value: float, dtype: object, device: Device, requires_grad: bool
 ) -> Variable:
     sizes, own = planned(name, rules.full, [shape, value], dtype, device, requires_grad)
-    array = backend_of(device).full(sizes, translate(value), own)
+    array = Fill(sizes, translate(value), own, device)().raw
     if own in INTEGER.dtypes:
         array.storage.bounds = (int(value), int(value))
     return leaf(array, requires_grad)
@@ -219,25 +221,24 @@ def full_like(
     return _filled("full_like", x.shape, fill_value, dtype, device, requires_grad)
 
 
-_RAMP = Formula("ramp", lambda position, start, step: start + position * step)
+_RAMP = Pointwise("arange", ANY, lambda position, start, step: start + position * step)
 # Each half is counted from its own end, so that both ends are exact.
-_SPAN = Formula(
-    "span",
+_SPAN = Pointwise(
+    "linspace",
+    FLOAT,
     lambda position, start, stop, step, last: f.where(
         2 * position <= last, start + position * step, stop - (last - position) * step
     ),
 )
-_DIAGONAL = Formula("diagonal", lambda row, column, k: f.equal(row + k, column))
+_DIAGONAL = Pointwise("eye", ANY, lambda row, column, k: f.equal(row + k, column))
 
 
 def _counted(
-    formula: Formula, count: int, scalars: Sequence[float], dtype: str, device: Device
+    formula: Pointwise, count: int, scalars: Sequence[float], dtype: str, device: Device
 ) -> Array:
     """A formula of the positions 0 to `count` - 1."""
-    backend = backend_of(device)
     working = computed_as(dtype) if dtype in FLOAT.dtypes else "i64"
-    (values,) = backend.elementwise(formula, (backend.arange(count), *scalars), working)
-    return values if working == dtype else backend.copy(values, dtype)
+    return converted(formula.run(device, working, (Arange(count, device)(), *scalars)), dtype).raw
 
 
 @overload
@@ -309,6 +310,5 @@ def eye(
 ) -> Variable[OrF32, D2, OrCPU]:
     """An (n, m) matrix, by default square, with ones on diagonal `k`, which counts upward."""
     (rows, columns), own = planned("eye", rules.eye, [n, m, k], dtype, device, requires_grad)
-    backend = backend_of(device)
-    grid = (backend.reshape(backend.arange(rows), (rows, 1)), backend.arange(columns), int(k))
-    return leaf(backend.copy(backend.elementwise(_DIAGONAL, grid, "i64")[0], own), requires_grad)
+    row, column = with_shape(Arange(rows, device)(), (rows, 1)), Arange(columns, device)()
+    return leaf(converted(_DIAGONAL.apply(row, column, int(k)), own).raw, requires_grad)

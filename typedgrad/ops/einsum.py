@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from typedgrad.annotations.typevars import Num
+from typedgrad.context import composite
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev
@@ -19,6 +20,7 @@ from typedgrad.rules import products as rules
 _Labelled = tuple[Variable, list[str]]
 
 
+@composite
 def einsum(subscripts: str, *operands: Variable[Num, Any, Dev]) -> Variable[Num, Any, Dev]:
     """A sum of products over labelled axes, as in NumPy: `einsum("bij,bjk->bik", a, b)`.
 

@@ -14,18 +14,19 @@ from typedgrad.annotations.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bo
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.dtypes import dtype_name
-from typedgrad.context import context, effect, live_step
+from typedgrad.context import composite, context, effect, live_step
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node, Patch, revived
 from typedgrad.core.modes import is_dry
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, I, S
 from typedgrad.ops.arithmetic import add
 from typedgrad.ops.conversion import converted, uploaded
 from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.regions import Part, Place, Read, Region
+from typedgrad.ops.support.sources import Arange, Fill
 from typedgrad.rules import indexing as rules
 from typedgrad.rules.errors import DTypeError, IndexRangeError, ShapeError
 from typedgrad.rules.spec import ANY
@@ -100,7 +101,26 @@ def _in_order(order: Sequence[int], axis: int, *arrays: Array) -> list[Any]:
 
 
 def _zeros(like: Variable, shape: tuple[int, ...], order: Sequence[int] = ()) -> Variable:
-    return Variable(backend_for(like).full(shape, 0, like.raw.dtype, order))
+    return Fill(shape, 0, like.raw.dtype, like.device, order)()
+
+
+class MaskedSelect(Op):
+    """The elements where a mask of the same shape is true. It has no gradient."""
+
+    def kernel(self, x: Array, mask: Array) -> Array:
+        return x.backend.masked_select(x, mask)
+
+
+class Nonzero(Op):
+    """The positions at which a flattened mask is true. A `count` other than 1 is their number."""
+
+    def __init__(self, count: int, broadcasts: bool) -> None:
+        self.count, self.broadcasts = count, broadcasts
+
+    def kernel(self, mask: Array) -> Array:
+        if self.count == 1:
+            return mask.backend.flatnonzero(mask)
+        return _counted_positions(mask, self.count, self.broadcasts)
 
 
 def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -> Variable:
@@ -110,6 +130,7 @@ def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -
     return Gather(axis, order)(x, stretch(converted(index, "i64"), shape))
 
 
+@composite
 def take(x: Variable, index: Variable, axis: int) -> Variable:
     """Unchecked: `x` with an axis replaced by the axes of `index`."""
     axis %= x.ndim
@@ -173,6 +194,7 @@ def getitem(
 def getitem(x: Variable[DT, S, Dev], key: slice) -> Variable[DT, S, Dev]: ...
 @overload
 def getitem(x: Variable[DT, Any, Dev], key: Index) -> Variable[DT, Any, Dev]: ...
+@composite
 def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
     parsed = Key(x, key)
@@ -182,7 +204,7 @@ def getitem(x: Variable, key: Index) -> Variable:
         and _is_whole_mask(items[0], x)
         and not (context.recording and x.requires_grad)
     ):
-        return Variable(backend_for(x).masked_select(x.raw, items[0].raw))
+        return MaskedSelect()(x, items[0])
     part, shape = parsed.part()
     is_whole = part.region == [(0, size, 1) for size in x.shape]
     if is_whole and len(arrays) == 1 and arrays[0][0] == range(part.axis, part.axis + 1):
@@ -261,9 +283,7 @@ class Key:
         if not _is_mask(index):
             need_in_range(index, self.region[axes.start][1], "an index", "indexing")
             return converted(index, "i64")
-        if count == 1:
-            return Variable(backend_for(index).flatnonzero(index.raw))
-        return Variable(_counted_positions(index.raw, count, broadcasts))
+        return Nonzero(count, broadcasts)(index)
 
 
 @live_step
@@ -353,5 +373,5 @@ def one_hot(x: Variable, num_classes: int, dtype: Any = DEFAULT_I64) -> Variable
     check(rules.one_hot, x, num_classes, dtype)
     need_in_range(x, num_classes, "a label", "one_hot", negative=False)
     labels = with_shape(converted(x, "i64"), (*x.shape, 1))
-    hot = _matches.apply(labels, Variable(backend_for(x).arange(int(num_classes))))
+    hot = _matches.apply(labels, Arange(int(num_classes), x.device)())
     return converted(hot, dtype_name(dtype))

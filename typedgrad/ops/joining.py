@@ -7,14 +7,16 @@ from typing import Any, Literal, overload
 from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for, zeros_for
+from typedgrad.core.variable import Variable, zeros_for
 from typedgrad.dims import Dev, S
 from typedgrad.ops.indexing import Embed, Slice, narrow, take
 from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.sources import Arange
 from typedgrad.rules import joining as rules
 from typedgrad.rules import shape as shape_rules
 from typedgrad.rules.spec import ANY
@@ -91,6 +93,7 @@ def split(
     return tuple(narrow(x, axis, *span) for span in zip(starts, sizes, strict=True))
 
 
+@composite
 def roll(
     x: Variable[DT, S, Dev], shift: int | Sequence[int], axis: int | Sequence[int] | None = None
 ) -> Variable[DT, S, Dev]:
@@ -127,7 +130,7 @@ def pad(
         y: Variable = x
         for axis, (size, before) in enumerate(zip(x.shape, befores, strict=True)):
             if before or size != shape[axis]:
-                positions = Variable(backend_for(x).arange(shape[axis]))
+                positions = Arange(shape[axis], x.device)()
                 y = take(y, _SOURCES[mode].apply(positions, before, size - 1), axis)
         return y
     kept, placed = [], []

@@ -4,10 +4,11 @@ from typing import Any, Literal, overload
 
 from typedgrad.annotations.typevars import DT, i64
 from typedgrad.backends.array import Array
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.arithmetic import multiply
 from typedgrad.ops.conversion import converted
@@ -29,22 +30,27 @@ def positions_in(array: Array, size: int) -> Variable:
 
 
 class Positions(Op):
-    """Those of the `count` first elements along an axis, in an order. It has no gradient.
+    """Those of the `count` first elements along an axis, or of all, in an order. No gradient.
 
     "max" and "min" give the first extreme, or the first NaN. Otherwise NaN is the largest.
     """
 
     def __init__(
-        self, order: Literal["max", "min", "ascending", "descending"], axis: int, count: int = 1
+        self,
+        order: Literal["max", "min", "ascending", "descending"],
+        axis: int,
+        count: int | None = 1,
     ) -> None:
         self.order, self.axis, self.count = order, axis, count
 
     def rule(self, x: Spec) -> Spec:
-        return x.with_size(self.axis, self.count).with_dtype("i64")
+        return (x if self.count is None else x.with_size(self.axis, self.count)).with_dtype("i64")
 
     def kernel(self, x: Array) -> Array:
         if self.order == "max" or self.order == "min":
             return x.backend.arg_reduce(self.order, x, self.axis)
+        if self.count is None:
+            return x.backend.sort(x, self.axis, self.order == "descending")
         return x.backend.top(x, self.axis, self.order == "descending", self.count)
 
 
@@ -98,6 +104,7 @@ def cumsum(x: Variable, axis: int | None = None) -> Variable:
 
 
 @typed_as(cumsum)
+@composite
 def cumprod(x: Variable, axis: int | None = None) -> Variable:
     """The running product along an axis, or the flattened Variable. Integers and bools give i64."""
     dtype = check(rules.cumsum, x, axis, name="cumprod").dtype
@@ -114,8 +121,8 @@ def cumprod(x: Variable, axis: int | None = None) -> Variable:
 
 
 def _sorting(x: Variable, axis: int, descending: bool) -> Variable:
-    order = backend_for(x).sort(x.raw, int(axis) % x.ndim, bool(descending))
-    return positions_in(order, x.shape[axis])
+    order = Positions("descending" if descending else "ascending", int(axis) % x.ndim, None)(x)
+    return positions_in(order.raw, x.shape[axis])
 
 
 def argsort(

@@ -15,6 +15,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.fused import Blend, Fused
 from typedgrad.backends.windows import Window
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
@@ -166,6 +167,7 @@ def adaptive_max_pool3d(x: Variable[F, D5, Dev], output_size: OutputSize) -> Var
     return _adaptive("adaptive_max_pool", 3, x, output_size)
 
 
+@composite
 def _max_pool(axes: int, x: Variable, *options: object) -> Variable:
     sliding = check(rules.max_pool, axes, x, *options, name=f"max_pool{axes}d")
     return like_input(Pool(window_of(x.shape, sliding), is_max=True)(as_image(x)), x)
@@ -177,6 +179,7 @@ def _first_maximum(x: Variable, axis: int) -> Variable:
     return with_shape(first, x.shape[:axis] + x.shape[axis + 1 :])
 
 
+@composite
 def _avg_pool(
     axes: int, x: Variable, options: tuple[object, ...], counts_padding: bool, divisor: int | None
 ) -> Variable:
@@ -217,6 +220,7 @@ def _cell_means(size: int, count: int) -> Blend:
     return Blend(np.where(shares, positions, -1), shares)
 
 
+@composite
 def _adaptive(name: str, axes: int, x: Variable, output_size: OutputSize) -> Variable:
     sizes = sizes_of(check(rules.adaptive_pool, axes, x, output_size, name=f"{name}{axes}d"))[2:]
     pool = _cell_maxima if name == "adaptive_max_pool" else _cell_averages

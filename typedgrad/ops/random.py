@@ -18,6 +18,7 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term
+from typedgrad.context import composite
 from typedgrad.core.check import check
 from typedgrad.core.random_stream import draw
 from typedgrad.core.variable import Variable
@@ -31,6 +32,7 @@ from typedgrad.ops.support import signatures
 from typedgrad.ops.support.float_ranges import HeldRange, held_range, largest, need_exact_integers
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.signatures import typed_as
+from typedgrad.ops.support.sources import Fill
 from typedgrad.ops.support.value_checks import check_extremes, need_between
 from typedgrad.rules import creation as rules
 from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
@@ -68,6 +70,7 @@ _BOX_MULLER = Formula(
 _WITHIN = Formula("randint", lambda bits, low, width: low + bits % width)
 
 
+@composite
 def unit_uniform(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
     """Values in [0, 1), unchecked."""
     backend = backend_of(device)
@@ -77,6 +80,7 @@ def unit_uniform(shape: tuple[int, ...], dtype: str, device: Device) -> Array:
     return values
 
 
+@composite
 def _draws(many: int, shape: tuple[int, ...], dtype: str, device: Device) -> list[Array]:
     """Several arrays from one place in the stream. The first is the same however many there are."""
     count = math.prod(shape)
@@ -85,6 +89,7 @@ def _draws(many: int, shape: tuple[int, ...], dtype: str, device: Device) -> lis
     return [backend_of(device).reshape(part, shape) for part in parts]
 
 
+@composite
 def _gaussian(shape: tuple[int, ...], mean: float, std: float, dtype: str, device: Device) -> Array:
     backend, halves = backend_of(device), _draws(2, (math.prod(shape),), computed_as(dtype), device)
     (values,) = backend.elementwise(_BOX_MULLER, (*halves, float(mean), float(std)), dtype)
@@ -145,6 +150,7 @@ def uniform(
     )
 
 
+@composite
 def uniform_between(
     low: float, high: float, shape: tuple[int, ...], dtype: str, device: Device, subject: str
 ) -> Array:
@@ -302,7 +308,7 @@ def drawn_classes(weights: Variable, count: int, replacement: bool) -> Variable:
         Variable(unit_uniform(shape, dtype, device)),
         narrow(sums, sums.ndim - 1, classes - 1, 1),
     )
-    found: Variable = Variable(backend_of(device).full(shape, 0, "i64"))
+    found = Fill(shape, 0, "i64", device)()
     for bit in reversed(range(classes.bit_length())):
         seen = gather(sums, _probe.apply(found, 1 << bit, classes - 1), -1)
         found = _advance.apply(found, 1 << bit, _passed.apply(seen, chance, total))

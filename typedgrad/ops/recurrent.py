@@ -8,6 +8,7 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.fused import Fused
+from typedgrad.context import composite
 from typedgrad.core.variable import Variable
 from typedgrad.ops.joining import Split, stack
 from typedgrad.ops.products import linear
@@ -54,6 +55,7 @@ class Sweep(FusedOp[tuple[Variable, ...]]):
         return 2 * output.shape[0] * output.shape[1] * (w_ih.size + w_hh.size)
 
 
+@composite
 def sweep(
     name: str, x: Variable, state: State, weights: Weights, active: Variable | None = None
 ) -> tuple[Variable, ...]:

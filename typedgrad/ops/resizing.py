@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from typedgrad.backends import volumes
 from typedgrad.backends.fused import Blend
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
@@ -29,6 +30,7 @@ _BLENDS = {
 }
 
 
+@composite
 def interpolate(
     x: Variable[F, S, Dev],
     size: IntOrInts | None = None,

@@ -10,10 +10,11 @@ from typedgrad.backends.array import Array
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, S
 from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.pointwise import CONVERT, Pointwise
+from typedgrad.ops.support.sources import Arange
 from typedgrad.rules import shape as rules
 from typedgrad.rules.spec import ANY, find_axes
 
@@ -176,5 +177,4 @@ def triu(x: Variable[DT, S, Dev], k: int = 0) -> Variable[DT, S, Dev]:
 
 def _grid(x: Variable) -> tuple[Variable, Variable]:
     rows, columns = x.shape[-2:]
-    count = backend_for(x).arange
-    return with_shape(Variable(count(rows)), (rows, 1)), Variable(count(columns))
+    return with_shape(Arange(rows, x.device)(), (rows, 1)), Arange(columns, x.device)()

@@ -1,6 +1,7 @@
 """Softmax and its logarithm."""
 
 from typedgrad.backends import formula as f
+from typedgrad.context import composite
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
@@ -29,6 +30,7 @@ def log_softmax(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
     return _along(x, axis % x.ndim, log=True)
 
 
+@composite
 def _along(x: Variable, axis: int, log: bool) -> Variable:
     if axis != x.ndim - 1:
         return _along(x.swapaxes(axis, -1), x.ndim - 1, log).swapaxes(axis, -1)

@@ -13,6 +13,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.formula import Term
 from typedgrad.backends.fused import Fused
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
@@ -48,6 +49,7 @@ def grid_sample(
     )
 
 
+@composite
 def affine_grid(
     theta: Variable[F, D3, Dev], size: Sequence[int], align_corners: bool | None = None
 ) -> Variable[F, Any, Dev]:

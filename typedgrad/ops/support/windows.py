@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from typedgrad.backends import windows
 from typedgrad.backends.array import Array
 from typedgrad.backends.windows import Window
+from typedgrad.context import composite
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
@@ -47,6 +48,7 @@ def taps(x: Variable, positions: NDArray[Any], axis: int) -> Variable:
     return take(x, Variable(index), axis)
 
 
+@composite
 def padded_from_inside(x: Variable, margins: Sequence[tuple[int, int]], mode: str) -> Variable:
     """(N, C, ...) with margins that "reflect", "replicate" or, for "circular", wrap its values."""
     numpy_mode: Any = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
