@@ -19,8 +19,10 @@ nav:
   - optimizers.md
   - checkpoints.md
   - training.md
+  - fine-tuning.md
   - data.md
   - functions.md
+  - hooks.md
   - devices.md
   - jit.md
   - speed.md
