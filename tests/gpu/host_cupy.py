@@ -153,7 +153,7 @@ class ndarray:
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if copy:
             raise BufferError("CuPy makes no copy on the device")
-        token = np.empty(1)  # Its capsule has the name and the flags that this array's would have.
+        token = np.empty(1, self.dtype)  # Its capsule has this array's name, dtype and flags.
         token.flags.writeable = self.host.flags.writeable
         capsule = token.__dlpack__(max_version=max_version)
         _exported[id(capsule)] = self

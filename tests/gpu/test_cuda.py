@@ -5,6 +5,7 @@ import types
 
 import numpy as np
 import pytest
+import torch
 
 import typedgrad as tg
 from tests.gpu import host_cupy, nvrtc
@@ -57,6 +58,13 @@ def test_dlpack_shares_memory():
     assert shared.device is CUDA(1)
     assert shared.to(CPU()).numpy().tolist() == [[0, 0]] * 3
     assert backwards.to(CPU()).numpy().tolist() == [[4, 5], [1, 2]]
+
+
+def test_dlpack_carries_bf16_under_its_own_name():
+    x = tg.variable([1.5, -3e38, 2], tg.bf16, device=CUDA())
+    assert torch.from_dlpack(x.__dlpack__()).dtype is torch.bfloat16
+    spaced = tg.from_dlpack(x[1::-1])
+    assert spaced.dtype is tg.bf16 and spaced.tolist() == x.tolist()[1::-1]
 
 
 def test_dlpack_copies_on_request():

@@ -185,7 +185,7 @@ def test_a_module_prints_as_a_tree():
 @pytest.mark.parametrize("name", ["cuda", "cpu", "half"])
 def test_moving_a_module_says_what_to_write(name):
     net = Net()
-    with pytest.raises(AttributeError, match=f"Net has no {name}: "):
+    with pytest.raises(AttributeError, match=f"Net has no {name}: use model = model.to"):
         getattr(net, name)()
     setattr(net, name, 3)
     assert getattr(net, name) == 3

@@ -1,4 +1,7 @@
-"""bfloat16 through DLPack. NumPy refuses it, so it passes NumPy and CuPy labelled as uint16."""
+"""What NumPy and CuPy pass over in a DLPack capsule: bfloat16, and the flag for read-only memory.
+
+NumPy refuses bfloat16, so that goes through both libraries labelled as uint16.
+"""
 
 import ctypes
 from typing import Any
@@ -13,10 +16,8 @@ _UINT16, _BFLOAT16 = (bytes([code, 16]) + bytes(ctypes.c_uint16(1)) for code in 
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
 # In a `DLTensor` the dtype follows the data's address, the device and the rank. A versioned
 # capsule has the version, two addresses and the flags before that tensor.
-_DTYPE_AT = {
-    b"dltensor": _POINTER + 12,
-    b"dltensor_versioned": (8 + 2 * _POINTER + 8) + _POINTER + 12,
-}
+_VERSIONED, _FLAGS_AT = b"dltensor_versioned", 8 + 2 * _POINTER
+_DTYPE_AT = {b"dltensor": _POINTER + 12, _VERSIONED: _FLAGS_AT + 8 + _POINTER + 12}
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -37,7 +38,7 @@ class _Relabelled:
 
     def __dlpack__(self, **options: Any) -> object:
         capsule = self._array.__dlpack__(**options)
-        name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
+        name = _capsule_name(capsule)
         if name in _DTYPE_AT:
             address = _capsule_address(capsule, name) + _DTYPE_AT[name]
             if ctypes.string_at(address, len(self._old)) == self._old:
@@ -54,6 +55,13 @@ def bits_as_bfloat16(bits: Any) -> _Relabelled:
 def bfloat16_as_bits(array: Any) -> _Relabelled:
     """For import: any array. Once it is taken, `was_relabelled` says whether it was bfloat16."""
     return _Relabelled(array, _BFLOAT16, _UINT16)
+
+
+def is_read_only(capsule: object) -> bool:
+    if _capsule_name(capsule) != _VERSIONED:  # A capsule without a version has no flags.
+        return False
+    flags = ctypes.c_uint64.from_address(_capsule_address(capsule, _VERSIONED) + _FLAGS_AT)
+    return bool(flags.value & 1)
 
 
 def export_host(values: NDArray[Any]) -> Any:

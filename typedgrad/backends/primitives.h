@@ -66,24 +66,3 @@ TG_INTEGER(i32)
 TG_INTEGER(i64)
 TG_INTEGER(u8)
 TG_ORDERED(bool_)
-
-#ifdef BARRIER /* On OpenCL and CUDA. */
-/* A bf16 is the upper half of an f32. */
-TG_INLINE f32 bfloat_to_single(u32 stored) {
-  union { f32 value; u32 bits; } wide;
-  wide.bits = stored << 16;
-  return wide.value;
-}
-
-/* Rounds to the nearest, and ties to even. Rounding a NaN could carry it into another number. */
-TG_INLINE u16 single_to_bfloat(f32 value) {
-  union { f32 value; u32 bits; } given;
-  given.value = value;
-  const u32 rounded = given.bits + 0x7fff + (given.bits >> 16 & 1);
-  return (u16)(((given.bits & 0x7fffffff) > 0x7f800000u ? given.bits | 0x400000 : rounded) >> 16);
-}
-
-typedef u16 bf16;
-#define read_bf16(stored) bfloat_to_single(stored)
-#define write_bf16(value) single_to_bfloat(value)
-#endif

@@ -40,7 +40,7 @@ def advise_on_class(cls: type, table: dict[str, str]) -> None:
     """Make each name in `table` raise its advice. An instance with a dict may still set it."""
     kind = _Unwritable if "__slots__" in vars(cls) else _Absent
     for names, advice in table.items():
-        for name in set(names.split()) - vars(cls).keys():
+        for name in names.split():
             setattr(cls, name, kind(name, advice))
 
     def present(instance: object) -> list[str]:

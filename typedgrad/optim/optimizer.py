@@ -245,7 +245,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
 
 
 def state_for(parameter: Variable) -> Array:
-    """An uninitialised array laid out as the parameter is, and f32 where that is f16."""
+    """An uninitialised array laid out as the parameter is, and f32 where that has 16 bits."""
     layout = parameter.raw.layout
     order = () if layout.contiguous else layout.axis_order()
     return backend_for(parameter).empty(layout.shape, computed_as(layout.dtype), order)

@@ -71,10 +71,8 @@ OF_LAYER_UTILITIES = {
     "rnn": "pad with tg.data.pad_sequences, and in place of packing call lstm(x, lengths=lengths)",
 }
 OF_MODULES = {
-    "to cuda cpu half float double": (
-        "a module is built on its device and in its dtype, so give its layers device= and dtype=; "
-        "to move weights, build another and call its load_state_dict(model.state_dict())"
-    ),
+    "cuda cpu": "use model = model.to(device), as in model.to(tg.CUDA(0))",
+    "half bfloat16 float double": "use model = model.to(dtype=tg.bf16), or another dtype",
     "register_buffer": (
         "assign an nn.Buffer to an attribute, or for persistent=False a plain Variable"
     ),

@@ -1,17 +1,18 @@
 """The shared kernels, with cuBLAS for matrix products and DLPack for other libraries."""
 
-import ctypes
 import functools
 import gc
 import math
 from typing import Any
 
 import cupy
+import numpy as np
 
 from typedgrad.backends.array import Array, Storage, layout_of
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.cuda.driver import CudaDriver
 from typedgrad.backends.devices import Device
+from typedgrad.backends.dlpack import bfloat16_as_bits, bits_as_bfloat16, is_read_only
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.gpu.backend import DeviceMemoryError, GpuBackend
 from typedgrad.context import live_step
@@ -69,18 +70,19 @@ class CudaBackend(GpuBackend):
 
     linear = Backend.linear
 
-    def to_dlpack(self, x: Array) -> cupy.ndarray:
+    def to_dlpack(self, x: Array) -> Any:
         self.synchronize()  # The consumer may use any stream.
-        return self._as_cupy(x)
+        return bits_as_bfloat16(self._as_cupy(x)) if x.dtype == "bf16" else self._as_cupy(x)
 
     def from_dlpack(self, data: object) -> Array:
         """An array on the memory of a DLPack object, or a copy if that is read-only or has gaps."""
         self.driver.guard.check()
         failure = "could not take the array"
-        capsule = self.driver.on_stream(failure, _export, data, self.driver.stream.ptr)
-        is_read_only = _is_read_only(capsule)  # CuPy ignores that.
+        source = bfloat16_as_bits(data)
+        capsule = self.driver.on_stream(failure, _export, source, self.driver.stream.ptr)
+        must_copy = is_read_only(capsule)  # CuPy ignores that.
         theirs = self.driver.on_stream(failure, cupy.from_dlpack, capsule)
-        dtype = dtype_name(theirs.dtype)
+        dtype = "bf16" if source.was_relabelled else dtype_name(theirs.dtype)
         if not theirs.size:
             return self.empty(theirs.shape, dtype)
         if theirs.device.id != self.device.index:
@@ -88,7 +90,7 @@ class CudaBackend(GpuBackend):
         strides = tuple(stride // DTYPES[dtype].itemsize for stride in theirs.strides)
         layout = layout_of(self.device, dtype, theirs.shape, strides)
         x = Array(Storage(theirs.data), layout)
-        if layout.dense and not is_read_only:
+        if layout.dense and not must_copy:
             return x
         copy = self.copy(x)
         self.synchronize()  # The owner may reuse its memory once we let go of it.
@@ -97,7 +99,8 @@ class CudaBackend(GpuBackend):
     def _as_cupy(self, x: Array) -> cupy.ndarray:
         width = DTYPES[x.dtype].itemsize
         start, strides = x.storage.buffer + x.offset * width, [step * width for step in x.strides]
-        return cupy.ndarray(x.shape, NUMPY_TYPES[x.dtype], start, tuple(strides))
+        dtype = np.uint16 if x.dtype == "bf16" else NUMPY_TYPES[x.dtype]
+        return cupy.ndarray(x.shape, dtype, start, tuple(strides))
 
 
 def _export(data: Any, stream: int) -> object:
@@ -106,15 +109,3 @@ def _export(data: Any, stream: int) -> object:
         return data.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # The library is older than DLPack's versions.
         return data.__dlpack__(stream=stream)
-
-
-def _is_read_only(capsule: object) -> bool:
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    try:
-        tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(
-            capsule, b"dltensor_versioned"
-        )
-    except ValueError:  # A capsule without a version has no flags.
-        return False
-    # In DLManagedTensorVersioned, the flags follow the version, the context and the deleter.
-    return bool(ctypes.c_uint64.from_address(tensor + 24).value & 1)

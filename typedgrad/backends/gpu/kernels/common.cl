@@ -44,7 +44,24 @@ TG_INLINE u16 single_to_half(f32 value) {
   return (u16)(sign | (magnitude > 0x7f800000u ? 0x7e00u : finite));
 }
 
-typedef u16 f16;
+/* A bf16 is the upper half of an f32. */
+TG_INLINE f32 bfloat_to_single(u32 stored) {
+  Single wide;
+  wide.bits = stored << 16;
+  return wide.value;
+}
+
+/* Rounds to the nearest, and ties to even. Rounding a NaN could carry it into another number. */
+TG_INLINE u16 single_to_bfloat(f32 value) {
+  Single given;
+  given.value = value;
+  const u32 rounded = given.bits + 0x7fff + (given.bits >> 16 & 1);
+  return (u16)(((given.bits & 0x7fffffff) > 0x7f800000u ? given.bits | 0x400000 : rounded) >> 16);
+}
+
+typedef u16 f16, bf16;
+#define read_bf16(stored) bfloat_to_single(stored)
+#define write_bf16(value) single_to_bfloat(value)
 #define read_f16(stored) half_to_single(stored)
 #define write_f16(value) single_to_half(value)
 #define read_f32
