@@ -9,7 +9,6 @@ from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape, load, unseen_call
 from typedgrad.infer.engine.models import VARIABLE, built_in, method, model
 from typedgrad.infer.engine.values import MISSING, Instance, Marker, Spread, Tensor, Unknown, Value
-from typedgrad.infer.library import ops
 from typedgrad.infer.library.rule_calls import apply
 from typedgrad.rules import values
 
@@ -17,8 +16,6 @@ _HANDLE = built_in("hook", is_partial=True)
 HOOKS = Marker("HOOKS")  # The key of a module's tuple of handles.
 _OWNER, _CALL = Marker("OWNER"), Marker("CALL")
 Forward = Callable[[Sequence[Value], Mapping[str, Value]], Value]
-
-model("typedgrad.enable_grad")(ops._mode)
 
 
 @model("typedgrad.checkpoint", takes_choices=True, takes_spread=True)

@@ -41,7 +41,6 @@ from typedgrad.rules.spec import ANY, Spec
 
 # The positional parameters of the functions whose rules leave out one before the last.
 ORDERS = {
-    "scaled_dot_product_attention": "query key value attn_mask dropout_p is_causal",
     "norm": "x ord axis",
     "normalize": "x p axis",
     "show": "images labels limit",
@@ -80,7 +79,11 @@ model("typedgrad.jit")(lambda run, step, **options: step)
 
 
 @model(
-    "typedgrad.no_grad", "typedgrad.dry_run", "typedgrad.detect_anomaly", "typedgrad.nn.skip_init"
+    "typedgrad.no_grad",
+    "typedgrad.enable_grad",
+    "typedgrad.dry_run",
+    "typedgrad.detect_anomaly",
+    "typedgrad.nn.skip_init",
 )
 def _mode(run: Execution, function: Value = None) -> Value:
     """A context and a decorator that change no shape."""
