@@ -75,7 +75,7 @@ BatchNorm1d(3); BatchNorm2d(3, affine=False); InstanceNorm2d(3, affine=True); Gr
 LayerNorm((2, 3)); LayerNorm(3, bias=False); RMSNorm(3); RNN(3, 4); GRU(3, 4, bias=False)
 LSTM(3, 4, 2, bidirectional=True); RNNCell(3, 4); GRUCell(3, 4); LSTMCell(3, 4)
 MultiheadAttention(8, 2); MultiheadAttention(8, 2, kdim=4, bias=False); MaxPool2d(2)
-AvgPool1d(2, 1)
+AvgPool1d(2, 1); PReLU(3)
 TransformerEncoderLayer(8, 2, 16); TransformerDecoderLayer(8, 2, 16, bias=False); Dropout(0.25)
 TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 2, nn.LayerNorm(8))
 Transformer(8, 2, 1, 2, 16)

@@ -85,6 +85,13 @@ CASES = [
     ("LeakyReLU", call(0.2), call(ROWS)),
     ("ELU", call(0.5), call(ROWS)),
     ("GELU", call("tanh"), call(ROWS)),
+    *(
+        (name, call(), call(ROWS * 4))
+        for name in ("Hardsigmoid", "Hardswish", "Mish", "LogSigmoid")
+    ),
+    ("GLU", call(1), call(SIGNAL)),
+    ("PReLU", call(), call(ROWS)),
+    ("PReLU", call(4, 0.1), call(ROWS)),
     ("Softplus", call(2.0, 1.0), call(ROWS)),
     ("Softmax", call(0), call(ROWS)),
     ("LogSoftmax", call(1), call(SIGNAL)),

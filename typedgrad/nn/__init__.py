@@ -8,11 +8,16 @@ from typedgrad.nn import init, utils
 from typedgrad.nn.activations import (
     ELU,
     GELU,
+    GLU,
     Dropout,
     Dropout2d,
     Dropout3d,
+    Hardsigmoid,
+    Hardswish,
     LeakyReLU,
+    LogSigmoid,
     LogSoftmax,
+    Mish,
     ReLU,
     ReLU6,
     Sigmoid,
@@ -71,6 +76,7 @@ from typedgrad.nn.pooling import (
     MaxPool3d,
     Upsample,
 )
+from typedgrad.nn.prelu import PReLU
 from typedgrad.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from typedgrad.nn.structure import Flatten, Identity, Sequential, Unflatten
 from typedgrad.nn.transformer import (
@@ -88,6 +94,7 @@ if not TYPE_CHECKING:
 __all__ = [
     "ELU",
     "GELU",
+    "GLU",
     "GRU",
     "LSTM",
     "RNN",
@@ -122,6 +129,8 @@ __all__ = [
     "Fold",
     "GRUCell",
     "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
     "HuberLoss",
     "Identity",
     "InstanceNorm2d",
@@ -132,14 +141,17 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "Mish",
     "Module",
     "MultiheadAttention",
     "NLLLoss",
+    "PReLU",
     "Parameter",
     "PixelShuffle",
     "PixelUnshuffle",

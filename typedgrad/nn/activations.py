@@ -43,6 +43,34 @@ class SiLU(_WithoutOptions, Generic[Config]):
         return ops.silu(x)
 
 
+class Hardsigmoid(_WithoutOptions, Generic[Config]):
+    """`relu6(x + 3) / 6`."""
+
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+        return ops.hardsigmoid(x)
+
+
+class Hardswish(_WithoutOptions, Generic[Config]):
+    """`x * relu6(x + 3) / 6`."""
+
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+        return ops.hardswish(x)
+
+
+class Mish(_WithoutOptions, Generic[Config]):
+    """`x * tanh(softplus(x))`."""
+
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+        return ops.mish(x)
+
+
+class LogSigmoid(Layer, Generic[Config]):
+    """`log(sigmoid(x))`."""
+
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+        return ops.logsigmoid(x)
+
+
 class Sigmoid(Layer, Generic[Config]):
     """`1 / (1 + exp(-x))`."""
 
@@ -96,6 +124,17 @@ class Softplus(Layer, Generic[Config]):
 
     def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
         return ops.softplus(x, self.beta, self.threshold)
+
+
+class GLU(Layer, Generic[Config]):
+    """`a * sigmoid(b)`, where `a` and `b` are the first and the second half of an axis."""
+
+    def __init__(self, axis: int = -1) -> None:
+        check_options(rules.GLU, locals())
+        self.axis = axis
+
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
+        return ops.glu(x, self.axis)
 
 
 class Softmax(Layer, Generic[Config]):

@@ -2,7 +2,7 @@
 
 from typedgrad.rules import products, shape
 from typedgrad.rules.derived import layer_of
-from typedgrad.rules.elementwise import elementwise, gelu
+from typedgrad.rules.elementwise import elementwise, gelu, glu, prelu
 from typedgrad.rules.errors import DeviceError, ShapeError
 from typedgrad.rules.registry import layer, rule, rule_for
 from typedgrad.rules.sizes import Size, Symbolic, differ, less, product
@@ -135,6 +135,22 @@ class Unflatten:
         return x.with_shape((*x.shape[:axis], *self.sizes, *x.shape[axis + 1 :]))
 
 
+@layer
+class PReLU:
+    def __init__(
+        self,
+        num_parameters: Size = 1,
+        init: float = 0.25,
+        device: str | None = "CPU",
+        dtype: str | None = "f32",
+    ) -> None:
+        need_whole("num_parameters", num_parameters, 1)
+        self.weight = weight_spec((num_parameters,), device, dtype)
+
+    def forward(self, x: Spec) -> Spec:
+        return prelu(x, self.weight)
+
+
 def _of_floats(x: Spec) -> Spec:
     return elementwise(FLOAT, x)
 
@@ -153,6 +169,11 @@ Tanh = layer_of("Tanh", _of_floats)
 ReLU = layer_of("ReLU", _of_numbers, inplace=False)
 ReLU6 = layer_of("ReLU6", _of_numbers, inplace=False)
 SiLU = layer_of("SiLU", _of_floats, inplace=False)
+Hardsigmoid = layer_of("Hardsigmoid", _of_floats, inplace=False)
+Hardswish = layer_of("Hardswish", _of_floats, inplace=False)
+Mish = layer_of("Mish", _of_floats, inplace=False)
+LogSigmoid = layer_of("LogSigmoid", _of_floats)
+GLU = layer_of("GLU", glu)
 LeakyReLU = layer_of("LeakyReLU", _of_floats, negative_slope=0.01, inplace=False)
 ELU = layer_of("ELU", _of_floats, alpha=1.0, inplace=False)
 GELU = layer_of("GELU", gelu)

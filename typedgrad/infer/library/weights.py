@@ -202,6 +202,7 @@ def _loss(parts: _Parts) -> Members:
 _MAKERS: dict[tuple[str, ...], Callable[[_Parts], Members]] = {
     ("Linear",): _linear,
     ("Embedding",): _embedding,
+    ("PReLU",): lambda parts: {"weight": parts.weight(*parts.rule.weight.shape)},
     ("Conv", "ConvTranspose"): _convolution,
     ("BatchNorm", "InstanceNorm", "GroupNorm"): _channel_norm,
     ("LayerNorm", "RMSNorm"): _layer_norm,
