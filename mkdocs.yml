@@ -15,6 +15,7 @@ nav:
   - script-check.md
   - testing.md
   - editors.md
+  - arrays.md
   - layers.md
   - optimizers.md
   - checkpoints.md

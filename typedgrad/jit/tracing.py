@@ -27,7 +27,7 @@ _HOLDERS = (
     "argparse", "collections", "configparser", "copy", "dataclasses", "functools", "queue",
     "threading", "weakref",
 )  # fmt: skip
-_WRAPPERS = ("beartype", "jaxtyping", "numpy", "typeguard", "typing_extensions")
+_WRAPPERS = ("beartype", "einops", "jaxtyping", "numpy", "typeguard", "typing_extensions")
 _SERVICES = ("importlib", "_frozen_importlib", "logging", "warnings", "_py_warnings", "pdb", "bdb")
 
 

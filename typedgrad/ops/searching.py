@@ -15,12 +15,12 @@ from typedgrad.backends.formula import Term
 from typedgrad.context import context, effect, will_replay
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.modes import is_dry
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops import reductions
 from typedgrad.ops.arithmetic import subtract
 from typedgrad.ops.conversion import converted, narrowed, widened
-from typedgrad.ops.indexing import ScatterAdd, gather, narrow, need_in_range, take
+from typedgrad.ops.indexing import Nonzero, ScatterAdd, gather, narrow, need_in_range, take
 from typedgrad.ops.joining import Concat
 from typedgrad.ops.order import Scan, argsort, positions_in
 from typedgrad.ops.shape import Permute, moveaxis
@@ -28,6 +28,7 @@ from typedgrad.ops.support import signatures
 from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.pointwise import Pointwise, plain
 from typedgrad.ops.support.signatures import AxisOrAxes, typed_as
+from typedgrad.ops.support.sources import Arange, Fill
 from typedgrad.rules import searching as rules
 from typedgrad.rules.errors import IndexRangeError
 from typedgrad.rules.spec import ANY, FLOAT, find_axes
@@ -36,16 +37,17 @@ _Positions: TypeAlias = Variable[i64, D1, Dev]
 
 
 def _filled(like: Variable, shape: tuple[int, ...], value: float, dtype: str = "i64") -> Variable:
-    return Variable(backend_for(like).full(shape, value, dtype))
+    return Fill(shape, value, dtype, like.device)()
 
 
+_flatnonzero = Nonzero(count=1, broadcasts=False)
 _coordinate = Pointwise("nonzero", ANY, lambda position, inner, size: position // inner % size)
 
 
 def nonzero(x: Variable[Any, Any, Dev]) -> tuple[Variable[i64, D1, Dev], ...]:
     """For each axis, the positions of the elements that are not zero. `x[nonzero(x)]` has those."""
     check(rules.nonzero, x)
-    flat = Variable(backend_for(x).flatnonzero(converted(x.detach(), "bool_").raw))
+    flat = _flatnonzero(converted(x.detach(), "bool_"))
     if x.ndim == 1:
         return (positions_in(flat.raw, x.size),)
     return tuple(
@@ -132,7 +134,7 @@ def unique(
     items = with_shape(x, (x.size,)) if axis is None else moveaxis(x, axis, 0)
     count = items.shape[0]
     order, is_first = _sorted_rows(with_shape(items.detach(), (count, math.prod(items.shape[1:]))))
-    starts = Variable(backend_for(x).flatnonzero(is_first.raw))
+    starts = _flatnonzero(is_first)
     if is_dry() and axis is None and (bounds := x.raw.storage.bounds):
         # Scripts count their classes in this way, so the upper bound is worth making tight.
         starts = narrow(starts, 0, 0, min(count, bounds[1] - bounds[0] + 1))
@@ -155,7 +157,7 @@ def unique(
 def _sorted_rows(rows: Variable) -> tuple[Variable, Variable]:
     """The order of a matrix's rows, and in that order whether each differs from the one before."""
     count, width = rows.shape
-    order = Variable(backend_for(rows).arange(count))
+    order = Arange(count, rows.device)()
     for column in reversed(range(width)):  # Ties keep their order, so the last sort weighs most.
         keys = take(with_shape(narrow(rows, 1, column, 1), (count,)), order, 0)
         order = take(order, argsort(keys), 0)
