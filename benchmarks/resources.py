@@ -11,6 +11,7 @@ from benchmarks import registry
 from benchmarks.editing import editing
 from benchmarks.following import following
 from benchmarks.footprint import footprint
+from benchmarks.halves import halves
 from benchmarks.ranks import ranks
 from benchmarks.rounds import Method
 from benchmarks.type_checking import type_checking
@@ -82,6 +83,7 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "footprint": footprint,
     "memory": memory,
     "scaling": scaling,
+    "halves": halves,
     "ranks": ranks,
     "mypy": type_checking,
     "editing": editing,

@@ -9,7 +9,7 @@ import typedgrad as tg
 from benchmarks import architectures, workloads
 from benchmarks.registry import Step, enter
 from typedgrad import D2, D3, D4, DN, Device, Variable, f32, i64, nn, optim
-from typedgrad.dims import B, Dev, Lead, S, T
+from typedgrad.dims import B, Dev, F, Lead, S, T
 
 
 class Classifier(nn.Module):
@@ -17,7 +17,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.layers = layers
 
-    def forward(self, x: Variable[f32, DN[B, *Lead], Dev]) -> Variable[f32, D2[B, Any], Dev]:
+    def forward(self, x: Variable[F, DN[B, *Lead], Dev]) -> Variable[F, D2[B, Any], Dev]:
         return self.layers(x)
 
 
@@ -26,34 +26,34 @@ class Gated(nn.Module):
         super().__init__()
         self.inner = inner
 
-    def forward(self, x: Variable[f32, D4, Dev]) -> Variable[f32, D4, Dev]:
+    def forward(self, x: Variable[F, D4, Dev]) -> Variable[F, D4, Dev]:
         return x * self.inner(x)
 
 
 class Residual(Gated):
-    def forward(self, x: Variable[f32, S, Dev]) -> Variable[f32, S, Dev]:
+    def forward(self, x: Variable[F, S, Dev]) -> Variable[F, S, Dev]:
         return x + self.inner(x)
 
 
 class WordModel(nn.Module):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, **placed: Any) -> None:
         super().__init__()
-        self.embed = nn.Embedding(10_000, 200, device=device)
-        self.lstm = nn.LSTM(200, 200, num_layers=2, device=device)
-        self.head = nn.Linear(200, 10_000, device=device)
+        self.embed = nn.Embedding(10_000, 200, **placed)
+        self.lstm = nn.LSTM(200, 200, num_layers=2, **placed)
+        self.head = nn.Linear(200, 10_000, **placed)
 
-    def forward(self, words: Variable[i64, D2[B, T], Dev]) -> Variable[f32, D2[Any, 10_000], Dev]:
+    def forward(self, words: Variable[i64, D2[B, T], Dev]) -> Variable[F, D2[Any, 10_000], Dev]:
         return self.head(self.lstm(self.embed(words))[0].reshape(-1, 200))
 
 
 class Block(nn.Module):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, **placed: Any) -> None:
         super().__init__()
-        self.norm1, self.norm2 = (nn.LayerNorm(128, device=device) for _ in range(2))
-        self.qkv, self.out = nn.Linear(128, 384, device=device), nn.Linear(128, 128, device=device)
-        self.up, self.down = nn.Linear(128, 512, device=device), nn.Linear(512, 128, device=device)
+        self.norm1, self.norm2 = (nn.LayerNorm(128, **placed) for _ in range(2))
+        self.qkv, self.out = nn.Linear(128, 384, **placed), nn.Linear(128, 128, **placed)
+        self.up, self.down = nn.Linear(128, 512, **placed), nn.Linear(512, 128, **placed)
 
-    def forward(self, x: Variable[f32, D3[B, T, 128], Dev]) -> Variable[f32, D3[B, T, 128], Dev]:
+    def forward(self, x: Variable[F, D3[B, T, 128], Dev]) -> Variable[F, D3[B, T, 128], Dev]:
         batch, length, _ = x.shape
         parts = tg.split(self.qkv(self.norm1(x)), 3, axis=2)
         q, k, v = (part.reshape(batch, length, 4, 32).swapaxes(1, 2) for part in parts)
@@ -63,26 +63,27 @@ class Block(nn.Module):
 
 
 class GPT(nn.Module):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, **placed: Any) -> None:
         super().__init__()
-        self.embed = nn.Embedding(65, 128, device=device)
-        self.position = nn.Parameter(tg.zeros((64, 128), device=device))
-        self.blocks = nn.Sequential(*(Block(device) for _ in range(4)))
-        self.norm, self.head = nn.LayerNorm(128, device=device), nn.Linear(128, 65, device=device)
+        self.embed = nn.Embedding(65, 128, **placed)
+        self.position = nn.Parameter(tg.zeros((64, 128), **placed))
+        self.blocks = nn.Sequential(*(Block(**placed) for _ in range(4)))
+        self.norm, self.head = nn.LayerNorm(128, **placed), nn.Linear(128, 65, **placed)
 
-    def forward(self, tokens: Variable[i64, D2[B, 64], Dev]) -> Variable[f32, D2[Any, 65], Dev]:
+    def forward(self, tokens: Variable[i64, D2[B, 64], Dev]) -> Variable[F, D2[Any, 65], Dev]:
         return self.head(self.norm(self.blocks(self.embed(tokens) + self.position))).reshape(-1, 65)
 
 
-def model_for(workload: str, device: Device) -> nn.Module:
+def model_for(workload: str, device: Device, dtype: Any = f32) -> nn.Module:
     """With the weights that every contender starts from."""
+    placed = {"device": device, "dtype": dtype}
     builders: dict[str, Callable[[], nn.Module]] = {
-        "mlp": lambda: Classifier(architectures.mlp(nn, device=device)),
-        "convnet": lambda: Classifier(architectures.convnet(nn, device=device)),
-        "ptb": lambda: WordModel(device),
-        "gpt": lambda: GPT(device),
+        "mlp": lambda: Classifier(architectures.mlp(nn, **placed)),
+        "convnet": lambda: Classifier(architectures.convnet(nn, **placed)),
+        "ptb": lambda: WordModel(**placed),
+        "gpt": lambda: GPT(**placed),
         "efficientnet": lambda: Classifier(
-            architectures.efficientnet(nn, Gated, Residual, device=device)
+            architectures.efficientnet(nn, Gated, Residual, **placed)
         ),
     }
     model = builders[workload]()
@@ -95,8 +96,10 @@ def model_for(workload: str, device: Device) -> nn.Module:
     return model
 
 
-def training_step(name: str, device: Device) -> Callable[[Variable, Variable], Variable]:
-    model = model_for(name, device)
+def training_step(
+    name: str, device: Device, dtype: Any = f32
+) -> Callable[[Variable, Variable], Variable]:
+    model = model_for(name, device, dtype)
     optimizer = architectures.optimizer(optim, name, model.parameters())
 
     def step(x: Variable, labels: Variable) -> Variable:
@@ -109,10 +112,12 @@ def training_step(name: str, device: Device) -> Callable[[Variable, Variable], V
     return step
 
 
-def training(name: str, device: str = "cpu", times: int = 1) -> Step:
+def training(name: str, device: str = "cpu", times: int = 1, dtype: str = "f32") -> Step:
     place = tg.device(device)
-    step = training_step(name, place)
+    step = training_step(name, place, getattr(tg, dtype))
     x, labels = (tg.variable(one, device=place) for one in workloads.batch(name, times))
+    if x.dtype is f32:
+        x = x.astype(getattr(tg, dtype))
 
     def run() -> float:
         loss = step(x, labels)
