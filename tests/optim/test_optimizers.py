@@ -117,6 +117,29 @@ def test_small_updates_of_f16_add_up_and_assign_wins(device):
     np.testing.assert_allclose(to_host(parameter), -1e-4, rtol=1e-2)
 
 
+@pytest.mark.parametrize("dtype", [tg.f16, tg.bf16])
+def test_the_master_copy_yields_only_to_a_write_however_small(device, dtype):
+    rng = np.random.default_rng(0)
+    start = (rng.standard_normal(4000) * 2.0 ** rng.integers(-26, 12, 4000)).astype(dtype)
+    master = start.astype(np.float32)
+    parameter = nn.Parameter(tg.variable(start, device=device))
+    optimizer = optim.SGD([parameter], lr=2**-13)
+    parameter.grad = tg.variable((master / 3).astype(dtype), device=device)
+    step = to_host(parameter.grad).astype(np.float32) * np.float32(2**-13)
+    for _ in range(40):
+        optimizer.step()
+        master -= step
+    np.testing.assert_array_equal(to_host(optimizer.state[parameter]["master"]), master)
+    np.testing.assert_array_equal(to_host(parameter), master.astype(dtype))
+    neighbours = (master.astype(dtype).view(np.uint16) + np.uint16(1)).view(dtype)
+    parameter.assign(tg.variable(neighbours, device=device))
+    optimizer.step()
+    now = to_host(optimizer.state[parameter]["master"])
+    written = neighbours.astype(np.float32)
+    is_tie = written - master == master - master.astype(dtype).astype(np.float32)
+    np.testing.assert_array_equal(now[~is_tie], (written - step)[~is_tie])
+
+
 def test_decaying_state_does_not_stick_at_a_denormal(device):
     parameter = nn.Parameter(tg.ones((2,), device=device))
     optimizer = optim.Adam([parameter])

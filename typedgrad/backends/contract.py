@@ -198,7 +198,8 @@ class Backend(FusedKernels, ABC):
     ) -> Sequence[Array]:
         """Run a formula in the working `dtype` on operands that broadcast as in NumPy.
 
-        An array in `out` may be one of the operands, but may not otherwise overlap them.
+        An array in `out` may be one of the operands, but may not otherwise overlap them. It may
+        be a half where its result is f32, which is then rounded.
         """
         layouts = [x.layout if isinstance(x, Array) else None for x in operands]
         targets = [y.layout for y in out] if out else ()

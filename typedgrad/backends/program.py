@@ -107,7 +107,9 @@ def plan_elementwise(
     if not results:
         strides = packed_strides(shape, order)
         results = [layout_of(device, own, shape, strides) for own in program.result_dtypes]
-    assert tuple(x.dtype for x in results) == program.result_dtypes
+    dtypes = tuple(x.dtype for x in results)
+    assert [*map(computed_as, dtypes)] == [*map(computed_as, program.result_dtypes)]
+    program = program._replace(result_dtypes=dtypes)
     stretched = [broadcast_strides(x, shape) for x in (*arrays, *results)]
     sizes, steps = merge_axes(
         [shape[axis] for axis in order], [[own[axis] for axis in order] for own in stretched]

@@ -6,13 +6,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
-from typedgrad.backends.array import Array
 from typedgrad.backends.devices import backend_of
-from typedgrad.backends.formula import Formula, Term, equal, where
+from typedgrad.backends.formula import Formula, Term, maximum, where
 from typedgrad.core import rehearsal
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
-from typedgrad.rules.dtypes import HALVES, computed_as
+from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 from typedgrad.rules.errors import OptionError
 
 Terms: TypeAlias = dict[str, Term]
@@ -23,15 +22,14 @@ _Write: TypeAlias = Callable[[Term, Term, Terms, Terms], Term]
 # sticks there. Processors are much slower on those, so state this small becomes 0.
 _NEGLIGIBLE = {"f32": 1e-33, "f64": 1e-300}
 _MASTER = "master"
-_KEEP_IF_CURRENT = Formula(
-    "refresh", lambda master, rounded, value: where(equal(rounded, value), master, value)
-)
+_SMALLEST = {"f16": 2.0**-24, "bf16": 2.0**-133}  # From one subnormal half to the next.
 
 
 class _Update(NamedTuple):
     formula: Formula
     slots: Mapping[str, float]
     scalars: tuple[float, ...]
+    dtype: str
 
 
 class FusedOptimizer(Optimizer):
@@ -78,13 +76,10 @@ class FusedOptimizer(Optimizer):
                     update = self._plan(group, *planned_for)
                 if not update.slots.keys() <= state.keys():
                     _start(parameter, state, update.slots)
-                backend = backend_of(layout.device)
-                wide = _master(parameter, state) if layout.dtype in HALVES else array
-                written = [wide, *[state[name].raw for name in update.slots]]
+                written = [array, *[state[name].raw for name in update.slots]]
                 operands = (gradient.raw, *written, *update.scalars)
-                backend.elementwise(update.formula, operands, wide.layout.dtype, written)
-                if wide is not array:
-                    backend.write(array, wide)
+                backend = backend_of(layout.device)
+                backend.elementwise(update.formula, operands, update.dtype, written)
                 state["step"] = step
         rehearsal.count_step()
         return loss
@@ -93,9 +88,11 @@ class FusedOptimizer(Optimizer):
         slots, scalars = self._slots(group), self._scalars(group, step)
         if group["weight_decay"] and "shrink" not in scalars:
             scalars["weight_decay"] = group["weight_decay"]
-        flags = bool(group["maximize"]), _NEGLIGIBLE[computed_as(dtype)]
-        formula = _formula(self._write, tuple(slots), tuple(scalars), *flags)
-        return _Update(formula, slots, tuple(map(float, scalars.values())))
+        if dtype in HALVES:
+            slots = {**slots, _MASTER: 0}
+        maximize = bool(group["maximize"])
+        formula = _formula(self._write, tuple(slots), tuple(scalars), maximize, dtype)
+        return _Update(formula, slots, tuple(map(float, scalars.values())), computed_as(dtype))
 
     def _check_options(self, group: dict[str, Any]) -> None:
         for name, default in self.defaults.items():
@@ -117,17 +114,20 @@ class FusedOptimizer(Optimizer):
 
 @functools.cache
 def _formula(
-    write: _Write, slots: Sequence[str], scalars: Sequence[str], maximize: bool, negligible: float
+    write: _Write, slots: Sequence[str], scalars: Sequence[str], maximize: bool, dtype: str
 ) -> Formula:
     def update(grad: Term, param: Term, *rest: Term) -> tuple[Term, ...]:
         state = dict(zip(slots, rest[: len(slots)], strict=True))
         given = dict(zip(scalars, rest[len(slots) :], strict=True))
+        if dtype in HALVES:
+            param = _current(state.pop(_MASTER), param, dtype)
         if maximize:
             grad = -grad
         if "weight_decay" in given:
             grad = grad + given["weight_decay"] * param
         param = write(param, grad, state, given)
-        return param, *(where(abs(x) < negligible, 0, x) for x in state.values())
+        kept = [where(abs(x) < _NEGLIGIBLE[computed_as(dtype)], 0, x) for x in state.values()]
+        return (param, *kept, param) if dtype in HALVES else (param, *kept)
 
     name = write.__qualname__.split(".")[0].lower()
     return Formula(name, update, 2 + len(slots) + len(scalars))
@@ -139,9 +139,14 @@ def _start(parameter: Variable, state: Table, slots: Mapping[str, float]) -> Non
             state[name] = Variable(backend_for(parameter).write(state_for(parameter), value))
 
 
-def _master(parameter: Variable, state: Table) -> Array:
-    """An f16 parameter in f32, where small updates add up. It follows `assign` and loading."""
-    _start(parameter, state, {_MASTER: 0})
-    backend, master = backend_for(parameter), state[_MASTER].raw
-    operands = (master, backend.copy(master, parameter.raw.dtype), parameter.raw)
-    return backend.elementwise(_KEEP_IF_CURRENT, operands, "f32", (master,))[0]
+def _current(master: Term, value: Term, dtype: str) -> Term:
+    """A half parameter in f32, where small updates add up.
+
+    That is its master copy while no other half is nearer to it. Otherwise the parameter has been
+    written since the last step, as by `assign` or by loading, and its value wins.
+    """
+    # Veltkamp's splitting rounds to the digits of a half. Its product is exact, so may be fused.
+    split = master + master * (DTYPES[dtype].epsilon / DTYPES["f32"].epsilon)
+    rounded = split - (split - master)
+    allowed = maximum(abs(master - rounded), _SMALLEST[dtype] / 2)
+    return where(abs(master - value) <= allowed, master, value)
