@@ -76,6 +76,16 @@ def test_layer_norm(tuned, rng, shape, offset, affine):
     check(rng, lambda *a: tuned.layer_norm(*a, 1e-5), peer, draw(rng, shape) + offset, *extras)
 
 
+@pytest.mark.parametrize("shape", [(1, 5), (700, 128), (3, 5001)])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_rms_norm(tuned, rng, shape, weighted):
+    def peer(x, weight):
+        return functional.rms_norm(x, shape[1:], weight, 1e-3)
+
+    weight = draw(rng, shape[1:]) if weighted else None
+    check(rng, lambda *a: tuned.rms_norm(*a, 1e-3), peer, draw(rng, shape) + 2, weight)
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (64, 10), (900, 65), (6, 10_000)])
 def test_softmax_and_cross_entropy(tuned, rng, shape):
     x = draw(rng, shape) * 10 + 500
@@ -144,6 +154,15 @@ def test_attention(tuned, rng, sizes, causal, masked):
 
     arrays = [draw(rng, (2, 3, *shape)) for shape in shapes]
     check(rng, lambda *a: tuned.attention(*a, causal, 0.4), peer, *arrays, mask)
+
+
+@pytest.mark.parametrize("queries", [2, 100])
+def test_attention_with_shared_heads(tuned, rng, queries):
+    def peer(query, key, value, mask):
+        return functional.scaled_dot_product_attention(query, key, value, enable_gqa=True)
+
+    arrays = [draw(rng, (5, *shape)) for shape in ((6, queries, 16), (2, 70, 16), (3, 70, 9))]
+    check(rng, lambda *a: tuned.grouped_attention(*a, False, 1 / 4), peer, *arrays, None)
 
 
 def test_attention_of_one_query_to_a_cache(tuned, rng):

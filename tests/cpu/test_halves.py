@@ -5,8 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
+import typedgrad as tg
+from tests import targets
 from tests.cpu.compare import assert_same, draw, scrambled
 from tests.cpu.test_convolutions import CASES, window_of
+from typedgrad import nn, optim
+from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.formula import Formula
@@ -208,3 +212,19 @@ def test_recurrences(tuned, rng, half, sizes):
         weights = [draw(rng, (gates * hidden, size)) * 0.2 for size in (features, hidden)]
         biases = [draw(rng, (gates * hidden,)) for _ in range(5 - gates)]
         check(rng, half, kernel, x, *states, *weights, *biases, slack=1, grad_slack=3)
+
+
+def test_no_op_of_a_training_step_widens_a_whole_array(tuned, monkeypatch, half):
+    dtype, allocate, widest = NUMPY_TYPES[half], storage.blocks.take, [0]
+    monkeypatch.setattr(storage.blocks, "take", lambda n: widest.append(n) or allocate(n))
+    with targets.using("c"):
+        table, scale = (nn.Parameter(tg.ones(shape, dtype)) for shape in ((512, 512), (512,)))
+        words = tg.randint(0, 512, (512,))
+        optimizer = optim.SGD([table, scale], lr=0.1)
+        for _ in range(2):  # The first step makes the master copies.
+            del widest[1:]
+            x = tg.rms_norm(tg.embedding(words, table), 512, scale)
+            logits = tg.softmax(tg.gelu(tg.linear(x, table / 512)))
+            (tg.cross_entropy(logits, words) + x.mean() + x.sum(axis=0).mean()).backward()
+            optimizer.step()
+    assert max(widest) == 512 * 512 * 2

@@ -81,12 +81,23 @@ class FusedKernels:
         """Normalise the rows of (M, N). The weight and the bias are (N,)."""
         return None
 
+    def rms_norm(self, x: Array, weight: Array | None, eps: float) -> Fused | None:
+        """Divide the rows of (M, N) by the root of their mean square. The weight is (N,)."""
+        return None
+
+    def wide_sum(self, x: Array, axes: tuple[int, ...]) -> Fused | None:
+        """The sum of halves as f32, over ascending axes that stay with size 1."""
+        return None
+
     def softmax(self, x: Array, log: bool) -> Fused | None:
         """The softmax of the last axis, or its logarithm."""
         return None
 
     def cross_entropy(self, logits: Array, labels: Array, ignore_index: int) -> Fused | None:
-        """The loss (M,) of each row of (M, C) for i64 labels (M,); 0 for an ignored label."""
+        """The loss (M,) of each row of (M, C) for i64 labels (M,); 0 for an ignored label.
+
+        The losses of halves are f32.
+        """
         return None
 
     def lstm(
@@ -110,4 +121,10 @@ class FusedKernels:
         The mask, broadcast to (B, heads, L, S), is added to the scores and gets no gradient. Under
         `causal`, query i sees the keys up to i. A query that sees no key gives zeros.
         """
+        return None
+
+    def grouped_attention(
+        self, query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float
+    ) -> Fused | None:
+        """As `attention`, where neighbouring heads of the query share a head of keys or values."""
         return None

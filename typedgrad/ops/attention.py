@@ -71,7 +71,8 @@ def scaled_dot_product_attention(
         # As in decoding. The heads of a group act as its queries, so the cache is not copied.
         lead = (*lead[:-1], min(key.shape[-3], lead[-1]))
         q, mask = _by_group(q, lead[-1]), None if mask is None else _by_group(mask, lead[-1])
-    k, v = _by_head(key, lead), _by_head(value, lead)
+    shares = enable_gqa and q.size > 0  # Then keys and values keep their own number of heads.
+    k, v = (_by_head(x, (*lead[:-1], x.shape[-3]) if shares else lead) for x in (key, value))
     return with_shape(attend(q, k, v, mask, bool(causal), dropout_p, scale), shape)
 
 
@@ -105,10 +106,17 @@ def attend(
     dropout_p: float,
     scale: float | None = None,
 ) -> Variable:
-    """Unchecked attention of (batch, heads, time, features), with an additive mask."""
+    """Unchecked attention of (batch, heads, time, features), with an additive mask.
+
+    Keys and values may have fewer heads, each of which serves a group of the query's.
+    """
     factor = _scale(query, scale)
+    is_grouped = not query.shape[1] == key.shape[1] == value.shape[1]
 
     def composed(q: Variable, k: Variable, v: Variable, mask: Variable | None) -> Variable:
+        if is_grouped:
+            k, v = _by_head(k, q.shape[:2]), _by_head(v, q.shape[:2])
+            return attend(q, k, v, mask, causal, dropout_p, factor)
         return attention_weights(q, k, mask, causal, dropout_p, factor) @ v
 
     learned_mask = context.recording and edge_to(mask) is not None
@@ -116,6 +124,12 @@ def attend(
         return composed(query, key, value, mask)
     if mask is not None:
         mask = stretch(mask, (*query.shape[:3], key.shape[2]))
+    if is_grouped:
+        return FusedOp(
+            "grouped_attention",
+            lambda backend, *arrays: backend.grouped_attention(*arrays, causal, factor),
+            composed,
+        )(query, key, value, mask)
     return FusedOp(
         "scaled_dot_product_attention",
         lambda backend, *arrays: backend.attention(*arrays, causal, factor),

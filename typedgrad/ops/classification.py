@@ -21,6 +21,7 @@ from typedgrad.ops.support.broadcasting import Sum, stretch, with_shape
 from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import losses as rules
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.spec import ANY, FLOAT
 
 _UNLESS_IGNORED = Pointwise(
@@ -78,7 +79,7 @@ def cross_entropy(
 
     rows, labels = _rows_and_labels(x, target, ignore_index, "cross_entropy")
     if smoothing:
-        costs = -log_softmax(rows)
+        costs = -log_softmax(widened(rows))
         spread = _UNLESS_IGNORED.apply(_weighed(costs, weight).mean(axis=1), labels, ignore_index)
         losses = _weighed_by_label(_picked(costs, labels, ignore_index), labels, weight)
         losses = WEIGHED.apply(losses, 1 - smoothing) + spread * smoothing
@@ -86,7 +87,7 @@ def cross_entropy(
         losses = FusedOp(
             "cross_entropy",
             lambda backend, *arrays: backend.cross_entropy(*arrays, ignore_index),
-            lambda rows, labels: -_picked(log_softmax(rows), labels, ignore_index),
+            lambda rows, labels: -_picked(log_softmax(widened(rows)), labels, ignore_index),
         )(rows, labels)
         losses = _weighed_by_label(losses, labels, weight)
     return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, x)
@@ -105,7 +106,7 @@ def nll_loss(
     check(rules.nll_loss, x, target, weight, ignore_index, reduction, axis)
     scores, ignore_index = _classes_last(x, axis), int(ignore_index)
     rows, labels = _rows_and_labels(scores, target, ignore_index, "nll_loss")
-    losses = _weighed_by_label(-_picked(rows, labels, ignore_index), labels, weight)
+    losses = _weighed_by_label(-widened(_picked(rows, labels, ignore_index)), labels, weight)
     return _reduced_over_labels(losses, labels, weight, ignore_index, reduction, scores)
 
 
@@ -124,7 +125,7 @@ def accuracy(
     best = Positions("max" if k == 1 else "descending", 1, int(k))(rows)
     scored = ~gather(rows, best, 1).isnan()  # A NaN sorts first, but predicts nothing.
     matches = (with_shape(labels, (labels.size, 1)) == best) & scored
-    found = narrowed(matches, rows).sum(axis=1)
+    found = converted(matches, computed_as(rows.raw.dtype)).sum(axis=1)
     hits = _UNLESS_IGNORED.apply(found, labels, ignore_index)
     return _reduced_over_labels(hits, labels, None, ignore_index, "mean", x)
 
@@ -138,10 +139,10 @@ def _classes_last(x: Variable, axis: int | None) -> Variable:
 def _rows_and_labels(
     x: Variable, target: Variable, ignore_index: int, name: str
 ) -> tuple[Variable, Variable]:
-    """Scores (M, classes), in f32 at least, and checked i64 labels (M,)."""
+    """Scores (M, classes), and checked i64 labels (M,)."""
     count, classes = target.size, x.shape[-1]
     need_in_range(target, classes, "a label", name, ignore=ignore_index, negative=False)
-    return with_shape(widened(x), (count, classes)), with_shape(converted(target, "i64"), (count,))
+    return with_shape(x, (count, classes)), with_shape(converted(target, "i64"), (count,))
 
 
 def _picked(rows: Variable, labels: Variable, ignore_index: int) -> Variable:

@@ -8,7 +8,6 @@ from typedgrad.core import random_stream
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import layers as rules
 from typedgrad.rules.spec import FLOAT
@@ -40,4 +39,4 @@ def dropout3d(
 
 def _dropped(x: Variable, p: float, shape: tuple[int, ...]) -> Variable:
     draws = backend_for(x).reshape(random_stream.draw(x.device, math.prod(shape), "f32"), shape)
-    return narrowed(_DROP.apply(widened(x), Variable(draws), p, 1 / (1 - p) if p < 1 else 0.0), x)
+    return _DROP.apply(x, Variable(draws), p, 1 / (1 - p) if p < 1 else 0.0)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from typedgrad.annotations.ranks import D1
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula
@@ -19,7 +17,7 @@ from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import normalization as rules
-from typedgrad.rules.dtypes import HALVES
+from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 from typedgrad.rules.spec import FLOAT
 
 _SQUARED_GAP = Pointwise("norm", FLOAT, lambda x, mean: (x - mean) * (x - mean))
@@ -154,11 +152,21 @@ def rms_norm(
     `eps` is by default the machine epsilon of f32, or of f64 for f64.
     """
     check(rules.rms_norm, x, normalized_shape, weight, eps)
-    rows = widened(_as_rows(x, normalized_shape))
-    power = _SQUARED_GAP.apply(rows, 0.0).mean(axis=1, keepdims=True)
-    gain = _GAIN.apply(power, float(np.finfo(rows.dtype).eps if eps is None else eps), 1.0)
-    scale = 1.0 if weight is None else with_shape(weight, rows.shape[1:])
-    return with_shape(narrowed(_SCALE.apply(rows, gain, scale), x), x.shape)
+    rows = _as_rows(x, normalized_shape)
+    offset = DTYPES[computed_as(x.raw.dtype)].epsilon if eps is None else float(eps)
+
+    def composed(rows: Variable, weight: Variable | None) -> Variable:
+        wide = widened(rows)
+        gain = _GAIN.apply(_SQUARED_GAP.apply(wide, 0.0).mean(axis=1, keepdims=True), offset, 1.0)
+        return narrowed(_SCALE.apply(wide, gain, 1.0 if weight is None else weight), rows)
+
+    y = FusedOp(
+        "rms_norm",
+        lambda backend, *arrays: backend.rms_norm(*arrays, offset),
+        composed,
+        rule=lambda x, *_: x,
+    )(rows, None if weight is None else with_shape(weight, rows.shape[1:]))
+    return with_shape(y, x.shape)
 
 
 def _normalise_rows(

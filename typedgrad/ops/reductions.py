@@ -19,11 +19,12 @@ from typedgrad.ops.elementwise import abs, exp, square
 from typedgrad.ops.joining import Concat, Split
 from typedgrad.ops.support import signatures
 from typedgrad.ops.support.broadcasting import Sum, with_shape
+from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.regions import TIES
 from typedgrad.ops.support.signatures import AxisOrAxes, typed_as
 from typedgrad.rules import reductions as rules
-from typedgrad.rules.dtypes import DTYPES
+from typedgrad.rules.dtypes import DTYPES, HALVES
 from typedgrad.rules.errors import OptionError
 from typedgrad.rules.spec import FLOAT, Spec, find_axes
 
@@ -75,7 +76,11 @@ def _widened(x: Variable) -> Variable:
 
 
 def _sum(x: Variable, axes: _Axes) -> Variable:
-    return Sum(axes)(_widened(x)) if axes else _widened(x)
+    if not axes or x.raw.layout.dtype not in HALVES:
+        return Sum(axes)(_widened(x)) if axes else _widened(x)
+    return FusedOp(
+        "sum", lambda backend, x: backend.wide_sum(x, axes), lambda x: Sum(axes)(_widened(x))
+    )(x)
 
 
 def _count(x: Variable, axes: _Axes) -> int:

@@ -12,6 +12,7 @@ from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, integers, takes
 from typedgrad.backends.cpu.library import Kernel
+from typedgrad.backends.fused import Fused
 from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 
 _SPAN = 4096  # As in index.c.
@@ -31,6 +32,16 @@ class ArrayKernels(Launcher):
         if not x.layout.size:
             return super().reduce(kind, x, axes)
         return self._reduce(kind, x, axes, x.layout.dtype)
+
+    def wide_sum(self, x: Array, axes: tuple[int, ...]) -> Fused | None:
+        if not takes(x):
+            return None
+        shape, dtype = x.shape, x.dtype
+
+        def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
+            return [grads[0] and self.copy(grads[0], dtype).broadcast_to(shape)]
+
+        return Fused((self._reduce("sum", x, axes, "f32"),), backward)
 
     def _reduce(self, kind: Reduction, x: Array, axes: tuple[int, ...], dtype: str) -> Array:
         if not x.layout.dense:

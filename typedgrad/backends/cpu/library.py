@@ -27,9 +27,7 @@ Kernel: TypeAlias = Callable[[bytes], object]
 _PROVIDERS = {
     "tg_parallel": "pool",
     "tg_threads": "pool",
-    "tg_gemm": "gemm",
     "tg_panel": "gemm",
-    "tg_pack": "gemm",
 }
 # Most files spell their vectors out. These leave it to the compiler, which takes longer.
 _OPTIONS = {

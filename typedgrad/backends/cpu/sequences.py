@@ -106,6 +106,8 @@ class SequenceKernels(Launcher):
 
         return Fused((y,), backward, (y,))
 
+    grouped_attention = attention
+
     def _by_shared_head(self, grad: Array, x: Array) -> Array:
         """The gradient of `x`, from one for each head of the query."""
         (batch, heads, *matrix), own = grad.shape, x.shape[1]

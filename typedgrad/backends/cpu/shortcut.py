@@ -36,7 +36,7 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
         layouts = [x.layout if isinstance(x, Array) else None for x in (*operands, *out)]
         key = (formula, dtype, *layouts)
         _, walk = backend._elementwise.get(key, (None, None))
-        if isinstance(walk, Walk) and (dtype in ("f32", "f64") or all(layouts)):
+        if isinstance(walk, Walk) and (DTYPES[dtype].is_float or all(layouts)):
             if len(plans) >= _PLANS_KEPT:
                 plans.clear()
             made = tuple(y.layout for y in results)

@@ -44,7 +44,7 @@ def softmax(gpu: GpuBackend, x: Array, log: bool) -> Fused:
 
 def cross_entropy(gpu: GpuBackend, logits: Array, labels: Array, ignored: int) -> Fused:
     x, labels = gpu.contiguous(logits), gpu.contiguous(labels)
-    losses, statistics = gpu.empty(labels.shape, x.dtype), _row_statistics(gpu, x)
+    losses, statistics = gpu.empty(labels.shape, computed_as(x.dtype)), _row_statistics(gpu, x)
     _by_rows(gpu.driver, "cross_entropy", x.layout, ignored=ignored)(x, labels, losses, statistics)
 
     def backward(grads: Grads, needed: Sequence[bool]) -> Grads:

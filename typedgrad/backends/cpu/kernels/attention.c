@@ -145,6 +145,12 @@ static void mix(const Attention *p, Block b, int for_keys, const f32 *weights, S
   }
 }
 
+/* A head's rows lie far apart in a result, so each is fetched some time before it is written. */
+INLINE void fetch_row(const Attention *p, const Item *first, i64 row, i64 columns) {
+  for (i64 i = 0; i < columns; i += LINE_BYTES / ITEM_BYTES)
+    __builtin_prefetch(first + row * p->heads * columns + i, 1, 2);
+}
+
 /* Writes sums as the rows of one head in a result. */
 INLINE void write_rows(const Attention *p, Item *to, const f32 *sums, i64 rows, i64 columns) {
   for (i64 r = 0; r < rows; r++)
@@ -206,6 +212,7 @@ TASK(forward_blocks) {
       }
       for (i64 r = 0; r < queries; r++) {
         Vector sum = {0};
+        if (!key) fetch_row(p, y, r, values);
         for (f32 *at = scores + r * SCORE_ROW, *stop = at + lengths[r]; at < stop; at += LANES) {
           const Vector odds = vector_odds(load(at) - tops[r]);
           store(at, odds), sum += odds;
@@ -227,6 +234,9 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
   const Head h = head_of(p, head);
   f32 *weights = room.scores, *grads = room.grads;
   f32 *value_sums = key_sums + p->keys * padded(features);
+  Item *query_grad = p->query_grad + place(p, &h, 0, p->queries, features);
+  Item *key_grad = p->key_grad + place(p, &h, 0, p->keys, features);
+  Item *value_grad = p->value_grad + place(p, &h, 0, p->keys, values);
   clear_floats(key_sums, p->keys * (padded(features) + padded(values)));
   for (i64 query = 0; query < p->queries; query += QUERIES) {
     const i64 queries = min(QUERIES, p->queries - query);
@@ -248,6 +258,10 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
         f32 *weight = weights + r * SCORE_ROW, *grad = grads + r * SCORE_ROW;
         const i64 length = mask_row(p, &h, b, r, weight, room.panel);
         const f32 top = moments[2 * r], share = moments[2 * r + 1], mean = means[r];
+        if (!key) {
+          fetch_row(p, query_grad, query + r, features);
+          fetch_row(p, key_grad, query + r, features), fetch_row(p, value_grad, query + r, values);
+        }
         for (i64 i = 0; i < length; i += LANES) {
           const Vector w = vector_odds(load(weight + i) - top) * share;
           store(weight + i, w), store(grad + i, w * (load(grad + i) - mean) * scale);
@@ -259,11 +273,10 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
           room.panel);
       mix(p, b, 0, grads, own_keys, features, room.sums, !key, room.panel);
     }
-    write_rows(p, p->query_grad + place(p, &h, query, p->queries, features), room.sums, queries,
-               features);
+    write_rows(p, query_grad + query * p->heads * features, room.sums, queries, features);
   }
-  write_rows(p, p->key_grad + place(p, &h, 0, p->keys, features), key_sums, p->keys, features);
-  write_rows(p, p->value_grad + place(p, &h, 0, p->keys, values), value_sums, p->keys, values);
+  write_rows(p, key_grad, key_sums, p->keys, features);
+  write_rows(p, value_grad, value_sums, p->keys, values);
 }
 
 TASK(backward_parts) {

@@ -45,20 +45,25 @@ typedef struct {
 
 /* c[row.other] += a[row.source + step.source] * b[step.other], for a panel of columns. */
 typedef struct {
-  const Place *steps;
-  i64 depth, columns, adding;
+  const Place *rows, *steps;
+  i64 count, depth, columns, adding;
   const f32 *a, *b;
   const Item *bias;
   f32 *c;
+  Item *narrowed; /* If present, it is written in place of c, at the offsets of the `pixels`. */
+  const Place *pixels;
 } Listed;
 
-INLINE void tile(const int height, const int vectors, const Listed *p, const Place *rows,
-                 i64 count) {
+INLINE void tile(const int height, const int vectors, const Listed *p, i64 first) {
   Vector sums[8][PANEL / LANES];
   const f32 *a[8], *b = p->b;
+  const Place *rows = p->rows + first;
+  const i64 count = p->count - first;
   UNROLLED for (int r = 0; r < height; r++) {
-    a[r] = p->a + rows[min(r, count - 1)].source;
-    __builtin_prefetch(p->c + rows[min(r, count - 1)].other, 1);
+    const i64 row = min(r, count - 1);
+    a[r] = p->a + rows[row].source;
+    if (IS_HALF && p->narrowed) __builtin_prefetch(p->narrowed + p->pixels[first + row].other, 1);
+    else __builtin_prefetch(p->c + rows[row].other, 1);
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
   }
   for (const Place *step = p->steps, *end = step + p->depth; step < end; step++) {
@@ -75,26 +80,29 @@ INLINE void tile(const int height, const int vectors, const Listed *p, const Pla
     f32 *c = own.c + rows[r].other;
     UNROLLED for (int v = 0; v < vectors; v++) {
       const i64 left = v < vectors - 1 ? LANES : own.columns - v * LANES;
-      const Vector addend =
+      sums[r][v] +=
           own.adding ? load_some(c + v * LANES, left) : load_or(own.bias, v * LANES, left, 0);
-      store_some(c + v * LANES, sums[r][v] + addend, left);
+      if (IS_HALF && own.narrowed)
+        store_some(own.narrowed + own.pixels[first + r].other + v * LANES, sums[r][v], left);
+      else store_some(c + v * LANES, sums[r][v], left);
     }
   }
 }
 
-INLINE void tiles(const int vectors, const Listed *p, const Place *rows, i64 count) {
+INLINE void tiles(const int vectors, const Listed *p) {
   const int height = vectors == 1 ? 8 : 6;
-  for (; count > 3; rows += height, count -= height) tile(height, vectors, p, rows, count);
-  if (count > 0) tile(3, vectors, p, rows, count);
+  i64 first = 0;
+  for (; p->count - first > 3; first += height) tile(height, vectors, p, first);
+  if (first < p->count) tile(3, vectors, p, first);
 }
 
-static void multiply(const Listed *p, const Place *rows, i64 count) {
+static void multiply(const Listed *p) {
   const i64 vectors = ceil_div(p->columns, LANES);
-  if (vectors == 1) tiles(1, p, rows, count);
-  if (vectors == 2) tiles(2, p, rows, count);
+  if (vectors == 1) tiles(1, p);
+  if (vectors == 2) tiles(2, p);
 #if PANEL == 4 * LANES
-  if (vectors == 3) tiles(3, p, rows, count);
-  if (vectors == 4) tiles(4, p, rows, count);
+  if (vectors == 3) tiles(3, p);
+  if (vectors == 4) tiles(4, p);
 #endif
 }
 
@@ -142,16 +150,21 @@ static void list_taps(const Conv *p, const Region *r, Place *taps, i64 first, i6
  * come in runs that are adjacent in the source. */
 static void widen_patches(const Conv *p, i64 group, const Place *pixels, i64 count,
                           const Place *taps, i64 depth, f32 *patches) {
+  const Item *source = p->source + group * p->inner;
+  i64 furthest = 0;
+  for (i64 i = 0; i < count; i++) furthest = max(furthest, pixels[i].source);
   for (i64 first = 0, run; first < depth; first += run) {
+    const i64 tap = taps[first].source;
     run = 1;
-    while (first + run < depth && taps[first + run].source == taps[first].source + run) run++;
-    for (i64 i = 0; i < count; i++) {
-      const i64 at = group * p->inner + pixels[i].source + taps[first].source;
-      f32 *to = patches + i * PATCH_ROW + first;
-      if (at + run + LANES > p->source_size) copy_floats(to, p->source + at, run);
-      else /* Whole vectors are quicker. The next run overwrites what is too much. */
-        for (i64 j = 0; j < run; j += LANES) store(to + j, load(p->source + at + j));
-    }
+    while (run < min(LANES, depth - first) && taps[first + run].source == tap + run) run++;
+    f32 *to = patches + first;
+    /* Whole vectors are quicker. The next run overwrites what is too much. */
+    if (group * p->inner + furthest + tap + LANES <= p->source_size)
+      for (i64 i = 0; i < count; i++, to += PATCH_ROW)
+        store(to, load(source + (pixels[i].source + tap)));
+    else
+      for (i64 i = 0; i < count; i++, to += PATCH_ROW)
+        store(to, load_some(source + (pixels[i].source + tap), run));
   }
 }
 
@@ -183,12 +196,11 @@ static void sum_over_taps(const Conv *p, const Region *r, Place *pixels, i64 cou
       f32 *sums = scratch + SUMS_AT + (slices > 1) * (panel - r->first_panel) * PIXELS * width;
       if (IS_HALF && (!column || panel == r->first_panel))
         widen_patches(p, group, pixels, count, taps, depth, scratch + PATCHES_AT);
-      multiply(&(Listed){steps, depth, columns, slice > 0, source_of(p, group, scratch),
-                         r->packed + panel * panel_size(p), p->bias ? p->bias + channel : NULL,
-                         IS_HALF ? sums : (f32 *)p->target + channel},
-               IS_HALF ? rows : pixels, count);
-      for (i64 i = 0; IS_HALF && slice == slices - 1 && i < count; i++)
-        copy_floats(p->target + channel + pixels[i].other, sums + i * width, columns);
+      multiply(&(Listed){IS_HALF ? rows : pixels, steps, count, depth, columns, slice > 0,
+                         source_of(p, group, scratch), r->packed + panel * panel_size(p),
+                         p->bias ? p->bias + channel : NULL,
+                         IS_HALF ? sums : (f32 *)p->target + channel,
+                         slice == slices - 1 ? p->target + channel : NULL, pixels});
     }
   }
 }
@@ -211,9 +223,9 @@ static void sum_over_pixels(const Conv *p, const Region *r, Place *pixels, i64 c
           store(scratch + i * width + j, load_some(grads + pixels[i].other + j, left));
       if (IS_HALF && (!column || panel == r->first_panel))
         widen_patches(p, group, pixels, count, taps, depth, scratch + PATCHES_AT);
-      multiply(&(Listed){steps, count, round_up(columns, LANES), 1, source_of(p, group, scratch),
-                         scratch, NULL, r->packed + panel * panel_size(p)},
-               rows, depth);
+      multiply(&(Listed){rows, steps, depth, count, round_up(columns, LANES), 1,
+                         source_of(p, group, scratch), scratch, NULL,
+                         r->packed + panel * panel_size(p)});
     }
   }
 }

@@ -49,7 +49,7 @@ TASK(backward_parts) {
     for (i64 row = share(p.rows, part, p.parts); row < last; row++) {
       const Item *x = p.x + row * p.width, *gy = p.gy + row * p.width;
       const f32 *own = p.moments + 3 * row, mean = own[0], rest = own[1], spread = own[2];
-      if (spread != spread && are_zeros(gy, p.width)) {
+      if (!(spread > 0) && are_zeros(gy, p.width)) {
         clear_floats(p.y + row * p.width, p.width);
         continue;
       }

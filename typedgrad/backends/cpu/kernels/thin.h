@@ -4,11 +4,9 @@
 #include "gemm.h"
 
 #define FEW_ROWS 3
-#define STREAMS 4       /* Columns of b that are read side by side. */
+#define STREAMS 4        /* Columns of b that are read side by side. */
 #define LONGEST_DOT 4096 /* Longer ones are taken in parts, since f32 would lose their digits. */
-#ifndef FETCH_AHEAD
 #define FETCH_AHEAD 1024 /* In bytes. */
-#endif
 
 /* Some rows of a times STREAMS columns of b. */
 INLINE void dot_block(const int rows, const StoredProduct *p, i64 row, const i64 *columns) {

@@ -39,26 +39,26 @@ KERNEL softmax_gradient(IN(X) gy, IN(X) y, OUT(X) gx, i64 logarithm, i64 rows, i
   }
 }
 
-KERNEL cross_entropy(IN(X) x, IN(i64) labels, OUT(X) losses, OUT(T) statistics, i64 ignored,
+KERNEL cross_entropy(IN(X) x, IN(i64) labels, OUT(T) losses, OUT(T) statistics, i64 ignored,
                      i64 rows, i64 length, i64 row_lanes) {
   FOLD_SPACE;
   FOR_ROWS(row, rows) {
     SOFTMAX_TERMS
     if (LEADS_ROW) {
       const i64 j = clamped(labels[row], length);
-      losses[row] = WRITE(X, labels[row] == ignored ? 0 : MATH(log)(total) - (AT(x) - top));
+      losses[row] = labels[row] == ignored ? 0 : MATH(log)(total) - (AT(x) - top);
       statistics[2 * row] = top;
       statistics[2 * row + 1] = 1 / total;
     }
   }
 }
 
-KERNEL cross_entropy_gradient(IN(X) gy, IN(X) x, IN(i64) labels, IN(T) statistics, OUT(X) gx,
+KERNEL cross_entropy_gradient(IN(T) gy, IN(X) x, IN(i64) labels, IN(T) statistics, OUT(X) gx,
                               i64 gy_step, i64 ignored, i64 rows, i64 length, i64 row_lanes) {
   FOR_ROWS(row, rows) {
     const i64 label = clamped(labels[row], length), counts = labels[row] != ignored;
     const T top = statistics[2 * row], scale = statistics[2 * row + 1];
-    const T weight = READ(X, gy[row * gy_step]);
+    const T weight = gy[row * gy_step];
     FOR_ROW(j) {
       const T excess = MATH(exp)(AT(x) - top) * scale - (j == label ? 1 : 0);
       gx[row * length + j] = WRITE(X, counts ? TIMES(weight, excess) : 0);
