@@ -2,6 +2,8 @@
 
 import argparse
 import importlib.util
+import io
+import sys
 from collections.abc import Sequence
 
 from typedgrad.cli.check import check_script
@@ -41,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     lsp.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
     commands.add_parser("devices", help="list the devices, and what to install for more")
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe holds few characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if options.command == "devices":
         print(describe_devices())
         return 0

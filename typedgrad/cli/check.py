@@ -96,9 +96,10 @@ def _scratch_folder() -> Iterator[str]:
 
 def _remove(scratch: str) -> None:
     """`TemporaryDirectory` will not do: to remove a link, it may change the mode of its target."""
-    for parent, folders, _ in os.walk(scratch):
-        for folder in (os.path.join(parent, name) for name in folders):
-            if not os.path.islink(folder):
+    for parent, folders, files in os.walk(scratch):
+        names = folders + files * (sys.platform == "win32")  # There, a read-only file would stay.
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
                 with contextlib.suppress(OSError):
-                    os.chmod(folder, 0o700)
+                    os.chmod(path, 0o700)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -134,11 +134,11 @@ class _Check:
 
     def keep_time(self) -> None:
         """End the check `seconds` after its first layer. Preparing data may take longer."""
-        left, parent, before = float(self.settings.seconds), os.getppid(), time.monotonic()
+        left, parent, before = float(self.settings.seconds), _parent(), time.monotonic()
         while left > 0:
             time.sleep(_TICK)
             with direct:
-                if os.getppid() != parent or Report.read(self.settings.scratch):
+                if _parent() != parent or Report.read(self.settings.scratch):
                     self._quit()
             passed, before = time.monotonic() - before, time.monotonic()
             left -= passed if self.probes.has_run_layers else passed / self.settings.patience
@@ -255,6 +255,11 @@ class _Check:
             with contextlib.suppress(OSError, ValueError):
                 process.kill()
         _exit(0)
+
+
+def _parent() -> int:
+    """It changes when the parent dies, except on Windows."""
+    return 0 if sys.platform == "win32" else os.getppid()
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:

@@ -1,6 +1,5 @@
 """`typedgrad shapes`: the source with the shapes beside it, or the same as JSON."""
 
-import io
 import json
 import os
 import re
@@ -83,8 +82,6 @@ def _name(path: Path) -> str:
 
 def _print(lines: Sequence[str]) -> None:
     """Control characters in the source are shown, and not sent to the terminal."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(*(_CONTROL.sub(lambda x: ascii(x[0])[1:-1], x) for x in lines), sep="\n", flush=True)
     except BrokenPipeError:  # As under `| head`. Python would flush once more at its exit.

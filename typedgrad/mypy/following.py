@@ -66,7 +66,8 @@ class Follower:
         roots = [Path(root) for root in (*manager.search_paths.mypy_path, os.curdir)]
         memo = DiskMemo(self._options)
         shadows = {
-            Path(x).absolute(): Path(y).read_text() for x, y in self._options.shadow_file or ()
+            Path(x).absolute(): Path(y).read_text("utf-8")
+            for x, y in self._options.shadow_file or ()
         }
         self._findings = analyse(listed, roots, shadows, with_shapes=False, memo=memo)
         memo.save()

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
+import threading
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from typedgrad.rules.errors import DeviceError
@@ -32,7 +36,8 @@ def open_backend(device: Device) -> Backend:
     from typedgrad.backends.cpu.tuned import TunedBackend
 
     try:
-        return TunedBackend(device, open_library())
+        with _explaining_a_long_wait():
+            return TunedBackend(device, open_library())
     except CompileError as error:
         warnings.warn(
             f"typedgrad has no working C compiler ({error}), so it uses its slower NumPy kernels. "
@@ -42,3 +47,16 @@ def open_backend(device: Device) -> Backend:
             stacklevel=1,
         )
         return ReferenceBackend(device)
+
+
+@contextlib.contextmanager
+def _explaining_a_long_wait() -> Iterator[None]:
+    """On Windows, the compiler from pip first builds its own C runtime."""
+    note = "typedgrad is preparing its C compiler. That takes a few minutes, the first time only."
+    timer = threading.Timer(15, print, [note], {"file": sys.stderr})
+    if sys.platform == "win32":
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

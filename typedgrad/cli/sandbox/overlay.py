@@ -15,12 +15,15 @@ import stat
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeAlias
 
 from typedgrad.cli.sandbox import linux
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 Stop: TypeAlias = Callable[[str], NoReturn]  # Takes the reason, as in "before a write to x".
@@ -222,10 +225,20 @@ class Overlay:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        with self._lock, open(os.path.join(self.scratch, "lock"), "wb") as file:
-            if sys.platform != "win32":
-                fcntl.lockf(file, fcntl.LOCK_EX)
+        with self._lock, open(os.path.join(self.scratch, "lock"), "ab") as file:
+            _lock_out_other_processes(file.fileno())
             yield
+
+
+def _lock_out_other_processes(descriptor: int) -> None:
+    """Until the file is closed."""
+    if sys.platform == "win32":
+        while True:  # Its own wait would sleep for a second at a time.
+            with contextlib.suppress(PermissionError):
+                return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            time.sleep(0.001)
+    else:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX)
 
 
 def is_within(path: str, folder: str) -> bool:
