@@ -4,6 +4,8 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MKL_NUM_THREADS", "1")
 
+import re
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,24 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         metafunc.parametrize("target", metafunc.config.getoption("targets").split(","))
+
+
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("needs what only POSIX has")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Skips what the system's OpenCL driver cannot do. On x86-64 Linux, pip has brought PoCL."""
+    report, error = (yield), call.excinfo and call.excinfo.value
+    causes = (error, getattr(error, "__context__", None))  # The test may have expected another.
+    text = " ".join(str(cause) for cause in causes if isinstance(cause, tg.DeviceError))
+    may_lack_driver = sysconfig.get_platform() != "linux-x86_64"
+    lacks_driver = may_lack_driver and re.search("no OpenCL driver|needs PyOpenCL", text)
+    if lacks_driver or ("has no f64" in text and "f64" not in tg.OpenCL().features):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, text)
+    return report
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 from typedgrad.cli import check as command
 from typedgrad.cli import main
 
+pytestmark = pytest.mark.posix  # tests/platforms/test_system.py serves Windows.
 START = """\
 import atexit, contextlib, ctypes, dbm.dumb, glob, gzip, io, logging, mmap, multiprocessing, os
 import pickle, shelve, shutil, sqlite3, subprocess, sys, tarfile, tempfile, threading, time, zipfile

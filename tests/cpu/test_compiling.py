@@ -46,6 +46,7 @@ def test_other_flags_do_not_share_libraries(tuned):
     assert compiler.identity() != compiler._replace(flags=("-march=x86-64",)).identity()
 
 
+@pytest.mark.posix  # Windows cannot remove a library that is loaded.
 def test_a_cache_that_cannot_be_written_warns_once_and_leaves_nothing(tmp_path):
     (tmp_path / "file").touch()
     done = python("-c", PROGRAM, TYPEDGRAD_CACHE=tmp_path / "file" / "cache", TMPDIR=tmp_path)
@@ -58,8 +59,8 @@ def test_a_cache_that_cannot_be_written_warns_once_and_leaves_nothing(tmp_path):
     ("compiler", "cause"),
     [
         ("no-such-cc", "not found"),
-        ("false", "failed"),
-        ("true", "failed"),
+        pytest.param("false", "failed", marks=pytest.mark.posix),
+        pytest.param("true", "failed", marks=pytest.mark.posix),
         ("'cc", "cannot be read"),
     ],
 )

@@ -13,6 +13,8 @@ from tests.gpu.compare import agree, sample
 from typedgrad import CPU, CUDA, DeviceError
 from typedgrad.backends.devices import backend_of
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in needs ucontext")
+
 
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
@@ -179,7 +181,6 @@ def test_running_out_of_memory_frees_the_pool_and_then_raises():
     assert backend.download(backend.arange(2)).tolist() == [0, 1]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
 @pytest.mark.slow
 def test_kernels_with_barriers_run_and_compile(tmp_path, monkeypatch):
     def run(on, a, b):

@@ -19,6 +19,7 @@ from typedgrad.backends.opencl import discovery
 
 def run(program, **environment):
     """What a new process prints. It must succeed, and warnings go to the output too."""
+    discovery.find_devices()  # Where there is no driver, this skips the test.
     done = subprocess.run(
         [sys.executable, "-c", "import typedgrad as tg\n" + textwrap.dedent(program)],
         env=os.environ | environment,
@@ -86,7 +87,7 @@ def test_a_missing_driver_says_what_to_install(monkeypatch):
     def no_platforms():
         raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
 
-    with pytest.raises(DeviceError, match=r"no OpenCL driver.*typedgrad\[pocl\]"):
+    with pytest.raises(DeviceError, match=r"no OpenCL driver.*(typedgrad\[pocl\]|PoCL)"):
         load_with(monkeypatch, no_platforms)
 
 
@@ -166,6 +167,7 @@ def test_launches_are_checked_against_the_signature(gpu):
             kernel.bind(1, count=2)(*arrays, scalars=scalars)
 
 
+@pytest.mark.posix
 def test_a_forked_child_is_refused_and_the_parent_goes_on():
     output = run("""
         import os, sys, warnings

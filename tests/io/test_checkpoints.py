@@ -10,7 +10,6 @@ import io
 import json
 import os
 import pickle
-import resource
 import struct
 import tarfile
 import threading
@@ -246,6 +245,7 @@ def test_a_gzipped_file_is_not_unpacked_once_for_each_array(tmp_path, kind, monk
     assert sum(back) <= 5
 
 
+@pytest.mark.posix
 def test_a_pipe_stays_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=tg.save, args=(ARRAYS, pipe), daemon=True)
@@ -288,6 +288,7 @@ def test_loading_takes_little_more_memory_than_the_file(tmp_path, kind, monkeypa
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint(tmp_path):
+    resource = pytest.importorskip("resource")
     tg.save(ARRAYS, path := tmp_path / "a")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))

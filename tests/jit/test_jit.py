@@ -354,6 +354,7 @@ def test_ctrl_c_at_any_change_of_the_tape_leaves_none_behind():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix
 def test_a_child_forked_during_another_threads_turn_gets_its_own():
     inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
 

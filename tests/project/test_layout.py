@@ -1,6 +1,7 @@
 """The rules that keep the source readable."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "typedgrad"
-SOURCES = {str(path.relative_to(PACKAGE)): path for path in sorted(PACKAGE.rglob("*.py"))}
+SOURCES = {path.relative_to(PACKAGE).as_posix(): path for path in sorted(PACKAGE.rglob("*.py"))}
 # From the top down. A module imports from its own floor and those below.
 FLOORS = [
     {"__init__", "_exports", "__main__", "cli", "lsp"},
@@ -54,7 +55,7 @@ def test_imports_point_down(name):
 
 def test_importing_opens_no_driver_and_compiles_nothing(tmp_path):
     program = "import sys, typedgrad; typedgrad.OpenCL(); typedgrad.CUDA(); print(*sys.modules)"
-    environment = {"TYPEDGRAD_CACHE": str(tmp_path), "PYTHONPATH": str(PACKAGE.parent)}
+    environment = os.environ | {"TYPEDGRAD_CACHE": str(tmp_path), "PYTHONPATH": str(PACKAGE.parent)}
     loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     heavy = {"pyopencl", "cupy", "torch", "mypy", "beartype", "jaxtyping", "tqdm", "matplotlib"}
     assert not heavy & set(loaded.split())

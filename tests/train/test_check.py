@@ -207,7 +207,7 @@ TABLE = None
 
 @pytest.fixture
 def no_fork(monkeypatch):
-    monkeypatch.delattr(os, "fork")
+    monkeypatch.delattr(os, "fork", raising=False)
 
 
 def test_without_fork_all_that_can_be_reached_is_put_back(no_fork, device):

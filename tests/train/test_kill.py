@@ -43,6 +43,7 @@ def finish(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_run_killed_20_times_ends_with_the_same_bits(tmp_path):
     finish(tmp_path / "alone")
     rng, torn = random.Random(0), 0

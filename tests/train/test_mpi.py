@@ -19,6 +19,8 @@ slow = pytest.mark.slow
 
 
 def launch(*arguments, count=2):
+    if sys.platform == "win32" and not shutil.which(MPIEXEC):
+        pytest.skip("install Microsoft MPI")
     command = [MPIEXEC, "-n", str(count), sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as job:

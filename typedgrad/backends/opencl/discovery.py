@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sysconfig
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 GUARD = ForkGuard("OpenCL")
+_FOR_THE_PROCESSOR = (
+    "run pip install 'typedgrad[pocl]'"
+    if sysconfig.get_platform() == "linux-x86_64"  # PoCL has no other wheel.
+    else "install PoCL (on Debian, pocl-opencl-icd) or Intel's CPU runtime for OpenCL"
+)
 _loading = threading.Lock()
 
 
@@ -35,8 +41,8 @@ def _load() -> list[cl.Device]:
             import pyopencl as cl
         except ImportError as error:
             raise DeviceError(
-                f"OpenCL needs PyOpenCL ({error}); run pip install 'typedgrad[opencl]', or "
-                "'typedgrad[pocl]' to get a driver for the processor with it"
+                f"OpenCL needs PyOpenCL ({error}); run pip install 'typedgrad[opencl]'. For a "
+                f"driver that uses the processor, {_FOR_THE_PROCESSOR}"
             ) from error
         GUARD.started = True
         found: list[cl.Device] = []
@@ -47,8 +53,8 @@ def _load() -> list[cl.Device]:
     usable = [one for one in found if one.available and one.compiler_available]
     if not usable:
         raise DeviceError(
-            "no OpenCL driver with a device was found; install your GPU maker's driver, or run "
-            "pip install 'typedgrad[pocl]' for one that uses the processor"
+            "no OpenCL driver with a device was found; install your GPU maker's driver. For one "
+            f"that uses the processor, {_FOR_THE_PROCESSOR}"
         )
     return sorted(usable, key=lambda one: not one.type & cl.device_type.GPU)
 
