@@ -24,7 +24,7 @@ else:
             """`bf16` waits until it is asked for, since ml_dtypes is slow to import."""
             return globals().setdefault(name, NUMPY_TYPES[name]) if name == "bf16" else advise(name)
 
-        globals()["__getattr__"] = find
+        globals().update(__getattr__=find, __dir__=lambda: sorted({*globals(), "bf16"}))
         # Pickles of Variables name this function, so it is given a path that will never change.
         unpickle.__module__, unpickle.__qualname__ = __name__, "_unpickle_variable"
 

@@ -85,6 +85,7 @@ def test_dlpack_shares_memory_with_pytorch_both_ways():
     assert ours.dtype is bf16 and ours.tolist() == theirs.T.tolist()
     back = torch.from_dlpack(ours)
     assert back.dtype is torch.bfloat16 and back.data_ptr() == theirs.data_ptr()
+    tg.testing.assert_close(tg.variable(theirs.T), back)
     unversioned = torch.utils.dlpack.from_dlpack(ours.__dlpack__())
     assert torch.equal(unversioned, theirs.T)
     assert tg.from_dlpack(ours).tolist() == tg.from_dlpack(ours.numpy()).tolist() == ours.tolist()

@@ -144,6 +144,7 @@ def test_without_strict_the_odd_keys_are_returned(stored, tmp_path):
     stored["spare"] = stored.pop("head.bias")
     path = as_safetensors(stored, tmp_path / "w")
     assert load_into(Tied(), path, strict=False) == (["head.bias"], ["spare"])
+    assert load_into(Tied(), path, skip=["spare", "head.bias"]) == ([], [])
 
 
 def _remap(folder, shard):

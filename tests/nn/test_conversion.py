@@ -71,6 +71,18 @@ def test_a_head_is_replaced_before_or_after():
     assert before.to(dtype=f16)(x).shape == after(x).shape == (2, 7)
 
 
+def test_an_annotation_that_names_the_old_dtype_is_pointed_out():
+    class Fixed(nn.Linear):
+        def forward(self, x: Variable[f32, D2, CPU]):
+            return super().forward(x)
+
+    with pytest.raises(tg.DTypeError, match=r"write F from typedgrad\.dims in place of f32"):
+        Fixed(2, 2).to(dtype=bf16)(tg.ones((1, 2), bf16))
+    with pytest.raises(tg.DTypeError) as caught:
+        Fixed(2, 2)(tg.ones((1, 2), bf16))
+    assert not hasattr(caught.value, "__notes__")
+
+
 def test_slips_are_named():
     layer = nn.Linear(2, 2)
     with pytest.warns(RuntimeWarning, match=r"write model = model\.to"):

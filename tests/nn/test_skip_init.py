@@ -19,6 +19,8 @@ class Model(nn.Module):
         self.mix = nn.Parameter(nn.init.orthogonal_(tg.zeros((4, 4), device=device)))
         self.shift = nn.Parameter(nn.init.trunc_normal_(tg.zeros((4,), device=device)))
         self.gain = nn.Parameter(tg.norm(self.mix @ self.mix.T, axis=1).detach())
+        self.shift.at[0].assign(1)
+        self.shift.at[tg.variable([1, 2], device=device)].assign(0)
         self.table = tg.cos(tg.arange(4, device=device).astype(tg.f32))
         self.ramp = nn.Buffer(tg.linspace(0, 1, 4, device=device))
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from typedgrad.annotations import evaluation, type_arguments
 from typedgrad.annotations.expectations import (
+    AVariable,
     Each,
     Expectation,
     expectation,
@@ -24,6 +25,7 @@ from typedgrad.annotations.hints import VERDICTS_KEPT, VariableBase, guards_are_
 from typedgrad.annotations.type_arguments import NO_NAMES, Names
 from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import INPUT, RESULT, Bindings, Place, argument
+from typedgrad.rules.spec import FLOAT
 
 _Function = Callable[..., Any]
 _Claim = tuple[Expectation, Place, object]  # What is expected, of which place, and the value there.
@@ -206,7 +208,30 @@ class Guard:
             failure = type(error)(error.detail, name)
             if claims[0][1] is RESULT:  # The traceback cannot show a function that has returned.
                 failure.add_note(f"{_return_place(self.function)}: note: it returned here")
+            if args and (note := _note_on_conversion(args[0], claims)):
+                failure.add_note(note)
             raise failure from None
+
+
+def _note_on_conversion(module: Any, claims: list[_Claim]) -> str | None:
+    """After `module.to(...)`, it is the annotation that must change, and not the input."""
+    if not hasattr(type(module), "_describe_parts"):
+        return None
+    weights = [x.raw.layout.spec for x in module._state().values()]
+    for expected, _, value in claims:
+        if isinstance(expected, AVariable) and isinstance(value, VariableBase):
+            for slot, variable in (("dtype", "F"), ("device", "Dev")):
+                held = {getattr(x, slot) for x in weights if x.dtype in FLOAT.dtypes}
+                written, given = (
+                    getattr(expected.pattern, slot),
+                    getattr(value.raw.layout.spec, slot),
+                )
+                if type(written) is str and held == {given} and not given.startswith(written):
+                    return (
+                        f"its weights are {given} too; to take any {slot}, write {variable} from "
+                        f"typedgrad.dims in place of {written} in its annotations"
+                    )
+    return None
 
 
 def _return_place(function: _Function) -> str:

@@ -33,11 +33,14 @@ def host_values(value: object) -> NDArray[Any]:
     return to_host(value)
 
 
+def is_pytorchs(value: object) -> bool:
+    return getattr(sys.modules.get("torch"), "Tensor", None) in type(value).__mro__
+
+
 def _foreign_values(value: Any) -> NDArray[Any]:
     """float8, of PyTorch or of ml_dtypes, widens to f32, which holds it exactly."""
     widens = "float8" in (name := str(getattr(value, "dtype", "")))
-    tensor_class = getattr(sys.modules.get("torch"), "Tensor", None)
-    if tensor_class in type(value).__mro__:
+    if is_pytorchs(value):
         tensor = value.detach().cpu()
         if "bfloat16" in name:
             return import_host(tensor)

@@ -40,8 +40,8 @@ def load_into(
 
     `path` is a file that `tg.load` reads, the index of a sharded one, or a folder with either.
     `rename` gives the model's key for each of the file's, or None to leave it out. It is a
-    function, or a dict whose keys are the first parts of dotted keys. `skip` names parts of the
-    model, such as a new head, that stay as they are. A tied weight need be stored only once.
+    function, or a dict whose keys are the first parts of dotted keys. `skip` names parts, such as a
+    new head, that are left out on both sides. A tied weight need be stored only once.
 
     If anything is missing, extra, damaged or of the wrong shape, the error lists it and nothing is
     loaded. With `strict=False`, missing and extra keys are passed over, and returned.
@@ -53,6 +53,10 @@ def load_into(
         raise TypeError(
             f"load_into takes a module and then a path, but got {type(model).__name__} first"
         )
+    if isinstance(path, Mapping):
+        raise TypeError("load_into takes a path; for a dict, use model.load_state_dict(state)")
+    if not (rename is None or isinstance(rename, Mapping) or callable(rename)):
+        raise TypeError(f"rename is a function, or a dict such as {{'model': ''}}, not {rename!r}")
     plan = _Plan(model, os.fspath(path), rename, [skip] if isinstance(skip, str) else list(skip))
     if (kept := dry_checkpoints.kept(path)) is not None:
         return plan.match({key: x.raw.layout.spec for key, x in kept.items()}, strict)
@@ -71,9 +75,6 @@ class _Plan:
         self.owner, self.path, self.rename = type(model).__name__, path, rename
         self.targets = model._state()
         self.sources: dict[str, str] = {}  # The file's key for each of the model's.
-        for name in skip:
-            if not any(is_under(key, name) for key in self.targets):
-                raise OptionError(f"has no weights under {name!r} to skip", self.owner)
         self.skip = skip
 
     def match(self, stored: Mapping[str, Spec], strict: bool) -> Unmatched:
@@ -85,6 +86,9 @@ class _Plan:
                 raise OptionError(
                     f"rename gives both {found[name]} and {key} the key {name}", "load_into"
                 )
+        for part in self.skip:
+            if not any(is_under(key, part) for key in (*self.targets, *found)):
+                raise OptionError(f"has no weights under {part!r} to skip", self.owner)
         targets, found = to_be_paired(self.targets, found, self.skip)
         self.sources = {name: key for name, key in found.items() if name in targets}
         unmatched = Unmatched(missing_keys(targets, found), [x for x in found if x not in targets])
@@ -173,6 +177,8 @@ def _advice(unmatched: Unmatched, misshapen: list[str]) -> Iterator[str]:
         yield f"the keys are there under a prefix; pass rename={{{prefix!r}: ''}}"
     elif (prefix := common_prefix(Unmatched(*unmatched[::-1]))) is not None:
         yield f"the model has the keys under a prefix; pass rename={{'': {prefix!r}}}"
+    elif unmatched.unexpected_keys and not unmatched.missing_keys and not misshapen:
+        yield "to pass over what the model does not need, name it in skip=, or pass strict=False"
     layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in misshapen))
     if len(layers) == 1:
         yield f"if {layers[0]} is new, as a replaced head is, pass skip={layers[0]!r}"

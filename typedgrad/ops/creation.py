@@ -27,6 +27,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name, kind_of
 from typedgrad.core.check import check, sizes_of, translate
+from typedgrad.core.state_dicts import host_values, is_pytorchs
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.ops.conversion import converted, need_device, uploaded
 from typedgrad.ops.support import signatures
@@ -105,6 +106,7 @@ def variable(
 
 
 def _host_values(data: object, dtype: str | None) -> NDArray[Any]:
+    data = host_values(data) if is_pytorchs(data) else data  # NumPy would refuse its bfloat16.
     try:
         values = to_host(data) if isinstance(data, Variable) else np.asarray(data)
     except ValueError as error:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.core.modes import is_dry
+from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.jit.trees import parts_of
 from typedgrad.rules.sizes import show_shape
@@ -72,7 +73,7 @@ def _numbers(value: object) -> NDArray[Any] | None:
         return None if None in shapes or len(shapes) > 1 else np.array(items)
     if isinstance(value, str | None) or parts_of(value) is not None:
         return None
-    array = np.asarray(value)
+    array = host_values(value)
     if array.dtype.kind not in "biu" and array.dtype.name not in _TOLERANCES:
         raise TypeError(
             f"assert_close compares Variables, arrays and real numbers, not {type(value).__name__}"

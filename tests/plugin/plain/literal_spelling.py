@@ -167,5 +167,15 @@ def ops(
     nn.LSTM(4, 5)(x)  # wrong
 
 
+def brain_floats(x: Variable[tg.bf16, D2, CPU], half: Variable[tg.f16, D2, CPU]) -> float:
+    layer = nn.Linear(3, 4, dtype=tg.bf16)
+    y: Variable[tg.bf16, D2, CPU] = tg.tanh(x) * 2 + half.astype(tg.bf16)
+    z: Variable[tg.f16, D2, CPU] = x  # wrong
+    print(x + half)  # wrong
+    moved = nn.Linear(3, 4).to(OpenCL(), tg.bf16)
+    print(z, moved(x.to(OpenCL())), moved.weight)
+    return layer(y).sum().item()
+
+
 def wrong_result(x: Variable[f32, D2[B, C], Dev]) -> Variable[f32, D1[B], Dev]:
     return x.relu()  # wrong

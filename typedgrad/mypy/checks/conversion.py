@@ -92,8 +92,6 @@ class _Conversion:
             named = zip(parameters(rule), configs[0].items, strict=True)
             items = [self._option(name, item) for name, item in named]
             args[-1] = walk.or_any(self._types.tuple_type(items))
-        elif rule and len(configs) == 1 and isinstance(configs[0], TupleType):
-            args[-1] = t.args[-1]  # Its other arguments show whether it changes.
         return t.copy_modified(args=args)
 
     def _option(self, name: str, old: Type) -> Type:
