@@ -94,7 +94,7 @@ def test_limits_are_pytorchs(name):
     assert cleaned.tolist() == [ours.max, ours.min, 0]
 
 
-@pytest.mark.parametrize("p", [2, 1, 3, INF])
+@pytest.mark.parametrize("p", [2, 1, 200, INF])
 def test_distances_in_several_blocks_are_those_of_the_composition(device, monkeypatch, p):
     monkeypatch.setattr(distances, "_BLOCK", 100)
     a, b = (tg.randint(0, 3, (2, n, 3), tg.f32, device=device, requires_grad=True) for n in (7, 5))
@@ -170,6 +170,7 @@ def test_a_softmax_over_each_nodes_edges(device):
         (lambda x: tg.trace(x, 0, 1, -1), tg.ShapeError, "trace got axis1=1 and axis2=-1"),
         (lambda x: tg.moveaxis(x, (0, 1), 0), tg.ShapeError, "a destination for each source"),
         (lambda x: tg.meshgrid(x[0], indexing="yx"), ValueError, "meshgrid takes indexing as"),
+        (lambda x: tg.meshgrid([*x]), ValueError, "a Variable of its own"),
         (lambda x: tg.cdist(x, x.T), tg.ShapeError, "equally many features"),
         (lambda x: tg.cdist(x, x, -1), ValueError, "p of at least 0"),
         (lambda x: tg.glu(x), tg.ShapeError, "its size 3 is odd"),

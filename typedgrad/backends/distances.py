@@ -11,41 +11,39 @@ from collections.abc import Callable, Iterator, Sequence
 
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
-from typedgrad.backends.contract import Backend
-from typedgrad.backends.formula import Formula, Term
+from typedgrad.backends.contract import Backend, Operand
+from typedgrad.backends.formula import Formula, Term, TermLike
 from typedgrad.backends.fused import Fused
 
 _BLOCK = 1 << 22  # Differences that are held at once.
 ROOT = Formula("cdist", lambda total: f.sqrt(total))
-_ROOT_P = Formula("cdist", lambda total, p: total ** (1 / p))
-_SHARE = Formula("cdist_grad", lambda gy, ties: gy / f.maximum(ties, 1))
+_SIZES = Formula("cdist", lambda a, b: abs(a - b))
+_SQUARES = Formula("cdist", lambda a, b: (a - b) * (a - b))
+_DIFFERS = Formula("cdist", lambda a, b: f.where(f.equal(a, b), 0, 1))
+# Scaled by the largest, the powers neither overflow nor vanish.
+_POWERS = Formula("cdist", lambda size, top, p: f.where(f.equal(size, top), 1, size / top) ** p)
+_ROOT_P = Formula("cdist", lambda total, top, p: top * total ** (1 / p))
 _TIES = Formula("cdist_grad", lambda a, b, y: f.where(f.equal(abs(a - b), y), 1, 0))
+_SHARE = Formula("cdist_grad", lambda gy, ties: gy / f.maximum(ties, 1))
 
 
-def _sign(d: Term) -> Term:
-    return (d > 0) - (d < 0)
-
-
-# For each p that has formulas of its own: what a difference `d` adds to the total, and the slope of
-# the distance `y` in it. The last entry serves every other p.
-_NORMS: dict[float | None, tuple[Callable[..., Term], Callable[..., Term]]] = {
-    0: (lambda d, p: f.where(f.equal(d, 0), 0, 1), lambda d, y, p: f.as_term(0)),
-    1: (lambda d, p: abs(d), lambda d, y, p: _sign(d)),
-    2: (lambda d, p: d * d, lambda d, y, p: d / y),
-    math.inf: (lambda d, p: abs(d), lambda d, y, p: _sign(d) * f.equal(abs(d), y)),
-    None: (lambda d, p: abs(d) ** p, lambda d, y, p: _sign(d) * (abs(d) / y) ** (p - 1)),
-}
-
-
-@functools.cache
-def _formulas(norm: float | None) -> tuple[Formula, Formula]:
-    added, slope = _NORMS[norm]
+def _gradient_formula(slope: Callable[[Term, Term, Term], TermLike]) -> Formula:
+    """`slope(size, y, p)` is that of the distance `y` in the size of one difference."""
 
     def gradient(a: Term, b: Term, y: Term, gy: Term, p: Term) -> Term:
         is_flat = f.equal(a, b) | f.equal(y, 0) | f.equal(gy, 0)
-        return f.where(is_flat, 0, gy * slope(a - b, y, p))
+        return f.where(is_flat, 0, f.where(a < b, -gy, gy) * slope(abs(a - b), y, p))
 
-    return Formula("cdist", lambda a, b, p: added(a - b, p)), Formula("cdist_grad", gradient)
+    return Formula("cdist_grad", gradient)
+
+
+_GRADIENT_P = _gradient_formula(lambda size, y, p: (size / y) ** (p - 1))
+_GRADIENTS = {
+    0: _gradient_formula(lambda size, y, p: 0),
+    1: _gradient_formula(lambda size, y, p: 1),
+    2: _gradient_formula(lambda size, y, p: size / y),
+    math.inf: _gradient_formula(lambda size, y, p: f.equal(size, y)),
+}
 
 
 def in_blocks(backend: Backend, a: Array, b: Array, p: float) -> Fused:
@@ -84,20 +82,32 @@ def _blocks(backend: Backend, a: Array, b: Array) -> Iterator[tuple[tuple[int, i
 
 
 def _measure(backend: Backend, a: Array, b: Array, p: float) -> Array:
-    added, _ = _formulas(p if p in _NORMS else None)
     y = backend.empty((*a.shape[:2], b.shape[1]), a.dtype)
     for span, own, others in _blocks(backend, a, b):
-        (parts,) = backend.elementwise(added, (own, others, p), a.dtype)
-        total = backend.reduce("max" if p == math.inf else "sum", parts, (1,))
-        if p == 2 or p not in _NORMS:
-            root, operands = (ROOT, [total]) if p == 2 else (_ROOT_P, [total, p])
-            (total,) = backend.elementwise(root, operands, a.dtype)
-        backend.initialise(_with_new_axis(y, 1).narrow(2, *span), total)
+        backend.initialise(_with_new_axis(y, 1).narrow(2, *span), _norms(backend, own, others, p))
     return y
 
 
+def _norms(backend: Backend, a: Array, b: Array, p: float) -> Array:
+    """Those of `a - b` along axis 1."""
+
+    def run(formula: Formula, *operands: Operand) -> Array:
+        return backend.elementwise(formula, operands, a.dtype)[0]
+
+    def total(parts: Array) -> Array:
+        return backend.reduce("sum", parts, (1,))
+
+    if p == 2:
+        return run(ROOT, total(run(_SQUARES, a, b)))
+    if p in (0, 1):
+        return total(run(_SIZES if p else _DIFFERS, a, b))
+    sizes = run(_SIZES, a, b)
+    top = backend.reduce("max", sizes, (1,))
+    return top if p == math.inf else run(_ROOT_P, total(run(_POWERS, sizes, top, p)), top, p)
+
+
 def _gradient(backend: Backend, p: float, a: Array, b: Array, y: Array, gy: Array) -> Array:
-    _, gradient = _formulas(p if p in _NORMS else None)
+    gradient = _GRADIENTS.get(p, _GRADIENT_P)
     ga = backend.empty(a.shape, a.dtype)
     for span, own, others in _blocks(backend, a, b):
         distances, upstream = (_with_new_axis(x, 1).narrow(2, *span) for x in (y, gy))

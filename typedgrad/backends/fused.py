@@ -128,3 +128,10 @@ class FusedKernels:
     ) -> Fused | None:
         """As `attention`, where neighbouring heads of the query share a head of keys or values."""
         return None
+
+    def distances(self, a: Array, b: Array, p: float) -> Fused | None:
+        """The `p`-norm distances (B, P, R) between the points (B, P, M) and (B, R, M).
+
+        They are f32 or f64, and not empty. Where a distance is 0, so is its gradient.
+        """
+        return None

@@ -34,7 +34,7 @@ def _composed_distances(a: Variable, b: Variable, p: float) -> Variable:
 def _fused_distances(backend: Backend, a: Array, b: Array, p: float) -> Fused | None:
     if not (a.size and b.size):
         return None
-    return in_blocks(backend, a, b, p)
+    return backend.distances(a, b, p) or in_blocks(backend, a, b, p)
 
 
 @overload

@@ -1,6 +1,6 @@
 """Rules of diagonals, outer products and grids."""
 
-from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.errors import OptionError, ShapeError
 from typedgrad.rules.reductions import total
 from typedgrad.rules.registry import rule
 from typedgrad.rules.sizes import UNKNOWN, Size, Symbolic, smaller
@@ -51,6 +51,8 @@ def trace(x: Spec, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> Spec:
 def _common(*vectors: Spec) -> Spec:
     """Their dtype and device, with an axis for each."""
     for x in vectors:
+        if not isinstance(x, Spec):
+            raise OptionError("takes each vector as a Variable of its own; for a list, write *list")
         if x.rank != 1:
             raise ShapeError(f"takes vectors, but {x} has rank {x.rank}; use .flatten()")
     return Spec(common_dtype(*vectors), tuple(x.shape[0] for x in vectors), common_device(*vectors))

@@ -10,6 +10,7 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.cpu import shortcut, storage
 from typedgrad.backends.cpu.arrays import ArrayKernels
 from typedgrad.backends.cpu.convolutions import ConvolutionKernels
+from typedgrad.backends.cpu.distances import DistanceKernels
 from typedgrad.backends.cpu.formulas import FormulaKernels
 from typedgrad.backends.cpu.fourier import FourierKernels
 from typedgrad.backends.cpu.library import Library
@@ -26,6 +27,7 @@ class TunedBackend(
     FormulaKernels,
     ArrayKernels,
     ConvolutionKernels,
+    DistanceKernels,
     NormKernels,
     OrderKernels,
     ResamplingKernels,
