@@ -25,6 +25,7 @@ nav:
   - functions.md
   - hooks.md
   - devices.md
+  - platforms.md
   - jit.md
   - speed.md
   - porting.md
