@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from typedgrad.annotations.typevars import bool_
 from typedgrad.backends import formula as f
-from typedgrad.context import context
+from typedgrad.context import composite, context
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import edge_to
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.dropout import dropout
@@ -17,6 +17,7 @@ from typedgrad.ops.softmax import softmax
 from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
+from typedgrad.ops.support.sources import Arange
 from typedgrad.rules import attention as rules
 from typedgrad.rules.spec import FLOAT
 
@@ -33,6 +34,7 @@ _ZERO_IF_BLIND = Pointwise(
 )
 
 
+@composite
 def scaled_dot_product_attention(
     query: Variable[F, S, Dev],
     key: Variable[F, Any, Dev],
@@ -78,9 +80,9 @@ def scaled_dot_product_attention(
 
 def _without_later_keys(mask: Variable | None, query: Variable, keys: int) -> Variable:
     """An additive mask that also hides what comes after each query, where the last ones meet."""
-    backend, queries = backend_for(query), query.shape[-2]
-    rows = with_shape(Variable(backend.arange(queries)), (queries, 1)) + (keys - queries)
-    is_later = with_shape(Variable(backend.arange(keys)), (1, keys)) > rows
+    device, queries = query.device, query.shape[-2]
+    rows = with_shape(Arange(queries, device)(), (queries, 1)) + (keys - queries)
+    is_later = with_shape(Arange(keys, device)(), (1, keys)) > rows
     choices = (-math.inf, 0.0 if mask is None else mask)
     return _CHOOSE.run(query.device, query.raw.dtype, (is_later, *choices))
 
@@ -146,12 +148,11 @@ def attention_weights(
     scale: float | None = None,
 ) -> Variable:
     """How much each query takes of each value, after dropout."""
-    backend, products = backend_for(query), widened(query) @ widened(key).mT
+    device, products = query.device, widened(query) @ widened(key).mT
     queries, keys = products.shape[-2:]
     places: tuple[Variable | float, ...] = (0.0, 0.0)
     if causal:
-        rows: Variable = Variable(backend.arange(queries))
-        places = (with_shape(rows, (queries, 1)), Variable(backend.arange(keys)))
+        places = (with_shape(Arange(queries, device)(), (queries, 1)), Arange(keys, device)())
     scores = _SCORE.apply(products, _scale(query, scale), 0.0 if mask is None else mask, *places)
     if mask is None or keys == 0:
         return narrowed(dropout(softmax(scores), dropout_p), query)

@@ -114,7 +114,7 @@ class MaskedSelect(Op):
 class Nonzero(Op):
     """The positions at which a flattened mask is true. A `count` other than 1 is their number."""
 
-    def __init__(self, count: int, broadcasts: bool) -> None:
+    def __init__(self, count: int = 1, broadcasts: bool = False) -> None:
         self.count, self.broadcasts = count, broadcasts
 
     def kernel(self, mask: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import Any, Literal, overload
 
 from typedgrad.annotations.ranks import D0, D1, D2, D3
 from typedgrad.annotations.typevars import DT, Num, i64
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F
@@ -29,6 +30,7 @@ def diagonal(
 def diagonal(
     x: Variable[DT, Any, Dev], offset: int = 0, axis1: int = 0, axis2: int = 1
 ) -> Variable[DT, Any, Dev]: ...
+@composite
 def diagonal(x: Variable, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """The elements `x[i, i + offset]` of two axes, along a new last axis."""
     *batch, length = sizes_of(check(rules.diagonal, x, offset, axis1, axis2))

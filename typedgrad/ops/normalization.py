@@ -7,7 +7,7 @@ from typing import Any
 from typedgrad.annotations.ranks import D1
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula
-from typedgrad.context import context
+from typedgrad.context import composite, context
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
@@ -33,6 +33,7 @@ _TRACK = Formula(
 )
 
 
+@composite
 def batch_norm(
     x: Variable[F, S, Dev],
     running_mean: Variable[F, D1, Dev] | None,
@@ -169,6 +170,7 @@ def rms_norm(
     return with_shape(y, x.shape)
 
 
+@composite
 def _normalise_rows(
     x: Variable, weight: Variable | None, bias: Variable | None, eps: float
 ) -> Variable:

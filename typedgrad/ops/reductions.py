@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
@@ -107,6 +108,7 @@ def mean(x: Variable, axis: AxisOrAxes = None, *, keepdims: bool = False) -> Var
     return _reduce("mean", rules.statistic, _mean, x, axis, keepdims)
 
 
+@composite
 def _prod(x: Variable, axes: _Axes) -> Variable:
     # Multiplying halves, unlike dividing the product, gives right gradients at zeros.
     if not _count(x, axes):

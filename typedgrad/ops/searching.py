@@ -12,7 +12,7 @@ from typedgrad.annotations.typevars import DT, Bits, i64
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.formula import Term
-from typedgrad.context import context, effect, will_replay
+from typedgrad.context import composite, context, effect, will_replay
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable
@@ -40,7 +40,7 @@ def _filled(like: Variable, shape: tuple[int, ...], value: float, dtype: str = "
     return Fill(shape, value, dtype, like.device)()
 
 
-_flatnonzero = Nonzero(count=1, broadcasts=False)
+_flatnonzero = Nonzero()
 _coordinate = Pointwise("nonzero", ANY, lambda position, inner, size: position // inner % size)
 
 
@@ -175,6 +175,7 @@ def bincount(
 def bincount(
     x: Variable[Bits, D1, Dev], weights: Variable[F, D1, Dev], minlength: int = 0
 ) -> Variable[F, D1, Dev]: ...
+@composite
 def bincount(x: Variable, weights: Variable | None = None, minlength: int = 0) -> Variable:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights there.
 
@@ -247,6 +248,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Variable[I, Any, Dev] | None = None,
 ) -> Variable[i64, D0, Dev]: ...
+@composite
 def searchsorted(
     a: Variable,
     v: Variable | float,

@@ -18,6 +18,7 @@ from typedgrad.ops.indexing import Index, Key
 from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.pointwise import plain
 from typedgrad.ops.support.regions import Combination, Part, Read, Update
+from typedgrad.ops.support.sources import Fill
 from typedgrad.rules import indexing as rules
 from typedgrad.rules import values as value_rules
 
@@ -79,7 +80,7 @@ class Selected(Generic[DT, S, Dev]):
         """Where to write, how, and values in the shape of that part."""
         x, key = self._x, self._key
         if not isinstance(value, Variable):
-            value = Variable(backend_for(x).full((), plain([value])[0], x.raw.dtype))
+            value = Fill((), plain([value])[0], x.raw.dtype, x.device)()
         mask, selected = key.lone_mask(), key.count_in(value.shape)
         if mask is None or selected != 1:
             part, shape = key.part(selected)

@@ -69,6 +69,7 @@ for _name in all_names()[0]:
 for _name in ANY.dtypes:
     MODELS[f"typedgrad.{_name}"] = DType(_name)
 MODELS["typedgrad.AnomalyError"] = built_in("AnomalyError", exception_class(RuntimeError))
+MODELS["typedgrad.io.ExportError"] = built_in("ExportError", exception_class(RuntimeError))
 MODELS["typedgrad.io.FileFormatError"] = built_in("FileFormatError", exception_class(ValueError))
 HARMLESS.update(f"typedgrad.D{rank}" for rank in "0123456N")
 HARMLESS.update(f"typedgrad.{name}" for name in ("dims", "devices", "profile"))

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from typedgrad.infer.engine import flow
+from typedgrad.infer.engine import calls, flow
 from typedgrad.infer.engine.constants import new_dict
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape, load, unseen_call
@@ -172,3 +172,11 @@ def _section(run: Execution, state: Value, name: Value) -> Value:
         key.removeprefix(f"{name}."): x for key, x in given.items() if key.startswith(f"{name}.")
     }
     return new_dict(run, inside) if inside and None not in inside.values() else Unknown()
+
+
+@model("typedgrad.io.export_onnx")
+def _export_onnx(
+    run: Execution, module: Value, path: Value, *inputs: Value, dynamic: Value = True
+) -> None:
+    calls.call(run, module, inputs)
+    escape(run, module)  # It is also called at other sizes, and may keep something of those.

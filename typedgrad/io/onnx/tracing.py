@@ -1,0 +1,144 @@
+"""Calls the model under a graph recorder, and refuses at its line whatever a file cannot hold."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from typedgrad.backends.array import Array
+from typedgrad.context import Run, context, observing
+from typedgrad.core import random_stream
+from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.variable import Variable
+from typedgrad.io.onnx import ExportError
+from typedgrad.io.onnx.builder import translation_of
+from typedgrad.jit import trees
+from typedgrad.jit.graph import Graph, Line, Node
+from typedgrad.jit.graph_recorder import Escape, GraphRecorder, current_line
+from typedgrad.nn.module import Module
+
+_REFUSED = {
+    "read": "a branch on a value, or any other read of one, since the file would hold only what "
+    "the example gave; use tg.where",
+    "write": "a write in place; use x = x.at[index].set(value), and return state as an output",
+    "step": "this random draw, which ONNX lacks; for dropout, pass training=self.training",
+    "kernel": "this op, which ONNX lacks (it runs {})",
+}
+
+
+def refusal(what: str, line: Line | None) -> str:
+    return f"export_onnx cannot export {what}" + (f"\n  at {line}" if line else "")
+
+
+class Trace(NamedTuple):
+    graph: Graph
+    output_names: list[str]
+    label: str  # The sizes of its free axes, for messages.
+
+
+class Call:
+    """A model with its example inputs. Only the Variables among them become inputs of the file."""
+
+    def __init__(self, model: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        if not callable(model):
+            raise TypeError(f"export_onnx takes a module or a function first, not {model!r}")
+        if any(isinstance(x, np.ndarray) for x in inputs):
+            raise TypeError("export_onnx takes Variables as inputs; use tg.variable(array)")
+        self.model = model
+        self.variables: list[Variable] = []
+        self._form = trees.flatten(tuple(inputs), self.variables, lambda x: True)
+        if not self.variables:
+            raise TypeError("export_onnx needs an example input: export_onnx(model, path, x)")
+        named = zip(_parameter_names(model), inputs, strict=False)
+        self.names = [name for root, x in named for name in _names_in(x, root)]
+        owner = getattr(model, "__self__", model)
+        self.module = owner if isinstance(owner, Module) else None
+
+    def run(self, variables: Sequence[Variable]) -> Any:
+        with no_grad(), random_stream.private(0):
+            return self.model(*trees.fill(self._form, iter(variables)))
+
+    def trace(self, arrays: Sequence[Array] = (), label: str = "the example's sizes") -> Trace:
+        """Of the example, or of made-up inputs, whose values are not checked."""
+        recorder = _Recorder(checks_values=not arrays)
+        for module in self.module.modules() if self.module is not None else ():
+            if module.training:
+                recorder.refuse_training(module)
+        arrays = arrays or [x.raw.backend.copy(x.raw) for x in self.variables]
+        for array in arrays:
+            array.storage.bounds = None  # Ops must not take a short cut for these values.
+            recorder.add_input(array)
+        with observing(*context.observers[: is_dry()], recorder):
+            result = self.run([*map(Variable, arrays)])
+        if recorder.refused is not None:  # The model has caught it.
+            raise recorder.refused
+        outputs: list[Variable] = []
+        trees.flatten(result, outputs, lambda x: True)
+        names = list(_names_in(result, "output", numbers=False))
+        if not outputs:
+            recorder.refuse(f"a model that returns no Variable, but {type(result).__name__}")
+        recorder.graph.outputs = [*map(recorder.value_of, outputs)]
+        recorder.graph.nodes = [node for node in recorder.graph.nodes if node.outputs]
+        return Trace(recorder.graph, names, label)
+
+
+class _Recorder(GraphRecorder):
+    def __init__(self, checks_values: bool) -> None:
+        super().__init__()
+        self._checks_values = checks_values
+        self.refused: ExportError | None = None
+
+    def refuse(self, what: str) -> NoReturn:
+        self.refused = ExportError(refusal(what, current_line()))
+        raise self.refused
+
+    def refuse_training(self, module: object) -> NoReturn:
+        self.refuse(f"{type(module).__name__} in training mode; call model.eval() first")
+
+    def keeps(self, node: Node) -> bool:
+        return translation_of(node) is not None
+
+    def escaped(self, how: Escape, name: str) -> None:
+        # What is made of constants is a constant, and the traces are compared for those.
+        if how != "constant":
+            self.refuse(
+                _REFUSED["kernel" if how == "step" and name != "draw" else how].format(name)
+            )
+
+    def effect(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return self._inside(run) if self._checks_values else None
+
+    def module(self, run: Run, module: Module) -> Any:
+        # One without weights may have been made on the spot, as in `nn.ReLU()(x)`.
+        if module._training and next(module.parameters(), None) is not None:
+            self.refuse_training(module)
+        return run()
+
+    def reads(self, owner: Any, attribute: str) -> None:
+        if attribute == "_training" and owner._training:
+            self.refuse_training(owner)
+
+
+def _parameter_names(model: Callable[..., Any]) -> Iterator[str]:
+    try:
+        parameters = list(inspect.signature(getattr(model, "forward", model)).parameters.values())
+    except ValueError:
+        parameters = []
+    names = [one.name for one in parameters if one.kind < one.VAR_POSITIONAL]
+    yield from names
+    yield from (f"input_{position}" if position else "input" for position in range(len(names), 999))
+
+
+def _names_in(value: object, name: str, numbers: bool = True) -> Iterator[str]:
+    """A name for each Variable, in the order of `trees.flatten`."""
+    if isinstance(value, Variable):
+        yield name
+    elif not numbers and isinstance(value, int | float | np.ndarray):
+        what = f"the {type(value).__name__} that the model returns; return only Variables"
+        raise ExportError(refusal(what, current_line()))
+    fields = getattr(value, "_fields", None)
+    for key, part in (trees.parts_of(value) or {}).items():
+        key = fields[key] if fields else key
+        is_top = name == "output" and isinstance(key, str)
+        yield from _names_in(part, key if is_top else f"{name}_{key}", numbers)
