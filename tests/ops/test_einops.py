@@ -161,6 +161,8 @@ rearrange(tensor=tokens, pattern="b (h w) c -> b c h w", **parse_shape(x, "_ c h
 einops.reduce([x, x], "n b ... (w 2) -> b ... w", "any")
 repeat(tokens, f"b n c -> b n (c {2})")
 einsum(tokens, tokens, "b i c, b j c -> b i j")
+packed, shapes = einops.pack([tokens[:, 0], tokens], "b * c")
+einops.unpack(packed, shapes, "b * c")[1]
 tg.variable(rearrange(np.zeros((2, 3)), "a b -> b a"))
 """
     (tmp_path / "main.py").write_text(START + lines)
@@ -185,7 +187,7 @@ tg.variable(rearrange(np.zeros((2, 3)), "a b -> b a"))
         ('rearrange(np.zeros(3), "a b -> b a")', None),
         ("nn.Linear(5, 1)(rearrange(x, input()))", None),
         ('nn.Linear(5, 1)(rearrange(x, "... (a b) -> ... a b", **eval(input())))', None),
-        ('nn.Linear(5, 1)(einops.pack([x], "b *")[0])', None),
+        ('nn.Linear(5, 1)(einops.pack([x, x], "b *")[0])', "(2, 144) has 144"),
         ('import torch\nrearrange(torch.ones(2, 3), "a b -> b a").view(-1)', None),
     ],
 )

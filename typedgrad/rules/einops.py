@@ -15,7 +15,9 @@ from typedgrad.rules.errors import MismatchError, ShapeError, Undecided
 from typedgrad.rules.meanings import axis_of, factors_of, regrouped
 from typedgrad.rules.registry import find_rule
 from typedgrad.rules.sizes import (
+    UNKNOWN,
     UNKNOWN_FLOAT,
+    Shape,
     Size,
     Symbolic,
     Unknown,
@@ -270,14 +272,38 @@ def einsum(*arguments: Spec | str) -> Spec:
         raise
 
 
+# The next three only give sizes. What does not fit them is left to einops.
+
+
 def parse_shape(x: Spec, pattern: str) -> dict[str, Size]:
-    """It refuses nothing: what does not fit is left to einops."""
     groups = _groups(pattern, pattern)
     left = _spread(groups, x.rank - len(groups) + 1)
     if len(left) != x.rank or any(len(group) > 1 for group in left):
         raise Undecided
     named = zip(left, x.shape, strict=True)
     return {n: size for group, size in named for n in group if n.isidentifier() and n != "_"}
+
+
+def _around_star(x: Spec, pattern: str) -> tuple[Shape, Shape, Shape]:
+    """The sizes before the `*` of a packing pattern, those that it stands for, and those after."""
+    names = pattern.split()
+    if names.count("*") != 1 or x.rank < len(names) - 1:
+        raise Undecided
+    start = names.index("*")
+    end = start + x.rank - len(names) + 1
+    return x.shape[:start], x.shape[start:end], x.shape[end:]
+
+
+def pack(tensors: Sequence[Spec], pattern: str) -> tuple[Spec, list[Shape]]:
+    parts = [_around_star(x, pattern) for x in tensors]
+    flat = [x.with_shape((*a, product(b), *c)) for x, (a, b, c) in zip(tensors, parts, strict=True)]
+    return joining.concat(flat, len(parts[0][0])), [packed for _, packed, _ in parts]
+
+
+def unpack(tensor: Spec, packed_shapes: Sequence[Shape], pattern: str) -> list[Spec]:
+    before, _, after = _around_star(tensor, pattern)
+    shapes = ([UNKNOWN if size == -1 else size for size in shape] for shape in packed_shapes)
+    return [tensor.with_shape((*before, *shape, *after)) for shape in shapes]
 
 
 # Each takes its Variables, pattern and reduction by position, and the lengths of axes by name.

@@ -33,7 +33,7 @@ from typedgrad.rules.meanings import (
 from typedgrad.rules.shape import unpacked
 from typedgrad.rules.sizes import UNKNOWN, Polynomial, Shape, Size
 
-_STATISTICS = {"mean", "var", "std", "norm", "max", "min", "logsumexp", "sum"}
+_STATISTICS = {"mean", "var", "std", "norm", "max", "min", "logsumexp", "sum", "median"}
 _SOFTMAXES = {"softmax", "log_softmax", "Softmax", "LogSoftmax"}
 # These work along an axis and keep the shape. With each is its default axis.
 _ALONG = {"normalize": 1, "flip": None, "roll": None, "cumsum": None, "cumprod": None, "sort": -1}

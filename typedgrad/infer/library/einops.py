@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from typedgrad.infer.engine import flow, iteration, reports
 from typedgrad.infer.engine.calls import ANY_KEYWORDS
-from typedgrad.infer.engine.constants import new_dict
+from typedgrad.infer.engine.constants import new_dict, new_list
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import escape
 from typedgrad.infer.engine.models import HARMLESS, LIST, MODELS, exception_class, is_a, model
 from typedgrad.infer.engine.values import BARE, Tensor, Unknown, Value, from_size, has_rank
 from typedgrad.infer.library import axes
-from typedgrad.infer.library.rule_calls import Arguments, answered
+from typedgrad.infer.library.rule_calls import Arguments, answered, as_value
 from typedgrad.infer.python import arrays
 from typedgrad.rules import einops as rules
 from typedgrad.rules.errors import MismatchError, Undecided
@@ -90,13 +91,36 @@ def _of_arrays(
     return arrays.by_rule(dtype, functools.partial(rules.RULES[name], **sizes), *given)
 
 
+def _sizes_by(run: Execution, rule: Callable[..., Any], *args: Value) -> Any:
+    """The rule's answer for Variables of known ranks, or else None."""
+    arguments = Arguments(run)
+    with contextlib.suppress(MismatchError, Undecided, TypeError, AttributeError):
+        if _kind_of(run, args[0]) == "Variable" and isinstance(args[-1], str):
+            given = [arguments.plain(x) for x in args]
+            return None if arguments.is_open else rule(*given)
+    return None
+
+
 @model("einops.parse_shape")
 def _parse_shape(run: Execution, x: Value, pattern: Value) -> Value:
-    if type(x) is Tensor and has_rank(run.spec_of(x)) and isinstance(pattern, str):
-        with contextlib.suppress(MismatchError, Undecided):
-            sizes = rules.parse_shape(run.spec_of(x), pattern)
-            return new_dict(run, {name: from_size(size) for name, size in sizes.items()})
-    return run.unknown("these sizes are not known")
+    if (sizes := _sizes_by(run, rules.parse_shape, x, pattern)) is None:
+        return run.unknown("these sizes are not known")
+    return new_dict(run, {name: from_size(size) for name, size in sizes.items()})
+
+
+@model("einops.pack")
+def _pack(run: Execution, tensors: Value, pattern: Value) -> Value:
+    if (answer := _sizes_by(run, rules.pack, tensors, pattern)) is None:
+        return run.unknown("it is not known what is packed")
+    shapes = [tuple(map(from_size, shape)) for shape in answer[1]]
+    return as_value(run, answer[0], "pack"), new_list(run, shapes)
+
+
+@model("einops.unpack")
+def _unpack(run: Execution, tensor: Value, packed_shapes: Value, pattern: Value) -> Value:
+    if (parts := _sizes_by(run, rules.unpack, tensor, packed_shapes, pattern)) is None:
+        return run.unknown("it is not known what is unpacked")
+    return new_list(run, [as_value(run, part, "unpack") for part in parts])
 
 
 for _name in rules.RULES:
