@@ -10,10 +10,11 @@ from typedgrad.io import ExportError, export_onnx
 
 # ONNX has no op for these.
 LACKING = {"cholesky", "eigh", "inv", "qr", "solve", "solve_triangular", "svd"}
-# These rows are in training, or their loop is as long as a value says.
+# Some of their rows are in training, or have a loop as long as a value or the batch says.
 REFUSED_FOR = {
     "dropout": "random draw", "dropout2d": "random draw", "dropout3d": "random draw",
     "batch_norm": "write in place", "ctc_loss": "a branch on a value",
+    "unique": "depend on a free size",
 }  # fmt: skip
 # ONNX leaves open what a maximum pool does with a NaN.
 WITHOUT_NAN = ("max_pool", "adaptive_max_pool")
