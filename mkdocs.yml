@@ -19,6 +19,7 @@ nav:
   - layers.md
   - optimizers.md
   - checkpoints.md
+  - export.md
   - training.md
   - fine-tuning.md
   - data.md
