@@ -11,18 +11,18 @@ from typedgrad.backends.array import Array
 from typedgrad.backends.matrices import diagonal
 from typedgrad.context import context
 from typedgrad.core.check import check
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.joining import concat
+from typedgrad.ops.joining import concat, pad
 from typedgrad.ops.shape import triu
 from typedgrad.ops.solving import SolveTriangular
 from typedgrad.ops.support.matrices import (
     Call,
     OfMatrices,
     eye_like,
-    mirrored,
+    lower_half,
+    or_zeros,
     stacked,
     symmetric,
     unstacked,
@@ -70,8 +70,23 @@ class Cholesky(OfMatrices):
         return factor
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        upper, solve = node.attach(node.saved[0]).mT, SolveTriangular(self.call, upper=True)
-        return (0.5 * solve(upper, solve(upper, mirrored(upper @ gy)).mT),)
+        upper = node.attach(node.saved[0]).mT.flatten().reshape(gy.shape)  # One copy serves both.
+        solve = SolveTriangular(self.call, upper=True)
+        inner = lower_half(_lower_product(upper, gy))
+        return (symmetric(solve(upper, solve(upper, inner.mT).mT)),)
+
+
+def _lower_product(upper: Variable, x: Variable) -> Variable:
+    """The lower triangle of `upper @ x`. In bands of rows, it takes a quarter of the work."""
+    size, bands = x.shape[1], []
+    height = max(size // 8, 128)
+    if size <= height:
+        return upper @ x
+    for top in range(0, size, height):
+        bottom = min(top + height, size)
+        band = upper[:, top:bottom, top:] @ x[:, top:, :bottom]
+        bands.append(pad(band, [(0, 0), (0, 0), (0, size - bottom)]))
+    return concat(bands, 1)
 
 
 def cholesky(a: Variable[F, S, Dev], *, upper: bool = False) -> Variable[F, S, Dev]:
@@ -86,10 +101,7 @@ def cholesky(a: Variable[F, S, Dev], *, upper: bool = False) -> Variable[F, S, D
 
 def _outputs(node: Node, gradients: Sequence[Variable | None]) -> list[Variable]:
     """The outputs of a node that has saved them, and then their gradients, with zeros for none."""
-    filled = (
-        zeros_for(y) if g is None else g for g, y in zip(gradients, node.outputs, strict=True)
-    )
-    return [*node.attach_floats(node.saved), *filled]
+    return [*node.attach_floats(node.saved), *or_zeros(node, gradients)]
 
 
 def _leading(q: Variable, gq: Variable, count: int) -> tuple[Variable, Variable]:
@@ -124,7 +136,8 @@ class QR(OfMatrices):
         if is_wide:  # The square part of `a` decides Q, and the rest of R is Q.mT times the rest.
             gq, rest = gq + q @ (r[..., rank:] @ gr[..., rank:].mT), q @ gr[..., rank:]
             r, gr = r[..., :rank], gr[..., :rank]
-        moved = gq + q @ mirrored(r @ triu(gr).mT - gq.mT @ q)
+        inner = lower_half(r @ triu(gr).mT - gq.mT @ q)
+        moved = gq + q @ (inner + inner.mT)
         solve = SolveTriangular(Call("the gradient of qr", self.batch), upper=True)
         ga = solve(r, moved.mT).mT
         return (concat([ga, rest], 2) if is_wide else ga,)

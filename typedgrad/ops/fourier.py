@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 from typedgrad.backends.array import Array
 from typedgrad.backends.fourier import bin_counts
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
@@ -19,6 +18,7 @@ from typedgrad.ops.creation import zeros_like
 from typedgrad.ops.joining import pad
 from typedgrad.ops.shape import swapped
 from typedgrad.ops.support.broadcasting import with_shape
+from typedgrad.ops.support.matrices import or_zeros
 from typedgrad.ops.support.windows import constant
 from typedgrad.rules import fourier as rules
 from typedgrad.rules.spec import Spec
@@ -51,10 +51,6 @@ class _Transform(Op[tuple[Variable, ...]]):
         return tuple(x.backend.empty(sizes_of(y), x.dtype) for y in self.rule(x.layout.spec))
 
 
-def _filled(node: Node, gradients: Sequence[Variable | None]) -> list[Variable]:
-    return [zeros_for(y) if g is None else g for g, y in zip(gradients, node.outputs, strict=True)]
-
-
 class Fourier(_Transform):
     name = "fft"
 
@@ -69,7 +65,7 @@ class Fourier(_Transform):
         return self(zeros_like(real) if imag is None else imag, real)[::-1]
 
     def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
-        return self.inverse(*_filled(node, gradients))
+        return self.inverse(*or_zeros(node, gradients))
 
 
 class RealFourier(_Transform):
@@ -82,9 +78,12 @@ class RealFourier(_Transform):
         return x.backend.rfft(x, self.scale)
 
     def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
-        parts = _filled(node, gradients)
-        shares = constant(1 / bin_counts(self.size), parts[0])
-        return HermitianFourier(self.size, self.scale)(*(g * shares for g in parts))
+        return (self.adjoint(*or_zeros(node, gradients)),)
+
+    def adjoint(self, real: Variable, imag: Variable) -> Variable:
+        shares = constant(1 / bin_counts(self.size), real)
+        inverse = HermitianFourier(self.size, self.scale)
+        return along(inverse, (real * shares, imag * shares), real.shape[-1], -1)[0]
 
 
 class HermitianFourier(_Transform):
@@ -101,7 +100,7 @@ class HermitianFourier(_Transform):
         return [g * counts for g in RealFourier(self.size, self.scale)(gy)]
 
 
-def _along(transform: Callable[..., _Parts], parts: _Parts, size: int, axis: int) -> _Parts:
+def along(transform: Callable[..., _Parts], parts: _Parts, size: int, axis: int) -> _Parts:
     """Transform one axis, which is first cut or padded to `size`."""
     rank, rows = parts[0].ndim, []
     is_last = axis % rank == rank - 1
@@ -121,12 +120,12 @@ def _step(kind: str, parts: _Parts, n: Any, axis: int, norm: Norm) -> _Parts:
     divides = (norm == "forward") != (kind in ("ifft", "irfft"))
     scale = size**-0.5 if norm == "ortho" else 1 / size if divides else 1.0
     if kind == "rfft":
-        return _along(RealFourier(size, scale), parts, size, axis)
+        return along(RealFourier(size, scale), parts, size, axis)
     if kind == "irfft":
         both = parts if len(parts) == 2 else (*parts, zeros_like(parts[0]))
-        return _along(HermitianFourier(size, scale), both, size // 2 + 1, axis)
+        return along(HermitianFourier(size, scale), both, size // 2 + 1, axis)
     op = Fourier(size, scale)
-    return _along(op.inverse if kind == "ifft" else op, parts, size, axis)
+    return along(op.inverse if kind == "ifft" else op, parts, size, axis)
 
 
 def transformed(a: Variable | _Parts, norm: Norm, *steps: tuple[str, Any, int]) -> list[Variable]:

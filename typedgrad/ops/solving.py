@@ -53,7 +53,10 @@ class Solve(OfMatrices):
         gb = self.transposed()(revived(node.saved[0], node.edges[0]).mT, gx)
         if not needs[0]:
             return None, gb
-        return self.read_part(MatMul(flip_b=True)(-gb, node.attach(node.saved[1]))), gb
+        x, (_, down, across) = node.attach(node.saved[1]), node.saved[0].strides
+        if abs(down) < abs(across):  # Laid out as `a` is, it adds to other gradients faster.
+            return self.transposed().read_part(MatMul(flip_b=True)(x, -gb)).mT, gb
+        return self.read_part(MatMul(flip_b=True)(-gb, x)), gb
 
     def transposed(self) -> "Solve":
         return self

@@ -1,7 +1,8 @@
 """The short-time Fourier transform, and its windows."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -19,9 +20,10 @@ from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.creation import planned, variable
-from typedgrad.ops.fourier import Complex, transformed
+from typedgrad.ops.fourier import Complex, RealFourier, along, transformed
 from typedgrad.ops.joining import concat, pad
 from typedgrad.ops.shape import flip
+from typedgrad.ops.support.matrices import or_zeros
 from typedgrad.ops.support.windows import constant
 from typedgrad.rules import stft as rules
 from typedgrad.rules.spec import Spec
@@ -62,6 +64,31 @@ class OverlapAdd(Op):
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         return (self.frames(gy),)
+
+
+class WindowedFourier(Op[Sequence[Variable]]):
+    """`rfft` of (batch, frames, size) times a window. Its kernel never stores that product."""
+
+    name = "stft"
+
+    def __init__(self, size: int, normalized: bool) -> None:
+        self.plain = RealFourier(size, size**-0.5 if normalized else 1.0)
+
+    def rule(self, frames: Spec, window: Spec) -> tuple[Spec, ...]:
+        return self.plain.rule(frames)
+
+    def kernel(self, frames: Array, window: Array) -> tuple[Array, Array] | None:
+        return frames.backend.windowed_rfft(frames, window, self.plain.scale)
+
+    def composed(self, frames: Variable, window: Variable) -> Sequence[Variable]:
+        return along(self.plain, [frames * window], self.plain.size, -1)
+
+    def saves(self, arrays: list[Any], output: Any, needs: Edges) -> Sequence[Any]:
+        return needs[1] and arrays[0], needs[0] and arrays[1]
+
+    def backward(self, node: Node, needs: Edges, *gradients: Variable | None) -> Gradients:
+        (frames, window), g = node.inputs(), self.plain.adjoint(*or_zeros(node, gradients))
+        return needs[0] and g * window, needs[1] and (g * frames).sum((0, 1))
 
 
 def _padded(x: Variable, before: int, after: int) -> Variable:
@@ -128,16 +155,18 @@ def stft(
     options = (hop_length, win_length, window, center, pad_mode, normalized, onesided)
     check(rules.stft, x, n_fft, *options)
     size = int(n_fft)
-    width, signal = int(win_length or size), widened(x)
+    width = int(win_length or size)
+    signal = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
     signal = _centred(signal, size // 2, pad_mode) if center else signal
     frames = Frames(size, int(hop_length or size // 4))(signal)
-    if window is not None or width < size:
-        if not isinstance(window, Variable):
-            window = constant(_sampled(_SHAPES.get(window or "", np.ones), width, True), signal)
-        frames = frames * _padded(widened(window), (size - width) // 2, (size - width + 1) // 2)
-    norm: Any = "ortho" if normalized else None
-    parts = transformed(frames, norm, ("rfft" if onesided else "fft", size, -1))
-    return Complex(*(narrowed(y, x).mT for y in parts))
+    if not isinstance(window, Variable):
+        window = constant(_sampled(_SHAPES.get(window or "", np.ones), width, True), signal)
+    weights = _padded(widened(window), (size - width) // 2, (size - width + 1) // 2)
+    if onesided:
+        parts = WindowedFourier(size, bool(normalized))(frames, weights)
+    else:
+        parts = transformed(frames * weights, "ortho" if normalized else None, ("fft", size, -1))
+    return Complex(*(narrowed(y, x).reshape(*x.shape[:-1], *y.shape[1:]).mT for y in parts))
 
 
 def _sampled(shape: _Shape, length: int, periodic: bool) -> NDArray[Any]:

@@ -20,36 +20,41 @@ _LARGEST_RADIX = 64  # As in fourier.c.
 
 class FourierKernels(Launcher):
     def fft(self, real: Array, imag: Array | None, scale: float) -> tuple[Array, Array]:
-        if not _suits(real, real.shape[1]):
+        if not _suits(real, size := real.shape[1]):
             return super().fft(real, imag, scale)
-        results = self.empty(real.shape, "f32"), self.empty(real.shape, "f32")
-        self._transform("fft", real.shape[1], scale, real, imag, *results)
-        return results
+        return self._transform("fft", size, scale, None, self.contiguous(real), self.plain(imag))
 
     def rfft(self, x: Array, scale: float) -> tuple[Array, Array]:
-        rows, size = x.shape
-        if not _suits(x, size):
+        if not _suits(x, size := x.shape[1]):
             return super().rfft(x, scale)
-        results = self.empty((rows, size // 2 + 1), "f32"), self.empty((rows, size // 2 + 1), "f32")
-        self._transform("rfft", size, scale, x, None, *results)
-        return results
+        return self._transform("rfft", size, scale, None, self.contiguous(x), None)
+
+    def windowed_rfft(self, x: Array, window: Array, scale: float) -> tuple[Array, Array] | None:
+        if not (x.size and _suits(x, size := x.shape[2]) and x.strides[2] == 1):
+            return None
+        return self._transform("rfft", size, scale, self.contiguous(window), x, None)
 
     def irfft(self, real: Array, imag: Array, size: int, scale: float) -> Array:
         if not _suits(real, size):
             return super().irfft(real, imag, size, scale)
-        result = self.empty((real.shape[0], size), "f32")
-        self._transform("irfft", size, scale, real, imag, result, None)
-        return result
+        parts = self.contiguous(real), self.contiguous(imag)
+        return self._transform("irfft", size, scale, None, *parts)[0]
 
     def _transform(
-        self, name: str, size: int, scale: float, x: Array, imag: Array | None, *new: Array | None
-    ) -> None:
-        numbers = integers(x.shape[0], size) + launcher.real(scale)
-        self.run("fourier", name, numbers, _roots(size), self.plain(x), self.plain(imag), *new)
+        self, name: str, size: int, scale: float, window: Array | None, x: Array, imag: Array | None
+    ) -> tuple[Array, Array]:
+        """`x` is a matrix or a batch of them. Of irfft's results, the second is the first."""
+        shape = (*x.shape[:-1], size // 2 + 1 if name == "rfft" else size)
+        first = self.empty(shape, "f32")
+        second = first if name == "irfft" else self.empty(shape, "f32")
+        sizes, strides = (1, *x.shape)[-3:-1], (0, *x.strides)[-3:-1]
+        numbers = integers(*sizes, size, *strides) + launcher.real(scale)
+        self.run("fourier", name, numbers, _roots(size), window, x, imag, first, second)
+        return first, second
 
 
 def _suits(x: Array, size: int) -> bool:
-    return x.dtype == "f32" and x.shape[0] >= _FEWEST_ROWS and size <= _LONGEST and _splits(size)
+    return x.dtype == "f32" and x.shape[-2] >= _FEWEST_ROWS and size <= _LONGEST and _splits(size)
 
 
 @functools.lru_cache(maxsize=256)

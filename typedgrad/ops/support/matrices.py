@@ -12,7 +12,8 @@ from typedgrad.backends import formula as f
 from typedgrad.backends import matrices
 from typedgrad.backends.array import Array
 from typedgrad.context import effect
-from typedgrad.core.graph import Edges
+from typedgrad.core.function import zeros_for
+from typedgrad.core.graph import Edges, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.ops.conversion import narrowed, widened
@@ -67,6 +68,11 @@ class OfMatrices(Op[Any]):
         return output if isinstance(output, tuple) else (output,)
 
 
+def or_zeros(node: Node, gradients: Sequence[Variable | None]) -> list[Variable]:
+    """The gradients of a node's outputs, with zeros where none came."""
+    return [zeros_for(y) if g is None else g for g, y in zip(gradients, node.outputs, strict=True)]
+
+
 def stacked(a: Variable) -> Variable:
     return with_shape(widened(a), (math.prod(a.shape[:-2]), *a.shape[-2:]))
 
@@ -86,13 +92,13 @@ def _positions(x: Variable) -> tuple[Variable, Variable]:
     return with_shape(rows, (x.shape[1], 1)), columns
 
 
-_mirror = Pointwise("mirror", FLOAT, lambda x, turned, i, j: f.where(i >= j, x, turned))
+_lower = Pointwise("triangle", FLOAT, lambda x, i, j: f.where(i > j, x, f.where(i < j, 0, x * 0.5)))
 _mean = Pointwise("symmetric", FLOAT, lambda x, turned: (x + turned) * 0.5)
 
 
-def mirrored(x: Variable) -> Variable:
-    """The symmetric matrices that have the lower triangles of `x`."""
-    return _mirror.apply(x, x.mT, *_positions(x))
+def lower_half(x: Variable) -> Variable:
+    """The lower triangles, with half of the diagonal."""
+    return _lower.apply(x, *_positions(x))
 
 
 def symmetric(x: Variable) -> Variable:

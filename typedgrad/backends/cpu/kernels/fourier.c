@@ -14,10 +14,11 @@ typedef struct {
 } Root;
 
 typedef struct {
-  i64 rows, size;
+  i64 batch, rows, size;
+  i64 batch_stride, row_stride; /* Of the inputs. The rows of a sound's frames overlap. */
   f64 scale;
   const Root *roots; /* exp(-2 pi i k / size) */
-  const f32 *real, *imag;
+  const f32 *window, *real, *imag;
   f32 *new_real, *new_imag;
 } Fourier;
 
@@ -86,30 +87,44 @@ static Complex *transform(Complex *x, Complex *y, i64 size, const Root *roots, i
   return x;
 }
 
-/* Rows of `length` from `row` on, to every `step`-th vector. Absent ones are zeros. */
-static void read_rows(const Fourier *p, Vector *to, i64 step, const f32 *x, i64 row, i64 length) {
-  const i64 rows = x ? min(LANES, p->rows - row) : 0;
-  for (i64 j = 0; rows < LANES && j < length; j++) to[j * step] = splat(0);
-  if (x) transpose_items((f32 *)to, step * LANES, x + row * length, length, length, rows);
+/* The rows that are transformed together: where they start in the inputs, and in all the rows. */
+typedef struct {
+  const Fourier *of;
+  i64 start, first, count;
+} Group;
+
+INLINE i64 groups_in(const Fourier *p) { return p->batch * ceil_div(p->rows, LANES); }
+
+INLINE Group group(const Fourier *p, i64 number) {
+  const i64 each = ceil_div(p->rows, LANES), matrix = number / each, row = number % each * LANES;
+  const i64 start = matrix * p->batch_stride + row * p->row_stride;
+  return (Group){p, start, matrix * p->rows + row, min(LANES, p->rows - row)};
 }
 
-static void write_rows(const Fourier *p, Vector *from, i64 step, f32 *y, i64 row, i64 length) {
-  for (i64 j = 0; p->scale != 1 && j < length; j++) from[j * step] *= (f32)p->scale;
-  const i64 rows = min(LANES, p->rows - row);
-  transpose_items(y + row * length, length, (f32 *)from, step * LANES, rows, length);
+/* Into every `step`-th vector. Absent rows are zeros. */
+static void read_rows(Group g, Vector *to, i64 step, const f32 *x, i64 length) {
+  for (i64 j = 0; (!x || g.count < LANES) && j < length; j++) to[j * step] = splat(0);
+  if (!x) return;
+  transpose_items((f32 *)to, step * LANES, x + g.start, g.of->row_stride, length, g.count);
+  for (i64 j = 0; g.of->window && j < length; j++) to[j * step] *= g.of->window[j];
+}
+
+static void write_rows(Group g, Vector *from, i64 step, f32 *y, i64 length) {
+  for (i64 j = 0; g.of->scale != 1 && j < length; j++) from[j * step] *= (f32)g.of->scale;
+  transpose_items(y + g.first * length, length, (f32 *)from, step * LANES, g.count, length);
 }
 
 #define EACH_GROUP_OF_ROWS                                     \
   const Fourier *p = arguments;                                \
   const i64 n = p->size, half __attribute__((unused)) = n / 2; \
   Complex *x = (Complex *)scratch, *y = x + n + 1;             \
-  for (i64 row = begin * LANES; row < end * LANES; row += LANES)
+  for (Group g; begin < end && (g = group(p, begin)).count; begin++)
 
 TASK(complex_rows) {
   EACH_GROUP_OF_ROWS {
-    read_rows(p, &x->re, 2, p->real, row, n), read_rows(p, &x->im, 2, p->imag, row, n);
+    read_rows(g, &x->re, 2, p->real, n), read_rows(g, &x->im, 2, p->imag, n);
     Complex *z = transform(x, y, n, p->roots, 1);
-    write_rows(p, &z->re, 2, p->new_real, row, n), write_rows(p, &z->im, 2, p->new_imag, row, n);
+    write_rows(g, &z->re, 2, p->new_real, n), write_rows(g, &z->im, 2, p->new_imag, n);
   }
 }
 
@@ -118,10 +133,10 @@ TASK(real_rows) {
   EACH_GROUP_OF_ROWS {
     Complex *bins;
     if (n % 2) {
-      read_rows(p, &x->re, 2, p->real, row, n), read_rows(p, &x->im, 2, NULL, row, n);
+      read_rows(g, &x->re, 2, p->real, n), read_rows(g, &x->im, 2, NULL, n);
       bins = transform(x, y, n, p->roots, 1);
     } else {
-      read_rows(p, &x->re, 1, p->real, row, n);
+      read_rows(g, &x->re, 1, p->real, n);
       const Complex *z = transform(x, y, half, p->roots, 2);
       bins = z == x ? y : x;
       bins[0] = (Complex){z->re + z->im}, bins[half] = (Complex){z->re - z->im};
@@ -131,20 +146,20 @@ TASK(real_rows) {
         bins[k] = minus(even, odd), bins[half - k] = conjugate(plus(even, odd));
       }
     }
-    write_rows(p, &bins->re, 2, p->new_real, row, half + 1);
-    write_rows(p, &bins->im, 2, p->new_imag, row, half + 1);
+    write_rows(g, &bins->re, 2, p->new_real, half + 1);
+    write_rows(g, &bins->im, 2, p->new_imag, half + 1);
   }
 }
 
 /* The inverse transform is the transform of the terms in reverse order. */
 TASK(hermitian_rows) {
   EACH_GROUP_OF_ROWS {
-    read_rows(p, &y->re, 2, p->real, row, half + 1);
-    read_rows(p, &y->im, 2, p->imag, row, half + 1);
+    read_rows(g, &y->re, 2, p->real, half + 1);
+    read_rows(g, &y->im, 2, p->imag, half + 1);
     if (n % 2) {
       x[0] = (Complex){y->re};
       for (i64 k = 1; k <= half; k++) x[n - k] = y[k], x[k] = conjugate(y[k]);
-      write_rows(p, &transform(x, y, n, p->roots, 1)->re, 2, p->new_real, row, n);
+      write_rows(g, &transform(x, y, n, p->roots, 1)->re, 2, p->new_real, n);
       continue;
     }
     x[0] = (Complex){y->re + y[half].re, y->re - y[half].re};
@@ -153,10 +168,10 @@ TASK(hermitian_rows) {
       const Complex even = plus(a, b), odd = times_i(rotated(minus(a, b), p->roots[n - k]));
       x[half - k] = plus(even, odd), x[k] = conjugate(minus(even, odd));
     }
-    write_rows(p, &transform(x, y, half, p->roots, 2)->re, 1, p->new_real, row, n);
+    write_rows(g, &transform(x, y, half, p->roots, 2)->re, 1, p->new_real, n);
   }
 }
 
-KERNEL(fft, Fourier, complex_rows, ceil_div(p->rows, LANES), 8 * LANES * p->size)
-KERNEL(rfft, Fourier, real_rows, ceil_div(p->rows, LANES), 4 * LANES * p->size)
-KERNEL(irfft, Fourier, hermitian_rows, ceil_div(p->rows, LANES), 4 * LANES * p->size)
+KERNEL(fft, Fourier, complex_rows, groups_in(p), 8 * LANES * p->size)
+KERNEL(rfft, Fourier, real_rows, groups_in(p), 4 * LANES * p->size)
+KERNEL(irfft, Fourier, hermitian_rows, groups_in(p), 4 * LANES * p->size)

@@ -103,7 +103,13 @@ TASK(solve_panels) {
     const Strided l = matrix_of(p->l, p->in_l, matrix), b = matrix_of(p->b, p->in_b, matrix);
     const Strided x = matrix_of(p->x, p->in_x, matrix);
     pack(panel, width, from(b, 0, first), p->size, columns);
-    substitute(p->is_unit ? SOLVE_UNIT : SOLVE, l, panel, panel, width, 0, p->size);
+    /* Leading rows of zeros stay so. That saves two thirds where b is a triangle too. */
+    i64 zeros = 0;
+    while (zeros < p->size * width && panel[zeros] == 0) zeros++;
+    const i64 top = zeros / width;
+    T *rest = panel + top * width;
+    substitute(p->is_unit ? SOLVE_UNIT : SOLVE, from(l, top, top), rest, rest, width, 0,
+               p->size - top);
     copy(from(x, 0, first), (Strided){panel, width, 1}, p->size, columns);
   }
 }
