@@ -16,9 +16,11 @@ MOVES = {
     "allocate", "bounds", "contiguous", "download", "from_dlpack", "table", "to_dlpack", "upload",
 }  # fmt: skip
 _COMPUTING = {
-    "arange", "arg_reduce", "conv2d", "conv2d_data_grad", "conv2d_filter_grad", "conv3d",
-    "conv3d_data_grad", "conv3d_filter_grad", "elementwise", "flatnonzero", "gather", "linear",
-    "masked_select", "matmul", "random", "reduce", "scan", "scatter", "scatter_add", "sort", "top",
+    "adjugate", "arange", "arg_reduce", "cholesky", "conv2d", "conv2d_data_grad",
+    "conv2d_filter_grad", "conv3d", "conv3d_data_grad", "conv3d_filter_grad", "det", "eigh",
+    "elementwise", "fft", "flatnonzero", "gather", "irfft", "linear", "masked_select", "matmul",
+    "qr", "random", "reduce", "rfft", "scan", "scatter", "scatter_add", "slogdet", "solve",
+    "solve_triangular", "sort", "svd", "top", "windowed_rfft",
 }  # fmt: skip
 
 

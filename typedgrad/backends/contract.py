@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends import volumes, windows
+from typedgrad.backends import fourier, matrices, volumes, windows
 from typedgrad.backends.array import UNSEEN, Array, Layout, Storage, layout_in_order, layout_of
 from typedgrad.backends.formula import ADD, COPY, Formula, where
 from typedgrad.backends.fused import FusedKernels
@@ -183,6 +183,58 @@ class Backend(FusedKernels, ABC):
         parted = self.full(flat.shape, 0, "i64")
         self.scatter_add(parted, places, positions, 0)
         return parted.narrow(0, 0, count)
+
+    def cholesky(self, a: Array) -> Array:
+        """The lower factors, from the lower triangles. One that fails has NaN on its diagonal.
+
+        Here and below, matrices are (batch, rows, columns) in f32 or f64, and are not empty.
+        """
+        return matrices.cholesky(self, a)
+
+    def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array:
+        """It reads one triangle of `a`, and with `unit` takes the diagonal to be ones."""
+        return matrices.solve_triangular(self, a, b, upper, unit)
+
+    def solve(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """The solutions, and for each matrix a row that has a 0 if it is singular."""
+        return matrices.solve(self, a, b)
+
+    def det(self, a: Array) -> Array:
+        return matrices.det(self, a)
+
+    def slogdet(self, a: Array) -> tuple[Array, Array]:
+        return matrices.slogdet(self, a)
+
+    def adjugate(self, a: Array) -> Array:
+        """The inverse times the determinant, or for a singular matrix the limit of that."""
+        return matrices.adjugate(self, a)
+
+    def qr(self, a: Array, columns: int) -> tuple[Array, Array]:
+        """With LAPACK's signs. Q has `columns`: as many as `a` has rows, or as its shorter side."""
+        return matrices.qr(self, a, columns)
+
+    def eigh(self, a: Array, upper: bool) -> tuple[Array, ...]:
+        """As NumPy's, with NaN for a matrix that is not finite. Rules keep it to the CPU."""
+        raise NotImplementedError
+
+    def svd(self, a: Array, full: bool, vectors: bool) -> tuple[Array, ...]:
+        """As `eigh`. Without `vectors`, the values come alone."""
+        raise NotImplementedError
+
+    def fft(self, real: Array, imag: Array | None, scale: float) -> tuple[Array, Array]:
+        """The transforms of the rows of a matrix in f32 or f64 that is not empty, times `scale`."""
+        return fourier.fft(self, real, imag, scale)
+
+    def rfft(self, x: Array, scale: float) -> tuple[Array, Array]:
+        return fourier.rfft(self, x, scale)
+
+    def windowed_rfft(self, x: Array, window: Array, scale: float) -> tuple[Array, Array] | None:
+        """`rfft` of (batch, frames, size) times (size,); or None, and the op then multiplies."""
+        return None
+
+    def irfft(self, real: Array, imag: Array, size: int, scale: float) -> Array:
+        """From `size // 2 + 1` terms. Only `scale` divides it."""
+        return fourier.irfft(self, real, imag, size, scale)
 
     def to_dlpack(self, x: Array) -> Any:
         """An object with `__dlpack__`, on the memory of `x`."""

@@ -170,7 +170,7 @@ def qr(backend: Backend, a: Array, columns: int) -> tuple[Array, Array]:
     batch, height, width = a.shape
     r = backend.initialise(backend.empty(a.shape, a.dtype), a)
     q = backend.empty((batch, height, columns), a.dtype)
-    backend.initialise(q, identity(backend, *q.shape, a.dtype))
+    backend.initialise(q, identity(backend, batch, height, columns, a.dtype))
     numbers, reflections = _row_numbers(backend, height), []
 
     def reflect(x: Array, strength: Array, normal: Array) -> None:

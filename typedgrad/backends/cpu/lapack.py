@@ -124,7 +124,7 @@ def _of_finite(factor: _Function) -> _Function:
     """Gives NaN for a matrix with inf or NaN, on which LAPACK's iterations may never end."""
 
     def guarded(a: _Values) -> Sequence[_Values]:
-        broken = ~np.isfinite(a).all((1, 2))
+        broken: _Values = np.asarray(~np.isfinite(a).all((1, 2)))
         results = factor(np.where(broken[:, None, None], 0, a) if broken.any() else a)
         for values in results:
             values[broken] = np.nan

@@ -62,7 +62,8 @@ class OfMatrices(Op[Any]):
         """An output for empty matrices. Only a square orthogonal factor has any elements."""
         if len(shape) < 3:
             return a.backend.full(shape, 0, a.dtype)
-        return a.backend.copy(matrices.identity(a.backend, *shape, a.dtype))
+        batch, rows, columns = shape
+        return a.backend.copy(matrices.identity(a.backend, batch, rows, columns, a.dtype))
 
     def saves(self, arrays: list[Any], output: Any, needs: Edges) -> Sequence[Any]:
         return output if isinstance(output, tuple) else (output,)
@@ -83,7 +84,8 @@ def unstacked(y: Variable, a: Variable) -> Variable:
 
 
 def eye_like(a: Variable) -> Variable:
-    return Variable(matrices.identity(backend_for(a), *a.shape, a.raw.dtype))
+    batch, rows, columns = a.shape
+    return Variable(matrices.identity(backend_for(a), batch, rows, columns, a.raw.dtype))
 
 
 def _positions(x: Variable) -> tuple[Variable, Variable]:
