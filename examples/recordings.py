@@ -77,11 +77,12 @@ def _sound(path: Path) -> tuple[NDArray[np.float32], int]:
 def log_mel(samples: NDArray[np.float32], rate: int) -> Variable[f32, D2[Any, Literal[40]], CPU]:
     """The log of the power in 40 bands, in windows of 25 ms every 10 ms, standardized."""
     width, hop = rate // 40, rate // 100
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(samples, width), width)[::hop]
-    power = np.abs(np.fft.rfft(windows * np.hanning(width), 2 * width)) ** 2
+    sound = tg.pad(tg.variable(samples, f32), width // 2)  # Frames reach past both ends.
+    window = tg.hann_window(width, periodic=False)
+    real, imag = tg.stft(sound, 2 * width, hop, width, window, pad_mode="constant")
     mels = np.log1p(np.fft.rfftfreq(2 * width, 1 / rate) / 700)
     centres, spacing = np.linspace(0, mels[-1], 42, retstep=True)
     triangles = (1 - np.abs(mels[:, None] - centres[1:-1]) / spacing).clip(0)
-    bands = power @ triangles
-    levels = np.log(bands + 1e-6 * bands.max() + 1e-20)
-    return tg.variable((levels - levels.mean()) / (levels.std() + 1e-5), f32)
+    bands = (real.square() + imag.square()).mT @ tg.variable(triangles, f32)
+    levels = tg.log(bands + 1e-6 * bands.max() + 1e-20)
+    return (levels - levels.mean()) / (levels.std() + 1e-5)
