@@ -1,5 +1,6 @@
 """Stand-ins for NumPy's numbers and arrays in a pickle, such as a checkpoint's best accuracy."""
 
+import functools
 import io
 from collections.abc import Callable
 from typing import Any
@@ -45,12 +46,10 @@ class PickledArray(Buildable):
         self._dtype, self._shape, self._transposed = dtype, tuple(shape), bool(transposed)
 
     def entry(self) -> Entry:
-        def file() -> io.BytesIO:
-            data = self.data  # Before protocol 3, bytes are pickled as text.
-            return io.BytesIO(data.encode("latin-1", "replace") if isinstance(data, str) else data)
-
-        code, order = self._dtype.code, self._dtype.order
-        block = Block(code, len(self.data) // item_size(code), file, 0, 0, order)
+        # Before protocol 3, bytes are pickled as text.
+        raw = self.data.encode("latin-1", "replace") if isinstance(self.data, str) else self.data
+        code, file = self._dtype.code, functools.partial(io.BytesIO, bytes(raw))
+        block = Block(code, len(raw) // item_size(code), file, 0, 0, self._dtype.order)
         return filling(block, self._shape, self._transposed)
 
 

@@ -14,7 +14,7 @@ from mypy.nodes import MypyFile, TypeVarExpr
 from mypy.options import Options
 
 from typedgrad.mypy import paths
-from typedgrad.mypy.checks import pytorch_hints
+from typedgrad.mypy.checks import conversion, pytorch_hints
 from typedgrad.mypy.internals import imports_library
 from typedgrad.mypy.translation import printing, walk
 
@@ -63,6 +63,8 @@ class Editor:
                 watcher.errors._watchers.insert(0, watcher)
 
     def _edit(self, file: str, info: ErrorInfo) -> bool:
+        if conversion.is_about_own_to(info):
+            return True
         self._also(file, info)
         tree = self._modules.get(info.module or "")
         if tree is not None and "typedgrad" in self._modules:

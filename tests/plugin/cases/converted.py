@@ -33,6 +33,11 @@ class Fixed(nn.Module):
         self.fc = nn.Linear(4, 2)
 
 
+class WithItsOwn(nn.Module):
+    def to(self, place: Device) -> "WithItsOwn":
+        return self
+
+
 def copies(x: Variable[f32, D2[5, 4], CPU], anywhere: Device, maybe: OpenCL | None) -> Fixed:
     half = x.astype(bf16)
     layer = nn.Linear(4, 2).to(OpenCL(), bf16)

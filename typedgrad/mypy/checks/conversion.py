@@ -1,5 +1,9 @@
 """`model.to(device, dtype)`: the type of the converted copy, which must not be thrown away."""
 
+import re
+
+from mypy import errorcodes
+from mypy.errors import ErrorInfo
 from mypy.nodes import ExpressionStmt, TypeInfo, Var
 from mypy.plugin import MethodContext
 from mypy.types import (
@@ -24,6 +28,8 @@ from typedgrad.rules.joins import dtypes_of
 from typedgrad.rules.registry import find_layer
 from typedgrad.rules.spec import FLOAT
 
+_OVERRIDE_OF_TO = re.compile(rf'of "to" .*supertype "({re.escape(paths.MODULE)}|Module)"')
+
 
 def to(ctx: MethodContext) -> Type:
     site = Site(ctx)
@@ -45,6 +51,12 @@ def to(ctx: MethodContext) -> Type:
         return ctx.default_return_type
     made = conversion.of(ctx.type)
     return made if walk.derives(made, paths.MODULE) else ctx.default_return_type
+
+
+def is_about_own_to(info: ErrorInfo) -> bool:
+    """A model may have a `to` of its own with any signature, since typedgrad never calls it."""
+    error = info.parent_error or info
+    return error.code is errorcodes.OVERRIDE and bool(_OVERRIDE_OF_TO.search(error.message))
 
 
 class _Conversion:
