@@ -21,7 +21,7 @@ pytestmark = [
     ),
 ]
 
-NAMES = ("formulas", "arrays", "convolutions", "fused", "halves")
+NAMES = ("formulas", "arrays", "convolutions", "fused", "halves", "triangles_and_transforms")
 FILES = [f"tests/cpu/test_{name}.py" for name in NAMES]
 
 

@@ -72,25 +72,6 @@ def test_iterative_methods_refuse_other_devices(function):
         function(tg.ones((2, 2), device=tg.OpenCL()))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("size", "columns"), [(13, 17), (48, 1), (49, 49), (155, 100)])
-def test_blocked_kernels_read_one_triangle(size, columns, dtype):
-    root, b = rng.standard_normal((2, size, size)), rng.standard_normal((2, size, columns))
-    a = root @ root.mT / size + np.eye(size)
-    junk, tolerance = np.triu(np.full_like(a, np.nan), 1), 200 * np.finfo(dtype).eps
-    want = np.linalg.cholesky(a)
-    np.testing.assert_allclose(
-        host(linalg.cholesky(tg.variable(a + junk, dtype))), want, 0, tolerance
-    )
-    factor, given = tg.variable(want + junk, dtype), tg.variable(b, dtype)
-    for upper in (False, True):
-        x = linalg.solve_triangular(factor.mT if upper else factor, given, upper=upper)
-        np.testing.assert_allclose((want.mT if upper else want) @ host(x), b, 0, tolerance)
-    a[1, -1, -1] = 0
-    with pytest.raises(linalg.LinAlgError, match=r"at \[1\]"):
-        linalg.cholesky(tg.variable(a, dtype))
-
-
 def test_the_gradient_of_a_large_cholesky_factor():
     values, upstream = np.cov(rng.standard_normal((150, 300))), rng.standard_normal((150, 150))
     a, twin = tg.variable(values, requires_grad=True), torch.tensor(values, requires_grad=True)

@@ -32,5 +32,5 @@ class TriangularKernels(Launcher):
         return factor
 
     def _launch_triangular(self, name: str, numbers: bytes, *arrays: Array) -> None:
-        kernel = self.library.kernel("triangular", name, f"#define T {arrays[0].dtype}\n")
+        kernel = self.library.kernel("triangular", name, f"#define Float {arrays[0].dtype}\n")
         self.launch(kernel, numbers, *arrays)

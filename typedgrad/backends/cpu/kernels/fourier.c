@@ -1,5 +1,6 @@
 /* Fourier transforms of rows, by Stockham's algorithm. Each lane of a vector has a row of its own,
  * so no lanes are ever shuffled, and no row sees another's rounding or NaN. */
+#undef HALF /* The ops widen halves first. */
 #include "pool.h"
 #include "vector.h"
 

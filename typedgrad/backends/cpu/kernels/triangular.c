@@ -1,22 +1,26 @@
-/* Triangular solves and Cholesky factors, in the float type T that the prelude defines.
+/* Triangular solves and Cholesky factors, in the type Float, which the prelude may define.
  *
  * Both come down to forward substitution on a panel: a copy of up to BLOCK columns, row after row.
  */
 #include "pool.h"
 #include "vector.h"
 
+#ifndef Float
+#define Float f32
+#endif
+
 #define BLOCK 48
-#define WIDTH ((i64)(sizeof(Vector) / sizeof(T))) /* Numbers in a vector. Three divide BLOCK. */
+#define WIDTH ((i64)(sizeof(Vector) / sizeof(Float))) /* Of a vector. Three divide BLOCK. */
 #if LANES == 16 || defined __aarch64__
 #define TILE_ROWS 8
 #else
 #define TILE_ROWS 4
 #endif
 
-typedef T Numbers __attribute__((vector_size(sizeof(Vector)), aligned(sizeof(T)), may_alias));
+typedef Float Numbers __attribute__((vector_size(sizeof(Vector)), aligned(4), may_alias));
 
 typedef struct {
-  T *start;
+  Float *start;
   i64 row, column; /* Strides. */
 } Strided;
 
@@ -33,8 +37,8 @@ static void copy(Strided to, Strided source, i64 rows, i64 columns) {
 /* The rows of a panel are padded with zeros to one vector, or to whole tiles. */
 INLINE i64 padded(i64 columns) { return columns <= WIDTH ? WIDTH : round_up(columns, 3 * WIDTH); }
 
-static void pack(T *panel, i64 width, Strided source, i64 rows, i64 columns) {
-  if (columns < width) memset(panel, 0, rows * width * sizeof(T));
+static void pack(Float *panel, i64 width, Strided source, i64 rows, i64 columns) {
+  if (columns < width) memset(panel, 0, rows * width * sizeof(Float));
   copy((Strided){panel, width, 1}, source, rows, columns);
 }
 
@@ -42,12 +46,12 @@ typedef enum { SUBTRACT, SOLVE, SOLVE_UNIT } Mode;
 
 /* target -= the first `depth` columns of l, times as many rows of the panel. To solve, it goes on
  * through the triangle that follows those columns. */
-INLINE void tile(const int rows, const int vectors, Mode mode, Strided l, const T *panel, T *target,
-                 i64 width, i64 depth) {
+INLINE void tile(const int rows, const int vectors, Mode mode, Strided l, const Float *panel,
+                 Float *target, i64 width, i64 depth) {
   Numbers sums[TILE_ROWS][3];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (Numbers){0};
-  const T *column = l.start;
+  const Float *column = l.start;
   for (; depth > 0; depth--, column += l.column, panel += width)
     UNROLLED for (int r = 0; r < rows; r++)
       UNROLLED for (int v = 0; v < vectors; v++)
@@ -64,8 +68,8 @@ INLINE void tile(const int rows, const int vectors, Mode mode, Strided l, const 
 }
 
 /* As `tile`, for any number of rows and the panel's whole width. */
-static void substitute(Mode mode, Strided l, const T *panel, T *target, i64 width, i64 depth,
-                       i64 count) {
+static void substitute(Mode mode, Strided l, const Float *panel, Float *target, i64 width,
+                       i64 depth, i64 count) {
   for (i64 row = 0, rows; row < count; row += rows, target += rows * width) {
     const Strided own = from(l, row, 0);
     const i64 known = mode == SUBTRACT ? depth : depth + row;
@@ -83,20 +87,20 @@ typedef struct {
   i64 matrix, row, column;
 } Strides;
 
-INLINE Strided matrix_of(T *start, Strides strides, i64 matrix) {
+INLINE Strided matrix_of(Float *start, Strides strides, i64 matrix) {
   return (Strided){start + matrix * strides.matrix, strides.row, strides.column};
 }
 
 typedef struct {
   i64 batch, size, columns, is_unit;
   Strides in_l, in_b, in_x;
-  T *l, *b, *x;
+  Float *l, *b, *x;
 } Solve;
 
 TASK(solve_panels) {
   const Solve *p = arguments;
   const i64 panels = ceil_div(p->columns, BLOCK);
-  T *panel = (T *)scratch;
+  Float *panel = (Float *)scratch;
   for (i64 item = begin; item < end; item++) {
     const i64 matrix = item / panels, first = item % panels * BLOCK;
     const i64 columns = min(BLOCK, p->columns - first), width = padded(columns);
@@ -107,7 +111,7 @@ TASK(solve_panels) {
     i64 zeros = 0;
     while (zeros < p->size * width && panel[zeros] == 0) zeros++;
     const i64 top = zeros / width;
-    T *rest = panel + top * width;
+    Float *rest = panel + top * width;
     substitute(p->is_unit ? SOLVE_UNIT : SOLVE, from(l, top, top), rest, rest, width, 0,
                p->size - top);
     copy(from(x, 0, first), (Strided){panel, width, 1}, p->size, columns);
@@ -120,7 +124,7 @@ KERNEL(solve_lower, Solve, solve_panels, p->batch * ceil_div(p->columns, BLOCK),
 typedef struct {
   i64 batch, size, room; /* `room` is what each matrix has of `panels`. */
   Strides in_a;
-  T *a, *l, *panels; /* Panel k holds the blocks left of l's diagonal block k, transposed. */
+  Float *a, *l, *panels; /* Panel k holds the blocks left of l's diagonal block k, transposed. */
 } Cholesky;
 
 typedef struct {
@@ -129,10 +133,10 @@ typedef struct {
 } Sweep;
 
 /* `square` has the upper triangle of a block. A pivot that is not positive leaves NaN. */
-static void factor_square(T *square, i64 width, i64 size, Strided l) {
+static void factor_square(Float *square, i64 width, i64 size, Strided l) {
   for (i64 j = 0; j < size; j++) {
-    T *row = square + j * width;
-    const T root = row[j] > 0 ? __builtin_sqrt(row[j]) : NAN;
+    Float *row = square + j * width;
+    const Float root = row[j] > 0 ? __builtin_sqrt(row[j]) : NAN;
     for (i64 c = 0; c < j; c++) *from(l, c, j).start = 0;
     *from(l, j, j).start = root;
     for (i64 c = j + 1; c < size; c++) *from(l, c, j).start = row[c] /= root;
@@ -152,16 +156,16 @@ TASK(factor_blocks) {
     const i64 matrix = item / sweep->count, block = sweep->column + 1 + item % sweep->count;
     const i64 top = block * BLOCK, rows = min(BLOCK, n - top), width = padded(rows);
     const Strided a = matrix_of(p->a, p->in_a, matrix), l = {p->l + matrix * n * n, n, 1};
-    T *panel = p->panels + matrix * p->room + top * (top - BLOCK) / 2;
+    Float *panel = p->panels + matrix * p->room + top * (top - BLOCK) / 2;
     if (block) {
-      T *target = panel + left * width;
+      Float *target = panel + left * width;
       pack(target, width, turned(from(a, top, left)), BLOCK, rows);
       substitute(SOLVE, from(l, left, 0), panel, target, width, left, BLOCK);
       copy(from(l, top, left), (Strided){target, 1, width}, rows, BLOCK);
-      for (i64 r = 0; r < BLOCK; r++) memset(from(l, left + r, top).start, 0, rows * sizeof(T));
+      for (i64 r = 0; r < BLOCK; r++) memset(from(l, left + r, top).start, 0, rows * sizeof(Float));
     }
     if (block > sweep->column + 1) continue;
-    T *square = (T *)scratch;
+    Float *square = (Float *)scratch;
     pack(square, width, turned(from(a, top, top)), rows, rows);
     if (block) substitute(SUBTRACT, from(l, top, 0), panel, square, width, top, rows);
     factor_square(square, width, rows, from(l, top, top));
