@@ -24,6 +24,7 @@ nav:
   - fine-tuning.md
   - data.md
   - functions.md
+  - numerics.md
   - hooks.md
   - devices.md
   - platforms.md
