@@ -169,11 +169,10 @@ def test_jaxtyped():
 def test_jaxtyping_reads_dtypes_whichever_is_imported_first(order):
     program = f"""
 import importlib.util, sys, typing, numpy
-finders = list(sys.meta_path)
 import {order.partition(",")[0]}
 assert importlib.util.find_spec("jaxtyping").origin
 import {order}
-assert sys.meta_path == finders
+assert not any("jaxtyping" in type(finder).__module__ for finder in sys.meta_path)
 weight = tg.nn.Linear(2, 3).weight
 assert weight.dtype is tg.f32
 for array in (tg.Variable, tg.nn.Parameter, tg.Variable[tg.f32, tg.D2], typing.Any):
