@@ -34,7 +34,7 @@ class Observer:
     def module(self, run: Run, module: Any) -> Any:
         return run()
 
-    def forward_hook(self, run: Run) -> Any:
+    def hook(self, run: Run, hook: Any) -> Any:
         return run()
 
     def op(self, run: Run, op: Any, arrays: Sequence[Any]) -> Any:
@@ -63,6 +63,9 @@ class Observer:
     def defers(self, prepare: Prepare, arguments: tuple[Any, ...]) -> bool:
         """Note a launch of compiled code, and say whether the caller is to leave it unrun."""
         return False
+
+    def registered(self, hook: Any) -> None:
+        """A module or a gradient has a new hook."""
 
     def recorded(self, node: Any) -> None:
         """The graph has a new node."""

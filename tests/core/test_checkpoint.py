@@ -92,9 +92,11 @@ class Normalised(nn.Module):
 
     def __init__(self):
         self.level, self.count = nn.Buffer(tg.ones((3,))), nn.Buffer(tg.ones(()))
+        self.calls = 0
 
     def forward(self, x):
-        y = (x * (self.level + self.count)).sin()
+        y = self.latest = (x * (self.level + self.count + self.calls)).sin()
+        self.calls += 1
         self.level.assign(self.level + x.detach())
         self.level.at[tg.variable([1])].assign(0.5)
         self.count = self.count + 1
@@ -104,7 +106,9 @@ class Normalised(nn.Module):
 def test_state_of_ones_own_changes_once():
     def program(call):
         layer, x = Normalised(), tg.randn((3,), requires_grad=True)
-        call(layer, call(layer, x)).sum().backward()
+        y = call(layer, call(layer, x))
+        y.sum().backward()
+        assert layer.calls == 2 and layer.latest is y
         return [x.grad, layer.level, layer.count]
 
     assert_as_plain(program)
@@ -121,6 +125,17 @@ def test_a_lambda_in_a_loop_keeps_its_own_block(in_function):
         exec(source, names)
         names["h"].sum().backward()
         return [block.weight.grad for block in names["blocks"]]
+
+    assert_as_plain(program)
+
+
+def test_a_list_that_goes_on_growing():
+    def program(call):
+        features = [x := tg.randn((3,), requires_grad=True)]
+        for _ in range(3):
+            features.append(call(lambda earlier: sum(earlier).sin(), features))
+        features[-1].sum().backward()
+        return [x.grad]
 
     assert_as_plain(program)
 
@@ -214,6 +229,14 @@ def test_a_function_that_cannot_be_repeated_is_refused(change, message):
     with pytest.raises(RuntimeError, match=message):
         loss.backward()
     assert model[1].num_batches_tracked.item() == 1
+
+
+@pytest.mark.parametrize("made", [float, lambda number: tg.variable(np.float32([number]))])
+def test_numbers_from_another_generator_are_refused(made):
+    x, generator = tg.ones((1,), requires_grad=True), np.random.default_rng(0)
+    loss = tg.checkpoint(lambda: (x * made(generator.random())).sin().sum())
+    with pytest.raises(RuntimeError, match=r"computes with .* which it did not before"):
+        loss.backward()
 
 
 def test_a_result_in_place_of_the_function():

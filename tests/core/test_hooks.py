@@ -193,6 +193,22 @@ def test_a_replay_follows_hooks_and_what_they_read():
     assert steady() == 1
 
 
+@pytest.mark.parametrize("kept", [lambda y: y, lambda y: y.shape])
+def test_a_hook_that_looks_misses_no_call_of_a_jitted_function(kept):
+    layer, seen, latest = nn.Tanh(), [], tg.zeros(())
+    layer.register_forward_hook(lambda module, args, y: latest.assign(args[0]))
+    step = tg.jit(layer)
+    for n in range(3):
+        step(tg.full((), float(n)))
+    assert latest.item() == 2
+    hook = layer.register_forward_hook(lambda module, args, y: seen.append(kept(y)))
+    with hook, pytest.warns(RuntimeWarning, match="a hook looks at each call"):
+        for _ in range(6):
+            step(tg.ones(()))
+    step(tg.ones(()))
+    assert len(seen) == 6
+
+
 def test_hooks_that_a_jitted_function_sets_are_replayed():
     layer, runs = nn.Identity(), []
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from typedgrad.context import context
+from typedgrad.context import announce, context
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.dims import Dev, F, S
@@ -19,10 +20,17 @@ class Hook:
     Its owner lists it in a tuple, so a hook may remove itself while its neighbours are called.
     """
 
+    _sees_output = False  # Whether it comes after a module's `forward`.
+
     def __init__(self, function: Callable[..., Any], owner: Any) -> None:
         if not callable(function):
             raise TypeError(f"a hook must be a function, not {type(function).__name__}")
         self.function, self._owner = function, owner
+        for observer in context.observers:
+            observer.registered(self)
+
+    def _call(self, *arguments: object) -> Any:
+        return announce("hook", functools.partial(self.function, *arguments), self)
 
     def remove(self) -> None:
         owner, self._owner = self._owner, None
@@ -86,7 +94,7 @@ def through_hooks(owner: Any, index: int, gradient: Variable) -> Variable:
         if hook.index != index or hook.retains:
             continue
         given = _unshared(gradient)
-        result = hook.function(given)
+        result = hook._call(given)
         if result is not None and not isinstance(result, Variable):
             raise TypeError(
                 f"a gradient hook must return a Variable or None, not {type(result).__name__}"

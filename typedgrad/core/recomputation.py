@@ -8,8 +8,8 @@ twin in that run. So the graph has its usual shape, and all that works on graphs
 from __future__ import annotations
 
 import contextlib
-import functools
 import weakref
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
@@ -23,6 +23,7 @@ from typedgrad.core.variable import Variable
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
+_PLAIN = (bool, int, float, str, type(None))
 
 
 def checkpoint(
@@ -30,8 +31,8 @@ def checkpoint(
 ) -> _Result:
     """`f(*args, **kwargs)`, without the memory of its activations: the backward pass runs it again.
 
-    That run draws the same random numbers, finds buffers and modes as the first one did, and leaves
-    them unchanged. Other effects of `f`, such as a `print`, happen twice.
+    That run draws the same random numbers, finds buffers and modules as the first one did, and
+    leaves them unchanged. Other effects of `f`, such as a `print`, happen twice.
     """
     if not callable(f):
         raise TypeError(
@@ -40,10 +41,10 @@ def checkpoint(
         )
     if not context.recording:
         return f(*args, **kwargs)
-    first = _FirstRun(f)
+    first, given = _FirstRun(f), _copied([[*args], kwargs])
     with observing(*context.observers, first):
         result = f(*args, **kwargs)
-    segment = _Segment(functools.partial(f, *args, **kwargs), first)
+    segment = _Segment(f, given, first)
     for position, node in enumerate(first.nodes):
         if node.function is not None:  # A backward pass inside `f` may have freed it.
             node.function = segment.waiting[position] = _Dropped(segment, first.ops[position][0])
@@ -53,13 +54,14 @@ def checkpoint(
 
 
 class _Run(Observer):
-    """Notes the nodes that one run records, and the storage from before it that its ops read."""
+    """Notes the nodes that one run records, and what it takes from outside or changes there."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.ops: list[tuple[Any, ...]] = []  # What the two runs must agree on, for each node.
         self.made: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.read: weakref.WeakKeyDictionary[Storage, tuple[int, ...]] = weakref.WeakKeyDictionary()
+        self.numbers: set[str] = set()  # Those that came from the host, as messages name them.
         # The old contents of what the run has written to, in the order of the writes.
         self.overwritten: list[tuple[Array, Array]] = []
         self.attributes: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # With the first values.
@@ -79,6 +81,11 @@ class _Run(Observer):
         return self._note_new(run(), arrays)
 
     def kernel(self, run: Run, backend: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name == "elementwise":
+            self.numbers.update(f"the number {x}" for x in arguments[1] if type(x) is not Array)
+        elif name == "upload":
+            values = arguments[0]
+            self.numbers.add(f"an array {values.shape} with CRC {zlib.crc32(values.tobytes())}")
         for target in _targets(name, arguments):
             if target.storage not in self.made:
                 self.overwritten.append((target, backend.copy(target)))
@@ -116,6 +123,7 @@ class _FirstRun(_Run):
         super().__init__()
         self.places: list[random_stream.Place] = []
         self.repeated_hooks: list[bool] = []  # For each call of a forward hook.
+        self.modules: dict[int, tuple[Any, dict[str, Any]]] = {}  # With their plain attributes.
         self.outer = next((x for x in reversed(context.observers) if isinstance(x, _Run)), None)
         # In a loop, `lambda x: block(x)` would otherwise run the last block each time.
         self.names: list[tuple[dict[str, Any], str, Any]] = []
@@ -135,11 +143,17 @@ class _FirstRun(_Run):
             self.writes(owner, attribute)
 
     def module(self, run: Run, module: Any) -> Any:
-        self.writes(module, "_registered_hooks")
+        if id(module) not in self.modules:
+            # Not its Variables: one that the last step left would keep all earlier steps alive.
+            options = {name: x for name, x in vars(module).items() if type(x) in _PLAIN}
+            self.modules[id(module)] = module, options
+            self.writes(module, "_registered_hooks")
         return run()
 
-    def forward_hook(self, run: Run) -> Any:
-        """One that only looks is no part of the segment, and is not called again."""
+    def hook(self, run: Run, hook: Any) -> Any:
+        """One that only looks at an output is no part of the segment, and is not called again."""
+        if not hook._sees_output:
+            return run()
         logs: list[list[Any]] = [self.nodes, self.ops, self.places, self.repeated_hooks]
         lengths, writes = [*map(len, logs)], len(self.overwritten)
         self.repeated_hooks.append(True)
@@ -162,8 +176,8 @@ class _SecondRun(_Run):
             raise _differs("it draws more random numbers")
         return place
 
-    def forward_hook(self, run: Run) -> Any:
-        return run() if next(self.repeated_hooks, True) else None
+    def hook(self, run: Run, hook: Any) -> Any:
+        return run() if not hook._sees_output or next(self.repeated_hooks, True) else None
 
     def effect(self, run: Run, *details: object) -> None:
         """Values have been checked once, and the random stream must not be seeded again."""
@@ -172,8 +186,8 @@ class _SecondRun(_Run):
 class _Segment:
     """One call of `checkpoint`."""
 
-    def __init__(self, call: Callable[[], object], first: _FirstRun) -> None:
-        self.call, self.first, self.end = call, first, tick()
+    def __init__(self, f: Callable[..., object], given: list[Any], first: _FirstRun) -> None:
+        self.f, self.given, self.first, self.end = f, given, first, tick()
         self.waiting = weakref.WeakValueDictionary[int, _Dropped]()  # By position among the nodes.
         first.outer = None
 
@@ -187,7 +201,8 @@ class _Segment:
                     "forward pass; call backward() before assign() or an optimizer's step()"
                 )
         with _as_found_by(first), observing(*context.observers, second), recording(True):
-            self.call()
+            args, kwargs = _copied(self.given)
+            self.f(*args, **kwargs)
         if second.ops != first.ops:
             pairs = zip([*first.ops, None], [*second.ops, None], strict=False)
             then, now = next(pair for pair in pairs if pair[0] != pair[1])
@@ -195,6 +210,10 @@ class _Segment:
         for storage, shape in second.read.items():
             if storage not in first.read and storage not in first.made:
                 raise _differs(f"it reads another Variable, of shape {shape}")
+        if next(second.places, None) is not None:
+            raise _differs("it draws fewer random numbers")
+        if other := second.numbers - first.numbers:
+            raise _differs(f"it computes with {min(other)}, which it did not before")
         for position, dropped in self.waiting.items():
             twin = second.nodes[position]
             assert twin.function is not None
@@ -230,6 +249,9 @@ class _Dropped:
 def _as_found_by(run: _FirstRun) -> Iterator[None]:
     """Rewind what the run has changed or depends on, and afterwards put back the present."""
     with contextlib.ExitStack() as undo:
+        for module, options in run.modules.values():
+            undo.callback(_refill, vars(module), dict(vars(module)))
+            vars(module).update(options)
         for owner, name, value in run.attributes.values():
             with contextlib.suppress(ValueError):  # A name that `del` has unbound since.
                 undo.callback(object.__setattr__, owner, name, getattr(owner, name))
@@ -246,6 +268,21 @@ def _as_found_by(run: _FirstRun) -> Iterator[None]:
             undo.callback(target.backend.write, target, target.backend.copy(target))
             target.backend.write(target, old)
         yield
+
+
+def _copied(value: Any, depth: int = 3) -> Any:
+    """The arguments with lists and dicts of their own, since the caller may go on filling those."""
+    if type(value) is list and depth:
+        return [_copied(item, depth - 1) for item in value]
+    if type(value) is dict and depth:
+        return {key: _copied(item, depth - 1) for key, item in value.items()}
+    return value
+
+
+def _refill(names: dict[str, Any], values: dict[str, Any]) -> None:
+    names.update(values)
+    for name in names.keys() - values.keys():
+        del names[name]
 
 
 def _differs(how: str) -> RuntimeError:

@@ -49,6 +49,7 @@ class Record:
                 i for i, x in enumerate(self._inputs) if x.storage.version > self._start
             ]
             self._write_back(given)
+        self.is_watched = recorder.is_watched
         self._keep_survivors(recorder)
         self._outside = {slot.storage for slot in recorder.outside}
         self._toggled = before & self._outside

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from typedgrad.backends.array import Array, Storage
+from typedgrad.backends.array import Array, Storage, latest_write
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.devices import own_backend
 from typedgrad.backends.formula import Formula
 from typedgrad.context import Observer, Prepare, Run, context, observing
+from typedgrad.core.hooks import Hook
 from typedgrad.core.variable import Variable
 from typedgrad.jit.reads import Reads
 from typedgrad.jit.steps import Call, Elementwise, Launch, Slot, Step, View, mapped
@@ -36,6 +37,8 @@ class Recorder(Observer):
         # A Variable that the call makes and drops is no state, and leaves them when it goes.
         self.read: dict[tuple[int, str], tuple[Callable[[], Any], Any]] = {}
         self.written: dict[tuple[int, str], Callable[[], Any]] = {}
+        self.own_hooks: weakref.WeakSet[Hook] = weakref.WeakSet()  # Those that the call registers.
+        self.is_watched = False  # Whether a hook from outside does all its work in Python.
 
     def _aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function without noting what it does."""
@@ -86,14 +89,22 @@ class Recorder(Observer):
             own, found = self.input_for(found.raw)
             setattr(owner, attribute, Variable(own))
             self.writes(owner, attribute)
-        elif attribute == "_registered_hooks":  # No path in the code leads to what these read.
-            for hook in found:
-                self._aside(self.python.given, hook.function, "a gradient hook")
         self.read[key] = _reference(owner, self.read, key), found
 
     def writes(self, owner: Any, attribute: str) -> None:
         key = (id(owner), attribute)
         self.written[key] = _reference(owner, self.written, key)
+
+    def registered(self, hook: Hook) -> None:
+        self.own_hooks.add(hook)
+
+    def hook(self, run: Run, hook: Hook) -> Any:
+        if hook in self.own_hooks:
+            return run()
+        self._aside(self.python.given, hook.function, "a hook")  # No path in the code leads to it.
+        before, result = latest_write[0], run()
+        self.is_watched |= result is None and latest_write[0] == before
+        return result
 
     def listing(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self._aside(self.python.computed, function, arguments)

@@ -103,15 +103,17 @@ class Records:
         record, form = Record(), key[1]
         del self._records[: 1 - _RECORDS_KEPT]
         result = record.take(self.step, given, args, kwargs)
-        if record.keeps_state and not record.changed_argument:
+        if record.keeps_state and not (record.changed_argument or record.is_watched):
             self._refuse_if_again(form)
             return result
         self._credit -= _CALLS_PER_RECORDING
         self._kept_state = [other for other in self._kept_state if other != form]
-        if changed := record.changed_argument or record.changed_state:
+        if (changed := record.changed_argument or record.changed_state) or record.is_watched:
             self._cause = (
-                f"it changes {changed} itself (do that outside it, or keep the value in a Variable "
-                "and assign to that)"
+                "a hook looks at each call, and would miss a replay (remove it, or let it assign)"
+                if record.is_watched
+                else f"it changes {changed} itself (do that outside it, or keep the value in a "
+                "Variable and assign to that)"
             )
             self._unsettled += 1
             if self._unsettled >= _TRIES_TO_SETTLE:

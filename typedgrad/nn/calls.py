@@ -1,6 +1,5 @@
 """What happens around a module's `forward`: its hooks run, and errors learn their layer."""
 
-import functools
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,7 +28,7 @@ class ForwardHook(Hook):
         self, function: Callable[..., object], module: object, is_before: bool, with_kwargs: bool
     ) -> None:
         super().__init__(function, module)
-        self.is_before, self.with_kwargs = is_before, with_kwargs
+        self._sees_output, self.with_kwargs = not is_before, with_kwargs
 
 
 class ModuleBase:
@@ -63,9 +62,9 @@ class ModuleBase:
 
 def _with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for hook in module._registered_hooks:
-        if not hook.is_before:
+        if hook._sees_output:
             continue
-        result = hook.function(module, args, *[kwargs] * hook.with_kwargs)
+        result = hook._call(module, args, *[kwargs] * hook.with_kwargs)
         if result is None:
             continue
         if not hook.with_kwargs:
@@ -76,9 +75,8 @@ def _with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             raise TypeError("a pre-hook with with_kwargs=True must return (args, kwargs) or None")
     output = module.forward(*args, **kwargs)
     for hook in module._registered_hooks:
-        if not hook.is_before:
-            given = (module, args, *[kwargs] * hook.with_kwargs, output)
-            result = announce("forward_hook", functools.partial(hook.function, *given))
+        if hook._sees_output:
+            result = hook._call(module, args, *[kwargs] * hook.with_kwargs, output)
             output = output if result is None else result
     return output
 
