@@ -62,6 +62,8 @@ def test_a_named_window_on_any_leading_axes(mode):
         (lambda x: tg.fft.fft(x, dim=0), "use axis="),
         (lambda x: tg.fft.fft2(x[0]), "rank 2 or more"),
         (lambda x: tg.fft.fft2(x, axes=(0, 0)), "axis twice"),
+        (lambda x: tg.stft(x, 8, return_complex=False), "use tg.stack"),
+        (lambda x: tg.hann_window(8, tg.f64), "as in dtype="),
         (lambda x: tg.stft(x, 16), 'use pad_mode="constant"'),
         (lambda x: tg.stft(x, 16, center=False), "16 samples or more"),
         (lambda x: tg.stft(x, 8, window=tg.hann_window(6)), "pass win_length=6"),

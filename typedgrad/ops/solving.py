@@ -42,7 +42,7 @@ class Solve(OfMatrices):
 
     def factor(self, a: Array, b: Array) -> Array:
         x, pivots = a.backend.solve(a, b)
-        complaint = "needs invertible matrices, but {} is singular, or too nearly so for its dtype"
+        complaint = "needs invertible matrices, but {} is singular, or too nearly so"
         self.call.need(pivots, lambda pivots: pivots != 0, complaint)
         return x
 

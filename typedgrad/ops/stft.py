@@ -121,7 +121,8 @@ def stft(
     center: bool = True,
     pad_mode: _PadMode = "reflect",
     normalized: bool = False,
-    onesided: bool = True,
+    onesided: bool | None = None,
+    return_complex: Literal[True] = True,
 ) -> Complex[Variable[F, tuple[int, *Axes], Dev], Variable[F, tuple[int, *Axes], Dev]]: ...
 @overload
 def stft(
@@ -133,7 +134,8 @@ def stft(
     center: bool = True,
     pad_mode: _PadMode = "reflect",
     normalized: bool = False,
-    onesided: bool = True,
+    onesided: bool | None = None,
+    return_complex: Literal[True] = True,
 ) -> Complex[Variable[F, Any, Dev], Variable[F, Any, Dev]]: ...
 def stft(
     x: Variable,
@@ -144,16 +146,18 @@ def stft(
     center: bool = True,
     pad_mode: _PadMode = "reflect",
     normalized: bool = False,
-    onesided: bool = True,
+    onesided: bool | None = None,
+    return_complex: Literal[True] = True,
 ) -> Complex[Variable, Variable]:
     """The spectra of the frames of (..., samples), as two parts of (..., frequencies, frames).
 
     A frame of `n_fft` samples starts every `hop_length`, by default a quarter of that. It is
     multiplied by the window, of `win_length` samples in its middle: a Variable, the name of a
     periodic one, or by default ones. With `center`, half a frame of padding is added at both ends.
+    `onesided=False` also gives the negative frequencies.
     """
     options = (hop_length, win_length, window, center, pad_mode, normalized, onesided)
-    check(rules.stft, x, n_fft, *options)
+    check(rules.stft, x, n_fft, *options, return_complex)
     size = int(n_fft)
     width = int(win_length or size)
     signal = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
@@ -162,7 +166,7 @@ def stft(
     if not isinstance(window, Variable):
         window = constant(_sampled(_SHAPES.get(window or "", np.ones), width, True), signal)
     weights = _padded(widened(window), (size - width) // 2, (size - width + 1) // 2)
-    if onesided:
+    if onesided or onesided is None:
         parts = WindowedFourier(size, bool(normalized))(frames, weights)
     else:
         parts = transformed(frames * weights, "ortho" if normalized else None, ("fft", size, -1))
@@ -173,14 +177,14 @@ def _sampled(shape: _Shape, length: int, periodic: bool) -> NDArray[Any]:
     return shape(length + (periodic and length > 1))[:length]
 
 
-def _window_rule(length: int, dtype: str, device: str, requires_grad: bool) -> Spec:
-    return rules.window(length, dtype=dtype, device=device, requires_grad=requires_grad)
+def _window_rule(length: int, periodic: bool, dtype: str, device: str, grad: bool) -> Spec:
+    return rules.window(length, periodic, dtype=dtype, device=device, requires_grad=grad)
 
 
 def _made(
     name: str, shape: _Shape, length: int, periodic: bool, dtype: Any, device: Device, grad: bool
 ) -> Variable:
-    planned(f"{name}_window", _window_rule, [length], dtype, device, grad)
+    planned(f"{name}_window", _window_rule, [length, periodic], dtype, device, grad)
     values = _sampled(shape, int(length), bool(periodic))
     return variable(values, dtype, device=device, requires_grad=grad)
 

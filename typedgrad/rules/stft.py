@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedgrad.rules.creation import Name, made_float
-from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.errors import OptionError, ShapeError
 from typedgrad.rules.fourier import real_input
 from typedgrad.rules.registry import rule, rule_for
 from typedgrad.rules.sizes import Size, Symbolic, differ, less
@@ -30,9 +30,14 @@ def stft(
     center: bool = True,
     pad_mode: str = "reflect",
     normalized: bool = False,
-    onesided: bool = True,
+    onesided: bool | None = None,
+    return_complex: bool = True,
 ) -> tuple[Spec, Spec]:
     need_min_rank(real_input(x), 1)
+    if return_complex is False:
+        raise OptionError(
+            "gives a (real, imaginary) pair; for one Variable, use tg.stack(pair, -1)"
+        )
     need_whole("n_fft", n_fft, 1)
     hop = n_fft // 4 if hop_length is None else hop_length
     width = n_fft if win_length is None else win_length
@@ -60,7 +65,8 @@ def stft(
     if less(samples + 2 * margin, n_fft):
         raise ShapeError(f"needs n_fft={n_fft} samples or more, but {x} has {samples}; pad it")
     frames = (samples + 2 * margin - n_fft) // hop + 1
-    part = x.with_shape((*x.shape[:-1], n_fft // 2 + 1 if onesided else n_fft, frames))
+    bins = n_fft // 2 + 1 if onesided or onesided is None else n_fft
+    part = x.with_shape((*x.shape[:-1], bins, frames))
     return part, part
 
 
@@ -74,5 +80,7 @@ def window(
     device: Name = "CPU",
     requires_grad: Any = False,
 ) -> Spec:
+    if isinstance(periodic, str):
+        raise OptionError("takes True or False as periodic; name the arguments, as in dtype=")
     need_whole("window_length", window_length)
     return made_float(window_length, dtype, device, requires_grad)
