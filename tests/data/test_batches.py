@@ -72,7 +72,7 @@ def test_a_dry_run_gives_the_shapes_and_draws_nothing():
         (lambda x: batches(x[0], batch_size=1), "rank 1 or more"),
         (lambda x: batches(x.numpy(), batch_size=1), "tg.variable"),
         (lambda x: list(loader([x, x[1:]], batch_size=2)), "pad_value"),
-        (lambda x: list(loader([{"x": 1}], batch_size=1)), "this dict: .*pass collate"),
+        (lambda x: list(loader([{1, 2}], batch_size=1)), "this set: .*pass collate"),
         (lambda x: list(loader([(x, "cat")], batch_size=1)), "this str: 'cat'"),
         (lambda x: loader([x], batch_size=1, workers=-1), "workers=-1"),
         (lambda x: tg.data.pad_sequences([x, x[None]]), "only the first axis"),

@@ -59,6 +59,15 @@ def with_trainer(folder):
     tg.save(state, folder / f"trainer{tg.train.rank()}")
 
 
+def sampled(folder):
+    """Each rank's sampler has a seed of its own."""
+    model, adam, rows = build()
+    sampler = tg.data.WeightedRandomSampler(range(30), 23)
+    batches = tg.data.loader([{"x": x} for x in rows], batch_size=7, sampler=sampler)
+    tg.train.Trainer(model, adam, lambda b: (model(b["x"]) ** 2).mean(), batches, quiet=True).run(2)
+    tg.save(model.state_dict(), folder / f"sampled{tg.train.rank()}")
+
+
 def place_in_the_data():
     whole = tg.data.batches(tg.arange(12), batch_size=6)
     next(iter(tg.train.shard(whole)))
@@ -99,6 +108,7 @@ def everything(folder):
     place_in_the_data()
     loop(folder)
     with_trainer(folder)
+    sampled(folder)
     tg.train.Trainer._plot = lambda self: None
     diverging(folder / "diverging")
     for name, stops in (("alone", [2]), ("resumed", [1, 2])):

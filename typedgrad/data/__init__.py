@@ -8,12 +8,13 @@ from typedgrad.data.epochs import Batches
 from typedgrad.data.idx import read_idx
 from typedgrad.data.images import ImageFolder, read_image
 from typedgrad.data.loading import Dataset, loader, pad_sequences
+from typedgrad.data.sampling import WeightedRandomSampler
 from typedgrad.data.text import Corpus, Vocabulary, read_characters, read_pairs, read_words
 from typedgrad.data.wav import Audio, read_wav
 
 __all__ = [
-    "Audio", "Batches", "Corpus", "Dataset", "ImageFolder", "Splits", "Vocabulary", "batches",
-    "cifar10", "cifar100", "cutmix", "cutout", "fashion_mnist", "fashion_sample", "loader", "mixup",
-    "mnist", "pad_sequences", "random_crop", "random_flip", "read_characters", "read_idx",
-    "read_image", "read_pairs", "read_wav", "read_words", "shuffle",
+    "Audio", "Batches", "Corpus", "Dataset", "ImageFolder", "Splits", "Vocabulary",
+    "WeightedRandomSampler", "batches", "cifar10", "cifar100", "cutmix", "cutout", "fashion_mnist",
+    "fashion_sample", "loader", "mixup", "mnist", "pad_sequences", "random_crop", "random_flip",
+    "read_characters", "read_idx", "read_image", "read_pairs", "read_wav", "read_words", "shuffle",
 ]  # fmt: skip

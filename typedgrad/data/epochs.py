@@ -1,23 +1,28 @@
-"""What `batches` and `Loader` share: an order for each epoch, and a place in it."""
+"""What `batches` and `loader` share: an order for each epoch, and a place in it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import CPU, Device, backend_of
 from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
-from typedgrad.core.modes import remember
-from typedgrad.core.state_dicts import flatten, number, wrap_unsigned
+from typedgrad.core.modes import is_dry, remember
+from typedgrad.core.state_dicts import flatten, host_values, number, wrap_unsigned
 from typedgrad.core.variable import Variable
 from typedgrad.rules import data as rules
-from typedgrad.rules.errors import ShapeError
+from typedgrad.rules.errors import OptionError, ShapeError
 
 Batch_co = TypeVar("Batch_co", covariant=True)
-Order = tuple[int, int]  # The place in the random stream from which an epoch is shuffled.
+# The place in the random stream from which an epoch is shuffled, and the rows that a sampler chose.
+# Those are kept, since a sampler need not choose them again after a restart, or on another rank.
+Order: TypeAlias = tuple[int, int] | tuple[int, int, NDArray[np.int64]]
 
 
 class _Place(NamedTuple):
@@ -52,15 +57,16 @@ class Batches(ABC, Generic[Batch_co]):
 
     def state_dict(self) -> dict[str, Variable]:
         """The place in the epoch that is under way, after the batch that was last given."""
-        state = {"count": self._count, "batch_size": self._batch_size}
+        state: dict[str, object] = {"count": self._count, "batch_size": self._batch_size}
         if self._cursor.place is not None:
-            (key, draw), done = self._cursor.place
-            state |= {"key": wrap_unsigned(key), "draw": draw, "done": done}
+            order, done = self._cursor.place
+            state |= {"key": wrap_unsigned(order[0]), "draw": order[1], "done": done}
+            state["rows"] = order[2] if len(order) == 3 else None
         return flatten(state)
 
     def load_state_dict(self, state: Mapping[str, Variable]) -> None:
         """Make the next loop finish the saved epoch, if one was under way."""
-        saved = {name: number(value) for name, value in state.items()}
+        saved = {name: number(value) for name, value in state.items() if name != "rows"}
         count, size = saved.get("count"), saved.get("batch_size")
         if "done" in saved and (count, size) != (self._count, self._batch_size):
             raise ShapeError(
@@ -68,10 +74,19 @@ class Batches(ABC, Generic[Batch_co]):
                 f"on {self._count} rows in batches of {self._batch_size}",
                 "batches",
             )
+        if "done" in saved and ("rows" in state) != self._is_sampled() and not is_dry():
+            raise OptionError(
+                f"cannot resume an epoch that had {'a' if 'rows' in state else 'no'} sampler; "
+                "build the batches as they were",
+                "batches",
+            )
         remember(self._cursor, "place", "resuming")
         self._cursor.resuming = "done" in saved
         if self._cursor.resuming:
-            self._cursor.place = _Place((saved["key"] % 2**64, saved["draw"]), saved["done"])
+            order: Order = saved["key"] % 2**64, saved["draw"]
+            if "rows" in state:
+                order = *order[:2], np.array(host_values(state["rows"]))
+            self._cursor.place = _Place(order, saved["done"])
 
     @abstractmethod
     def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Batch_co]:
@@ -101,6 +116,9 @@ class Batches(ABC, Generic[Batch_co]):
     def _is_random(self) -> bool:
         return self._shuffle
 
+    def _is_sampled(self) -> bool:
+        return False
+
     def _new_order(self) -> Order:
         if not self._is_random():
             return 0, 0
@@ -110,6 +128,6 @@ class Batches(ABC, Generic[Batch_co]):
 
     def _permutation(self, order: Order, device: Device) -> Array:
         backend = backend_of(device)
-        permutation = backend.sort(backend.random(*order, self._count, "i64"), 0, False)
+        permutation = backend.sort(backend.random(*order[:2], self._count, "i64"), 0, False)
         permutation.storage.bounds = 0, max(self._count - 1, 0)
         return permutation

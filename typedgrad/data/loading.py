@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import os
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar, TypeVarTuple, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from typedgrad.annotations.ranks import D1
 from typedgrad.annotations.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
@@ -21,6 +23,7 @@ from typedgrad.core.overflow import narrowed
 from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches, Order
+from typedgrad.data.sampling import Sampler, count_of, rows_for_a_dry_run, rows_from
 from typedgrad.dims import Dev
 from typedgrad.ops.creation import variable
 from typedgrad.ops.indexing import Embed
@@ -32,6 +35,8 @@ _Item = TypeVar("_Item")
 _Item_co = TypeVar("_Item_co", covariant=True)
 _Batch = TypeVar("_Batch")
 _Target = TypeVarTuple("_Target")
+_Key = TypeVar("_Key")
+_Stackable: TypeAlias = "Variable[Any, Any, Any] | NDArray[Any] | np.generic | float | list[Any]"
 
 
 class Dataset(Protocol[_Item_co]):
@@ -42,22 +47,41 @@ class Dataset(Protocol[_Item_co]):
 
 
 class _Loader(Batches[Any]):
+    _sampler: Sampler | None = None  # An old pickle has none of its own.
+
     def __init__(
         self,
         dataset: Dataset[Any],
         collate: Callable[[list[Any]], Any],
         workers: int,
+        sampler: Sampler | None,
         *options: Any,
     ) -> None:
-        super().__init__(len(dataset), *options)
+        size = len(dataset)
+        super().__init__(size if sampler is None else count_of(sampler, size), *options)
         self._dataset, self._collate, self._workers = dataset, collate, workers
+        self._sampler = sampler
 
     def _is_random(self) -> bool:
         return True  # The items may draw numbers.
 
+    def _is_sampled(self) -> bool:
+        return self._sampler is not None
+
+    def _new_order(self) -> Order:
+        order = super()._new_order()
+        if self._sampler is None or is_dry():
+            return order
+        with _noted("while reading the sampler"):
+            return *order[:2], rows_from(self._sampler, self._count, len(self._dataset))
+
     def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Any]:
         rows: Sequence[int] = range(self._count)
-        if self._shuffle and not is_dry():
+        if len(order) == 3:
+            rows = order[2].tolist()
+        elif self._sampler is not None:
+            rows = rows_for_a_dry_run(self._sampler, self._count, len(self._dataset)).tolist()
+        elif self._shuffle and not is_dry():
             rows = host_values(Variable(self._permutation(order, CPU()))).tolist()
         read = functools.partial(self._items, order, rows)
         for items in _ahead(read, spans, 0 if is_dry() else self._workers):
@@ -67,9 +91,11 @@ class _Loader(Batches[Any]):
 
     def _items(self, order: Order, rows: Sequence[int], span: range) -> list[Any]:
         items = []
-        for index in rows[span.start : span.stop]:
-            # An item's draws depend on the epoch and on nothing else: not on threads or ranks.
-            own_draws = random_stream.private(hash((*order, index)))
+        for position, index in zip(span, rows[span.start : span.stop], strict=True):
+            # An item's draws depend on the epoch, and not on threads or ranks. An item that a
+            # sampler takes twice draws anew.
+            which = index if self._sampler is None else position
+            own_draws = random_stream.private(hash((*order[:2], which)))
             with own_draws, no_grad(), _noted(f"while reading item {index} of the data set"):
                 items.append(self._dataset[index])
         return items
@@ -116,27 +142,58 @@ def _ahead(read: Callable[[range], _Item], spans: Iterable[range], workers: int)
 def loader(
     dataset: Dataset[_Item], *, collate: Callable[[list[_Item]], _Batch],
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None,
 ) -> Batches[_Batch]: ...
 @overload
 def loader(
     dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], int]], *,
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
-    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
 ) -> Batches[tuple[Variable[DT, tuple[Any, *Axes], OrCPU], Variable[i64, D1, OrCPU]]]: ...
 @overload
 def loader(
     dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], Variable[NewDT, tuple[*_Target], Any]]],
     *, batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
-    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
 ) -> Batches[
     tuple[Variable[DT, tuple[Any, *Axes], OrCPU], Variable[NewDT, tuple[Any, *_Target], OrCPU]]
 ]: ...
 @overload
 def loader(
+    dataset: Dataset[Mapping[_Key, Variable[DT, tuple[*Axes], Any]]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[dict[_Key, Variable[DT, tuple[Any, *Axes], OrCPU]]]: ...
+@overload
+def loader(
+    dataset: Dataset[Mapping[_Key, _Stackable]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[dict[_Key, Variable[Any, Any, OrCPU]]]: ...
+@overload
+def loader(
+    dataset: Dataset[Mapping[_Key, object]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[dict[_Key, Any]]: ...
+@overload
+def loader(
+    dataset: Dataset[tuple[_Stackable, ...] | _Stackable], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[tuple[Variable[Any, Any, OrCPU], ...]]: ...
+@overload
+def loader(
+    dataset: Dataset[tuple[object, ...]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[tuple[Any, ...]]: ...
+@overload
+def loader(
     dataset: Dataset[object], *,
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
-    device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
-) -> Batches[tuple[Variable[Any, Any, OrCPU], ...]]: ...
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[Any]: ...  # Tuples or dicts: the type of the items does not say which.
 # fmt: on
 def loader(
     dataset: Dataset[Any],
@@ -146,30 +203,57 @@ def loader(
     shuffle: bool = False,
     drop_last: bool = False,
     workers: int = 1,
+    sampler: Sampler | None = None,
     device: Device = DEFAULT_CPU,
     pad_value: float | None = None,
 ) -> Batches[Any]:
     """Batches of a data set that need not fit in memory. `workers` threads read a few ahead.
 
-    Items are tuples of Variables, arrays and numbers, and each column is stacked on `device`, with
-    `pad_value` after sequences that are short. Or `collate` makes a batch from a list of items.
+    Items are tuples or dicts of Variables, arrays, numbers and more dicts. Each column is stacked
+    on `device`, with `pad_value` after sequences that are short; text in a dict becomes a list.
+    Or `collate` makes a batch from a list of items.
+
+    A `sampler` has a length, and gives the positions of an epoch's items each time it is iterated.
     """
     check(rules.need_workers, workers, name="loader")
+    if sampler is not None and shuffle:
+        raise OptionError("takes a sampler or shuffle=True, but not both", "loader")
     if collate is None:
         collate = functools.partial(_stack_columns, device=device, pad_value=pad_value)
     elif device is not CPU() or pad_value is not None:
         raise OptionError("takes collate, or device and pad_value, but not both", "loader")
-    return _Loader(dataset, collate, workers, batch_size, shuffle, drop_last)
+    return _Loader(dataset, collate, workers, sampler, batch_size, shuffle, drop_last)
 
 
-def _stack_columns(
-    items: list[Any], device: Device, pad_value: float | None
-) -> tuple[Variable, ...]:
+def _stack_columns(items: list[Any], device: Device, pad_value: float | None) -> object:
+    def stacked(column: Sequence[Any]) -> object:
+        if not any(isinstance(value, Mapping) for value in column):
+            return _stacked(column, pad_value).to(device)
+        _need_same_keys(column)
+        batch = {}
+        for key in column[0]:
+            values = [item[key] for item in column]
+            is_text = all(isinstance(value, str | bytes | os.PathLike) for value in values)
+            with _noted(f"under the key {key!r}"):
+                batch[key] = values if is_text else stacked(values)
+        return batch
+
+    if any(isinstance(item, Mapping) for item in items):
+        return stacked(items)
     rows = [item if isinstance(item, tuple) else (item,) for item in items]
     if len(set(map(len, rows))) > 1:
         raise ShapeError("needs as many values in each item of the data set", "loader")
-    columns = [_stacked(column, pad_value) for column in zip(*rows, strict=True)]
-    return tuple(x.to(device) for x in columns)
+    return tuple([stacked(column) for column in zip(*rows, strict=True)])
+
+
+def _need_same_keys(dicts: Sequence[Any]) -> None:
+    for other in dicts:
+        both = dicts[0], other
+        if not all(isinstance(one, Mapping) for one in both) or set(other) != set(dicts[0]):
+            a, b = (list(one) if isinstance(one, Mapping) else type(one).__name__ for one in both)
+            raise ShapeError(
+                f"needs dicts with the same keys in each item, but got {a} and {b}", "loader"
+            )
 
 
 def _stacked(column: Sequence[Any], pad_value: float | None) -> Variable:
@@ -195,8 +279,9 @@ def _as_variable(value: Any) -> Variable:
         x = variable(value)
     except MismatchError as error:
         raise type(error)(
-            f"stacks tuples of Variables, arrays and numbers, but got this {type(value).__name__}: "
-            f"{reprlib.repr(value)} ({error}); for other items, pass collate",
+            f"stacks tuples and dicts of Variables, arrays and numbers, but got this "
+            f"{type(value).__name__}: {reprlib.repr(value)} ({error}); "
+            "for other items, pass collate",
             "loader",
         ) from None
     if x.dtype is np.float32 and not hasattr(value, "dtype"):  # Python's floats are f64.

@@ -31,9 +31,12 @@ class _Shard(Batches[_Batch]):
         self._whole = whole
         self._cursor = whole._cursor  # A snapshot may hold either of the two.
 
+    def _is_sampled(self) -> bool:
+        return self._whole._is_sampled()
+
     def _new_order(self) -> Order:
         plan = self._count, self._batch_size, len(self)
-        met = processes.exchange("the start of an epoch", (super()._new_order(), plan))
+        met = processes.exchange("the start of an epoch", (self._whole._new_order(), plan))
         if any(theirs != plan for _, theirs in met):
             raise ValueError(
                 "shard needs the same data and batch size on every rank, but their rows, batch "

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVarTuple, cast
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple, cast
 
 from typedgrad.annotations.typevars import f64
 from typedgrad.core import random_stream, rehearsal
@@ -44,14 +44,16 @@ from typedgrad.train.tensorboard import Board
 from typedgrad.train.trial import Stages, try_stages
 
 _Columns = TypeVarTuple("_Columns")
+_Batches: TypeAlias = Batches[tuple[*_Columns]] | Batches[Mapping[Any, Any]]
 
 
 class Trainer(Generic[*_Columns]):
     """Trains `model` on `batches`, and evaluates it on `validation` after each epoch.
 
-    `step(*batch)` gives the batch's mean loss, or a dict of "loss" and other means. It serves for
-    validation too, unless there is an `evaluate`. With a `folder`, the run keeps a log, a plot and
-    a snapshot there, and goes on from that snapshot. Under `mpiexec` it is data-parallel.
+    `step(*batch)`, or `step(batch)` for a dict, gives the batch's mean loss, or a dict of "loss"
+    and other means. It serves for validation too, unless there is an `evaluate`. With a `folder`,
+    the run keeps a log, a plot and a snapshot there, and goes on from that snapshot. Under
+    `mpiexec` it is data-parallel.
 
     `accumulate` batches make one step of the optimizer, as if they were one batch. `jit` replays
     the steps and the backward pass with `tg.jit`. `tensorboard` is a folder for TensorBoard's logs,
@@ -63,8 +65,8 @@ class Trainer(Generic[*_Columns]):
         model: Module,
         optimizer: Optimizer,
         step: Callable[[*_Columns], Outcome],
-        batches: Batches[tuple[*_Columns]],
-        validation: Batches[tuple[*_Columns]] | None = None,
+        batches: _Batches[*_Columns],
+        validation: _Batches[*_Columns] | None = None,
         *,
         evaluate: Callable[[*_Columns], Outcome] | None = None,
         step_schedule: LRScheduler | None = None,
@@ -142,7 +144,7 @@ class Trainer(Generic[*_Columns]):
             for batch in _read_one(self.batches, position):
                 self._train_on(batch, position, range(position, position + 1))
 
-        def evaluate(batches: Batches[tuple[*_Columns]], position: int) -> None:
+        def evaluate(batches: Batches[Any], position: int) -> None:
             self.model.eval()
             for batch in _read_one(batches, position):
                 self._evaluate_on(batch, results)
@@ -317,7 +319,7 @@ class Trainer(Generic[*_Columns]):
             self._evaluate_on(batch, results)
         return results.means()
 
-    def _shown(self, batches: Batches[tuple[*_Columns]], title: str) -> Iterable[tuple[*_Columns]]:
+    def _shown(self, batches: Batches[Any], title: str) -> Iterable[tuple[*_Columns]]:
         return _tuples(batches if self._quiet else progress(batches, title))
 
     def _say(self, text: str) -> None:
@@ -372,7 +374,7 @@ def _board(place: PathLike | bool, folder: Path | None) -> Board | None:
     return Board(Path(place).expanduser()) if place else None
 
 
-def _sharded(name: str, batches: Batches[tuple[*_Columns]]) -> Batches[tuple[*_Columns]]:
+def _sharded(name: str, batches: Batches[Any]) -> Batches[Any]:
     if not isinstance(batches, Batches):
         raise TypeError(
             f"Trainer takes {name} from tg.data.batches or tg.data.loader, "
@@ -387,15 +389,17 @@ def _ends(batches: Sized) -> Iterable[tuple[str, int]]:
     return zip(("first", "last"), sorted({0, len(batches) - 1}), strict=False)
 
 
-def _read_one(batches: Batches[tuple[*_Columns]], position: int) -> Iterator[tuple[*_Columns]]:
+def _read_one(batches: Batches[Any], position: int) -> Iterator[Any]:
     return _tuples(batches._read((0, 0), [batches._span(position)]))
 
 
-def _tuples(batches: Iterable[tuple[*_Columns]]) -> Iterator[tuple[*_Columns]]:
+def _tuples(batches: Iterable[object]) -> Iterator[Any]:
+    """The arguments of the step for each batch."""
     for batch in batches:
-        if not isinstance(batch, tuple):
-            raise TypeError(f"Trainer needs each batch as a tuple, but got {type(batch).__name__}")
-        yield batch
+        if not isinstance(batch, tuple | Mapping):
+            kind = type(batch).__name__
+            raise TypeError(f"Trainer needs each batch as a tuple or a dict, but got {kind}")
+        yield batch if isinstance(batch, tuple) else (batch,)
 
 
 def _state_of(part: Stateful) -> dict[str, Variable]:

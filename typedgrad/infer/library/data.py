@@ -4,11 +4,21 @@ import functools
 from collections.abc import Callable, Sequence
 
 from typedgrad.infer.engine import calls, flow, iteration, loops, operators
-from typedgrad.infer.engine.constants import new_list
+from typedgrad.infer.engine.constants import new_dict, new_list
 from typedgrad.infer.engine.execution import Execution
 from typedgrad.infer.engine.forgetting import FROZEN, load
 from typedgrad.infer.engine.joins import any_item
-from typedgrad.infer.engine.models import LIST, MODELS, TUPLE, built_in, is_a, method, model
+from typedgrad.infer.engine.models import (
+    DICT,
+    ENTRIES,
+    LIST,
+    MODELS,
+    TUPLE,
+    built_in,
+    is_a,
+    method,
+    model,
+)
 from typedgrad.infer.engine.sequences import Repeated
 from typedgrad.infer.engine.values import (
     BARE,
@@ -22,11 +32,13 @@ from typedgrad.infer.engine.values import (
     Unknown,
     Value,
     from_size,
+    is_constant,
+    kind_of,
     record,
 )
 from typedgrad.infer.library import axes
 from typedgrad.infer.library.rule_calls import CPU, apply, device_name
-from typedgrad.infer.python import arrays, records
+from typedgrad.infer.python import arrays, dicts, records
 from typedgrad.infer.python.builtins import length
 from typedgrad.rules import data as rules
 from typedgrad.rules.meanings import BATCH
@@ -38,10 +50,12 @@ BATCHES = built_in("typedgrad.data.Batches", is_partial=True)
 _SPLITS = built_in("typedgrad.data.Splits")
 _VOCABULARY = built_in("typedgrad.data.Vocabulary", is_partial=True)
 _IMAGE_FOLDER = built_in("typedgrad.data.ImageFolder", is_partial=True)
+_SAMPLER = built_in("typedgrad.data.WeightedRandomSampler", is_partial=True)
 _CORPUS = MODELS["typedgrad.data.Corpus"] = records.named_tuple("Corpus", ("ids", "vocabulary"))
 _AUDIO = MODELS["typedgrad.data.Audio"] = records.named_tuple("Audio", ("samples", "rate"))
 MODELS["typedgrad.data.Dataset"] = MODELS["typing.Protocol"]
 _EPOCH, _COUNT, _ITEM = Marker("EPOCH"), Marker("COUNT"), Marker("ITEM")
+_PAIRS = Marker("PAIRS")
 _LARGEST_COLLATED = 256
 
 
@@ -155,6 +169,22 @@ def _pad_sequences(run: Execution, sequences: Value, value: Value = 0) -> Value:
     return Tensor(spec.with_shape((count, *spec.shape))), Tensor(Spec("i64", (count,), spec.device))
 
 
+@method(_SAMPLER, "__init__")
+def _weighted_sampler(
+    run: Execution,
+    made: Instance,
+    weights: Value,
+    num_samples: Value = None,
+    *_: Value,
+    **__: Value,
+) -> None:
+    made.fields["num_samples"] = length(run, weights) if num_samples is None else num_samples
+
+
+method(_SAMPLER, "__len__")(lambda run, sampler: load(run, sampler, "num_samples"))
+method(_SAMPLER, "__iter__")(lambda run, own: iteration.iterator(run, Series((), Unknown(int))))
+
+
 @method(BATCHES, "__len__")
 @method(_VOCABULARY, "__len__")
 @method(_IMAGE_FOLDER, "__len__")
@@ -242,12 +272,27 @@ def _loader(
     batch_size: Value,
     collate: Value = None,
     drop_last: Value = False,
+    sampler: Value = None,
     device: Value = CPU,
     **options: Value,
 ) -> Value:
     def read() -> Callable[[Size], Value]:
+        if type(sampler) is Instance and sampler.cls.source:  # Its `__iter__` may change things.
+            iteration.series_of(run, sampler)
+
+        source = dataset
+        if collate is None and type(dataset) is Instance and dataset.cls is LIST:
+            series = iteration.series_of(run, dataset)
+            if isinstance(series.items, tuple):
+                *items, more = (_with_pairs(run, x) for x in (*series.items, series.more))
+                source = new_list(run, Series(tuple(items), more))
+
+        def item_of_source() -> Value:
+            item = operators.get_item(run, source, Unknown(int))
+            return _with_pairs(run, item) if collate is None else item
+
         def take(give: Callable[[Value], None]) -> None:
-            loops.summarise(run, lambda: give(operators.get_item(run, dataset, Unknown(int))))
+            loops.summarise(run, lambda: give(item_of_source()))
 
         seen = iteration.collected(run, take)
         item = flow.blurred(run, any_item(run, seen.items, seen.more))
@@ -255,7 +300,8 @@ def _loader(
             return functools.partial(_stacked, run, item, device_name(device))
         return functools.partial(_collated, run, item, collate)
 
-    return _in_batches(run, length(run, dataset), batch_size, drop_last, (dataset, collate), read)
+    count = length(run, dataset if sampler is None else sampler)
+    return _in_batches(run, count, batch_size, drop_last, (dataset, collate, sampler), read)
 
 
 def _collated(run: Execution, item: Value, collate: Value, size: Size) -> Value:
@@ -263,19 +309,57 @@ def _collated(run: Execution, item: Value, collate: Value, size: Size) -> Value:
         items = Series(tuple(loops.renewed(item) for _ in range(size)))
     else:
         items = Series((), item, from_size(size))
-    return calls.call(run, collate, [new_list(run, items)])
+    return _one_of_many(run, calls.call(run, collate, [new_list(run, items)]))
+
+
+def _with_pairs(run: Execution, item: Value) -> Value:
+    """The item with each dict as a tuple of `_PAIRS` and its entries, which joins key by key."""
+    item = flow.blurred(run, item)
+    if type(item) is tuple:
+        return tuple(_with_pairs(run, part) for part in item)
+    if not is_a(item, DICT):
+        return item
+    pairs = flow.blurred(run, flow.retrying(run, lambda: dicts.entries(run, item)))
+    if type(pairs) is not Series or not pairs.is_exact:
+        return run.unknown("the keys of this data set's items are not known")
+    return (_PAIRS, *((key, _with_pairs(run, value)) for key, value in pairs.items))
+
+
+def _is_pairs(value: Value) -> bool:
+    return type(value) is tuple and bool(value) and value[0] is _PAIRS
 
 
 def _stacked(run: Execution, item: Value, device: str | None, size: Size) -> Value:
-    if (
-        type(item) in (Unknown, Instance)
-        and not is_a(item, LIST)
-        and getattr(item, "kind", None) is None
-    ):
-        return run.unknown("the items of this data set are not known")
     first = axes.with_meaning(size, BATCH, run.place)
-    columns = (
-        x.loose if type(x) is Tensor else arrays.described(run, x, floats="f32")
-        for x in (item if isinstance(item, tuple) else (item,))
-    )
-    return tuple(Tensor(Spec(spec.dtype, (first, *spec.shape), device)) for spec in columns)
+
+    def column(value: Value, is_in_a_dict: bool = False) -> Value:
+        value = flow.blurred(run, value)
+        if _is_pairs(value):
+            if not all(is_constant(key) for key, _ in value[1:]):
+                return run.unknown("the keys of this data set's items are not known")
+            return new_dict(run, {key: column(own, True) for key, own in value[1:]})
+        if is_in_a_dict and kind_of(value) is str:
+            return new_list(run, Series((), Unknown(str), from_size(size)))
+        if not _is_stackable(value):  # It may be a dict, or text.
+            return run.unknown("the items of this data set are not known")
+        spec = value.loose if type(value) is Tensor else arrays.described(run, value, floats="f32")
+        return Tensor(Spec(spec.dtype, (first, *spec.shape), device))
+
+    if _is_stackable(item) and not _is_pairs(item):
+        return _one_of_many(run, tuple(map(column, item if isinstance(item, tuple) else (item,))))
+    return _one_of_many(run, column(item))
+
+
+def _is_stackable(value: Value) -> bool:
+    is_number = kind_of(value) in (bool, int, float)
+    return is_number or type(value) is Tensor or isinstance(value, tuple) or is_a(value, LIST)
+
+
+def _one_of_many(run: Execution, batch: Value) -> Value:
+    """One dict stands for those of all batches, so a write to it may or may not hold later."""
+    parts = batch if isinstance(batch, tuple) else ()
+    if is_a(batch, DICT) and not (table := batch.fields[ENTRIES]).twins:
+        table.twins, parts = [table], tuple(table.fields.values())
+    for part in parts:
+        _one_of_many(run, part)
+    return batch

@@ -129,7 +129,8 @@ def _epoch(run: Execution, trainer: Instance) -> None:
     module, place = load(run, trainer, "model"), run.place
 
     def on_batch(function: Value, batch: Value) -> Value:
-        series = iteration.series_of(run, batch)
+        batch = flow.certain(run, batch)
+        series = Series((batch,)) if is_a(batch, DICT) else iteration.series_of(run, batch)
         rest = [] if series.is_exact else [Spread(Series((), series.more))]
         run.place = place
         return calls.call(run, function, [*series.items, *rest])
