@@ -45,6 +45,8 @@ def test_ranks_end_as_one_process_does(tmp_path, count):
     assert status == 0, output
     ranks.loop(tmp_path / "one")
     ranks.with_trainer(tmp_path / "one")
+    ranks.sampled(tmp_path / "one")
+    assert_as_one_process(tmp_path, "sampled", count)
     assert_as_one_process(tmp_path, "loop", count)
     assert_as_one_process(tmp_path, "trainer", count)
     assert (tmp_path / "buffers0").read_bytes() == (tmp_path / "buffers1").read_bytes()

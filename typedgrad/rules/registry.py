@@ -11,6 +11,7 @@ It returns a `Spec` for each Variable in the result, nested in tuples as the res
 `MismatchError` with no subject. Branching on what is not known raises `Undecided`.
 
 A layer's rule is a class: its constructor stands for the layer's, and its `forward` for a call.
+Where a layer only calls a function, `derived.layer_of` makes that class from the function's rule.
 """
 
 import functools
