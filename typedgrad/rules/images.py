@@ -126,7 +126,7 @@ def grid_sample(
 @rule
 def affine_grid(theta: Spec, size: Sequence[Size], align_corners: Flag | None = None) -> Spec:
     need_dtype(theta, FLOAT, "theta")
-    if len(size) not in (4, 5):
+    if isinstance(size, int) or len(size) not in (4, 5):
         raise ShapeError(f"takes size as the shape of images or of volumes, but got size={size}")
     batch, _, *sizes = per_axis("size", size, len(size), 0)
     wanted = (batch, len(sizes), len(sizes) + 1)
