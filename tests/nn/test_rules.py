@@ -63,7 +63,7 @@ def assert_no_false_alarm(run, given):
             assert_fits(run(**less), truth)
 
 
-ROWS = images.ROWS + volumes.ROWS + layers.ROWS + losses.ROWS
+ROWS = images.ROWS + volumes.ROWS + volumes.MORE + layers.ROWS + losses.ROWS
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

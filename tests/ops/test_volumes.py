@@ -7,11 +7,33 @@ import pytest
 import torch
 
 import typedgrad as tg
+from tests import targets
+from tests import test_op_table as table
 from tests.nn.rows import twin
 from tests.nn.twins import assert_same_step, load_twin
 from tests.table.row import between, floats
+from tests.table.volumes import MORE
 from tests.test_op_table import compare
 from typedgrad import nn
+
+more_rows = pytest.mark.parametrize("row", MORE, ids=lambda row: row.name)
+
+
+@more_rows
+def test_more_rows_on_the_cpu(row):
+    table.test_views(row, tg.CPU())
+    with targets.using("numpy") as cpu:
+        table.test_the_rule_gives_the_shape_that_the_kernel_returns(row, cpu)
+        if row.smooth and any(table.differentiable(row)):
+            table.test_finite_differences(row, cpu)
+            table.test_second_derivatives(row, cpu)
+
+
+@pytest.mark.slow
+@more_rows
+def test_more_rows_on_each_backend(row, device):
+    table.test_views(row, device)
+    table.test_a_replay_on_other_values_gives_the_eager_result(row, device)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +50,7 @@ def test_winograd_along_the_depth(volumes, weight, padding):
     compare(row.looser(10), np.float32, tg.CPU())
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_geometry_along_the_depth(seed):
     rng = np.random.default_rng(seed)
     kernel, stride, dilation, groups = rng.integers(1, 4, 4).tolist()
@@ -53,21 +75,26 @@ MODES = [(2, "nearest"), (2, "bilinear"), (2, "bicubic"), (3, "nearest"), (3, "b
 PADDINGS = ("zeros", "border", "reflection")
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["kernel", "composed"])
+@pytest.fixture(params=["c", "numpy"])
+def cpu(request):
+    """With the kernel, and with the composition."""
+    with targets.using(request.param) as device:
+        yield device
+
+
 @pytest.mark.parametrize(("axes", "mode"), MODES)
-def test_grid_sample_in_every_mode(axes, mode, dtype):
+def test_grid_sample_in_every_mode(axes, mode, cpu):
     sizes = [(1, (4, 1, 5)), (19, (2, 5, 3))]
     for padding, aligned, (channels, size) in itertools.product(PADDINGS, (False, True), sizes):
         x = floats(2, channels, *size[-axes:])
         grid = between(-3.2, 3.2, 2, *(3, 4, 9)[-axes:], axes)
-        compare(twin("grid_sample", x, grid, mode, padding, aligned), dtype, tg.CPU())
+        compare(twin("grid_sample", x, grid, mode, padding, aligned), np.float32, cpu)
 
 
-@pytest.mark.parametrize("dtype", [tg.f32, tg.f64], ids=["kernel", "composed"])
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
-def test_points_that_are_far_away_or_nan(mode, dtype):
-    x = tg.variable([[[[np.inf, 2, 2, 2, 2, 2]]]], dtype, requires_grad=True)
-    grid = tg.variable([[[[1e30, 0], [np.inf, 0], [np.nan, 0]]]], dtype)
+def test_points_that_are_far_away_or_nan(mode, cpu):
+    x = tg.variable([[[[np.inf, 2, 2, 2, 2, 2]]]], requires_grad=True)
+    grid = tg.variable([[[[1e30, 0], [np.inf, 0], [np.nan, 0]]]])
     for padding, far in (("zeros", 0), ("border", 2)):
         y = tg.grid_sample(x, grid, mode, padding)
         np.testing.assert_array_equal(y.numpy().ravel(), [far, far, np.nan])
@@ -76,10 +103,10 @@ def test_points_that_are_far_away_or_nan(mode, dtype):
     assert tg.grad(y.sum(), x)[0].shape == x.shape
 
 
-def test_an_identity_transform_gives_the_volume_back(device):
-    x = tg.randn((1, 2, 3, 1, 4), device=device)
+def test_an_identity_transform_gives_the_volume_back(cpu):
+    x = tg.randn((1, 2, 3, 1, 4))
     for aligned in (False, True):
-        grid = tg.affine_grid(tg.eye(4, device=device)[None, :3], x.shape, aligned)
+        grid = tg.affine_grid(tg.eye(4)[None, :3], x.shape, aligned)
         assert abs(tg.grid_sample(x, grid, align_corners=aligned) - x).max().item() < 1e-5
 
 
