@@ -36,7 +36,9 @@ _Item_co = TypeVar("_Item_co", covariant=True)
 _Batch = TypeVar("_Batch")
 _Target = TypeVarTuple("_Target")
 _Key = TypeVar("_Key")
-_Stackable: TypeAlias = "Variable[Any, Any, Any] | NDArray[Any] | np.generic | float | list[Any]"
+_Stackable: TypeAlias = (
+    "Variable[Any, Any, Any] | NDArray[Any] | np.generic | float | list[Any] | tuple[float, ...]"
+)
 
 
 class Dataset(Protocol[_Item_co]):
@@ -160,16 +162,16 @@ def loader(
 ]: ...
 @overload
 def loader(
-    dataset: Dataset[Mapping[_Key, Variable[DT, tuple[*Axes], Any]]], *,
+    dataset: Dataset[Mapping[str, Variable[DT, tuple[*Axes], Any]]], *,
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
     sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
-) -> Batches[dict[_Key, Variable[DT, tuple[Any, *Axes], OrCPU]]]: ...
+) -> Batches[dict[str, Variable[DT, tuple[Any, *Axes], OrCPU]]]: ...
 @overload
 def loader(
-    dataset: Dataset[Mapping[_Key, _Stackable]], *,
+    dataset: Dataset[Mapping[str, _Stackable]], *,
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
     sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
-) -> Batches[dict[_Key, Variable[Any, Any, OrCPU]]]: ...
+) -> Batches[dict[str, Variable[Any, Any, OrCPU]]]: ...
 @overload
 def loader(
     dataset: Dataset[Mapping[_Key, object]], *,

@@ -72,7 +72,7 @@ class WeightedRandomSampler:
         else:  # Each item waits an exponential time at the rate of its weight, and the first win.
             with np.errstate(divide="ignore"):
                 chosen = np.argsort(np.log(-np.log1p(-draws)) - np.log(weights), kind="stable")
-        return iter(items[chosen[: len(self)]].tolist())
+        return map(int, items[chosen[: len(self)]])
 
 
 def count_of(sampler: Sampler, size: int) -> int:

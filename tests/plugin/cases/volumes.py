@@ -40,7 +40,8 @@ def dicts(
     for batch in tg.data.loader(alike, batch_size=4, sampler=sampler, device=OpenCL()):
         x = batch["x"]  # is: f32 (?, 3) OpenCL
     for counts in tg.data.loader(numbers, batch_size=4, sampler=range(3)):
-        print(x, counts["n"].sum())
+        n = counts["n"]  # is: ? ? CPU
+        print(x, n)
     for some in tg.data.loader(mixed, batch_size=4, sampler=tg.randperm(3)):
         print(some["name"][0].upper())
     for features, labels in tg.data.loader(pairs, batch_size=4, sampler=[0, 1]):

@@ -87,18 +87,18 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
         return self.reshape(self.contiguous(_diagonal(wide, window, joined)), shape)
 
     def conv3d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-        if takes(x, weight) and _has_winograd(window, *x.shape[:2], weight.shape[0]):
+        if takes(x, weight) and _has_winograd(window, x, weight.shape[0]):
             return self.winograd(x, weight, bias, window)
         return super().conv3d(x, weight, bias, window)
 
     def conv3d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
         usable = takes(gy, weight) and all(window.input)
-        if usable and _has_winograd(window, *gy.shape[:2], weight.shape[1]):
+        if usable and _has_winograd(window, gy, weight.shape[1]):
             return self.winograd_data_grad(gy, weight, window)
         return super().conv3d_data_grad(gy, weight, window)
 
     def conv3d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
-        if takes(gy, x) and _has_winograd(window, *x.shape[:2], gy.shape[1]):
+        if takes(gy, x) and _has_winograd(window, x, gy.shape[1]):
             return self.winograd_filter_grad(gy, x, window)
         return super().conv3d_filter_grad(gy, x, window)
 
@@ -122,8 +122,8 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
         return wide
 
 
-def _has_winograd(window: Window, batch: int, channels: int, filters: int) -> bool:
-    return uses_winograd() and suits_winograd(window, batch, channels, filters)
+def _has_winograd(window: Window, x: Array, filters: int) -> bool:
+    return uses_winograd() and suits_winograd(window, x.shape[0], x.shape[1], filters)
 
 
 def _method(window: Window, batch: int, channels: int, filters: int) -> _Method:
