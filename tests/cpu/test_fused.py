@@ -165,6 +165,22 @@ def test_attention_with_shared_heads(tuned, rng, queries):
     check(rng, lambda *a: tuned.grouped_attention(*a, False, 1 / 4), peer, *arrays, None)
 
 
+@pytest.mark.parametrize(("queries", "filled"), [(1, 0), (1, 1), (3, 37), (200, 290)])
+def test_attention_does_not_read_the_empty_slots_of_a_cache(tuned, rng, queries, filled):
+    query, key, value = (draw(rng, (1, 2, size, 24)) for size in (queries, 600, 600))
+    is_seen = np.arange(600) < np.arange(filled - queries + 1, filled + 1)[:, None]
+    mask = adopt(np.where(is_seen, 0, -np.inf).astype(np.float32))
+
+    def peer(*arrays):
+        return functional.scaled_dot_product_attention(*arrays, torch.tensor(is_seen), scale=1)
+
+    def kernel(*arrays):
+        as_numpy(arrays[2])[:, :, max(filled, 1) :] = np.nan
+        return tuned.attention(*arrays, mask, False, 1)
+
+    check(rng, lambda *a: kernel(*a[:3]), lambda *a: peer(*a[:3]), query, key, value, None)
+
+
 def test_attention_of_one_query_to_a_cache(tuned, rng):
     arrays = [draw(rng, (2, 3, *shape)) for shape in ((1, 64), (300, 64), (300, 212))]
     peer = functional.scaled_dot_product_attention

@@ -170,6 +170,8 @@ def test_pools_resizing_and_norms_of_images(tuned, rng, half, channels):
     check(rng, half, lambda x: tuned.avg_pool2d(x, window), x)
     blends = [Blend(rng.integers(-1, 13, (9, 3)), rng.random((9, 3))) for _ in range(2)]
     check(rng, half, lambda x: tuned.resample(x, *blends), x)
+    grid = draw(rng, (3, 5, 7, 2))
+    check(rng, half, lambda *a: tuned.grid_sample(*a, "bilinear", "zeros", False), x, grid)
     x *= 300  # Its squares are beyond f16.
     check(rng, half, lambda *a: tuned.group_norm(*a, 3, 1e-5), x, *vectors)
     moments = {"wide_outputs": (1, 2), "graded": 1}

@@ -38,26 +38,28 @@ class ResamplingKernels(Launcher):
     def grid_sample(
         self, x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool
     ) -> Fused | None:
-        # The kernel numbers the pixels of an item with 32 bits.
-        if x.dtype != "f32" or not takes(x, grid) or math.prod(x.shape[2:]) >= 2**31:
+        # The kernel numbers the pixels of an item with 32 bits, and sums points in scratch memory.
+        if not takes(x, grid) or math.prod(x.shape[2:]) >= 2**31 or x.shape[1] > 2**17:
             return None
         (batch, channels, *sizes), output = x.shape, grid.shape[1:-1]
         order = (0, *range(2, len(x.shape)), 1)
         x, grid = self.laid_out(x, order), self.contiguous(grid)
         numbers = integers(batch, channels, math.prod(output), len(sizes), _TAPS[mode])
         numbers += integers(_PADDINGS.index(padding_mode), align_corners, *[*sizes[::-1], 1][:3])
-        y = self.empty((batch, channels, *output), "f32", order)
-        self.run("warp", "sample", numbers, x, grid, y, None, None)
+        y = self.empty((batch, channels, *output), x.dtype, order)
+        self.run("warp", "sample", numbers, x, grid, y, None, None, dtype=x.dtype)
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
             if grads[0] is None:
                 return [None, None]
             gy = self.laid_out(grads[0], order)
             gx = self.empty(x.shape, "f32", order) if needed[0] else None
-            grid_grad = self.empty(grid.shape, "f32") if needed[1] else None
+            grid_grad = self.empty(grid.shape, x.dtype) if needed[1] else None
             for name, wanted in zip(("input_grad", "grid_grad"), needed, strict=True):
                 if wanted:
-                    self.run("warp", name, numbers, x, grid, gy, gx, grid_grad)
+                    self.run("warp", name, numbers, x, grid, gy, gx, grid_grad, dtype=x.dtype)
+            if gx is not None and gx.dtype != x.dtype:
+                gx = self.copy(gx, x.dtype)
             return [gx, grid_grad]
 
         return Fused((y,), backward)

@@ -68,6 +68,23 @@ INLINE i64 keys_seen(const Attention *p, i64 queries) {
   return p->causal ? min(p->keys, queries) : p->keys;
 }
 
+/* Up to the last key that one of some queries sees, and 1 at least. The mask may hide many more, as
+ * it does the empty slots of a cache. */
+static i64 keys_needed(const Attention *p, const Head *h, i64 query, i64 queries) {
+  const i64 most = keys_seen(p, query + queries);
+  if (!h->mask.start || h->mask.column != 1) return most;
+  i64 needed = 1;
+  for (i64 row = query + queries - 1; row >= query; row--) {
+    const Item *mask = corner(h->mask, row, 0).start;
+    i64 last = most;
+    while (last - LANES >= needed && !lanes_set(load(mask + last - LANES) != -INFINITY))
+      last -= LANES;
+    while (last > needed && get(mask + last - 1) == -INFINITY) last--;
+    needed = last;
+  }
+  return needed;
+}
+
 /* A block of queries against a block of keys. Under a causal mask, products skip the corner that no
  * query sees. */
 typedef struct {
@@ -197,7 +214,7 @@ TASK(forward_blocks) {
     i64 lengths[QUERIES];
     /* Finite, so that a query that sees no key gets odds of 0. */
     for (i64 r = 0; r < queries; r++) tops[r] = -__FLT_MAX__, sums[r] = 0;
-    for (i64 key = 0, last = keys_seen(p, query + queries); key < last; key += KEYS) {
+    for (i64 key = 0, last = keys_needed(p, &h, query, queries); key < last; key += KEYS) {
       const Block b = {query, queries, key, min(KEYS, last - key)};
       compare(p, b, own_queries, corner(h.key, key, 0), p->features, scores, room.panel);
       for (i64 r = 0; r < queries; r++) {
@@ -249,7 +266,7 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
       const Item *y = p->y + at + r * value_row, *g = p->gy + at + r * value_row;
       means[r] = SUM_OVER(i, left, values, load_some(y + i, left) * load_some(g + i, left));
     }
-    for (i64 key = 0, last = keys_seen(p, query + queries); key < last; key += KEYS) {
+    for (i64 key = 0, last = keys_needed(p, &h, query, queries); key < last; key += KEYS) {
       const Block b = {query, queries, key, min(KEYS, last - key)};
       const Stored own_keys = corner(h.key, key, 0);
       compare(p, b, own_queries, own_keys, features, weights, room.panel);

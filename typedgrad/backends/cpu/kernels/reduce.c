@@ -40,11 +40,12 @@ INLINE const Value *values_of(const T *x, i64 count, Value *room) {
 #endif
 }
 
-INLINE void write_results(const Reduce *p, i64 at, const Total *totals, i64 count) {
-  if (IS_HALF && !p->wide)
-    for (i64 i = 0; i < count; i++) put((T *)p->y + at + i, totals[i]);
-  else
-    for (i64 i = 0; i < count; i++) ((Value *)p->y)[at + i] = totals[i];
+INLINE void write_results(const Reduce *p, i64 at, const Total *totals, i64 count, Value *room) {
+  Value *y = IS_HALF && !p->wide ? room : (Value *)p->y + at;
+  for (i64 i = 0; i < count; i++) y[i] = totals[i];
+#ifdef HALF
+  if (y == room) copy_floats((T *)p->y + at, room, count);
+#endif
 }
 
 INLINE Total reduce_row(const Value *x, i64 length) {
@@ -67,6 +68,7 @@ INLINE Total reduce_row(const Value *x, i64 length) {
 TASK(reduce_items) {
   const Reduce *p = arguments;
   const i64 inner = p->inner, counts[] = {p->outer, p->parts, ceil_div(inner, COLUMNS)};
+  Value *room = (Value *)scratch;
   i64 at[3];
   locate(at, counts, 3, begin);
   for (i64 item = begin; item < end; item++, advance(at, counts, 3)) {
@@ -82,22 +84,23 @@ TASK(reduce_items) {
     if (inner == 1) {
       for (i64 done = 0, piece = IS_HALF ? 4 * COLUMNS : length; done < length; done += piece) {
         const i64 count = min(piece, length - done);
-        const Total some = reduce_row(values_of(x + done, count, (Value *)scratch), count);
+        const Total some = reduce_row(values_of(x + done, count, room), count);
         totals[0] = done ? COMBINE(totals[0], some) : some;
       }
-      write_results(p, result, totals, 1);
+      write_results(p, result, totals, 1, room);
       continue;
     }
-    for (i64 i = 0; i < columns; i++) totals[i] = START(get(x + i));
+    const Value *firsts = values_of(x, columns, room);
+    for (i64 i = 0; i < columns; i++) totals[i] = START(firsts[i]);
     /* Short rows of halves are widened many at a time. */
     const i64 most = IS_HALF ? max(1, COLUMNS / inner) : length;
     for (i64 row = 0; row < length; row += most) {
       i64 rows = min(most, length - row);
-      const Value *values = values_of(x + row * inner, rows * columns, (Value *)scratch);
+      const Value *values = values_of(x + row * inner, rows * columns, room);
       for (; rows; rows--, values += inner)
         INDEPENDENT for (i64 i = 0; i < columns; i++) totals[i] = COMBINE(totals[i], values[i]);
     }
-    write_results(p, result, totals, columns);
+    write_results(p, result, totals, columns, room);
   }
 }
 

@@ -9,8 +9,10 @@ enum { VALUES, INPUT_GRAD, GRID_GRAD };
 typedef struct {
   i64 batch, channels, points, axes, taps, padding, aligned;
   i64 sizes[3]; /* In the order of a point's coordinates: the width first. */
-  const f32 *x, *grid;
-  f32 *y, *gx, *grid_grad; /* For the gradients, `y` holds that of the result. */
+  const Item *x, *grid;
+  Item *y; /* For the gradients, it holds that of the result. */
+  f32 *gx; /* Any number of points may add to it, so the caller rounds it. */
+  Item *grid_grad;
 } Warp;
 
 /* The pixels beside the points along one axis. An offset of -1 lies outside. */
@@ -48,9 +50,10 @@ INLINE Vector inside(const Warp *p, Vector place, f32 size, Vector *slope) {
   return p->padding == ZEROS ? place : clipped(place, 0, size - 1, slope);
 }
 
-static void find_taps(Taps *taps, const Warp *p, const f32 *grid, i64 count, f32 size, i32 stride) {
+static void find_taps(Taps *taps, const Warp *p, const Item *grid, i64 count, f32 size,
+                      i32 stride) {
   Vector slope = splat((p->aligned ? size - 1 : size) / 2), place = {0}, unused = {0};
-  for (i64 lane = 0; lane < count; lane++) place[lane] = grid[lane * p->axes];
+  for (i64 lane = 0; lane < count; lane++) place[lane] = get(grid + lane * p->axes);
   place = (place + 1) * slope - (p->aligned ? 0 : 0.5f);
   if (p->taps < 4) place = inside(p, place, size, &slope);
   if (p->padding != REFLECTION) place = clipped(place, -3, size + 2, &slope);
@@ -73,29 +76,29 @@ static void find_taps(Taps *taps, const Warp *p, const f32 *grid, i64 count, f32
   }
 }
 
-INLINE void add_scaled(f32 *to, const f32 *from, f32 scale, i64 count) {
+INLINE void add_scaled(f32 *to, const Item *from, f32 scale, i64 count) {
   if (count < 4)
-    for (i64 i = 0; i < count; i++) to[i] += scale * from[i];
+    for (i64 i = 0; i < count; i++) to[i] += scale * get(from + i);
   else
     EACH_VECTOR(i, left, count)
       store_some(to + i, load_some(to + i, left) + scale * load_some(from + i, left), left);
 }
 
-INLINE f32 dot(const f32 *a, const f32 *b, i64 count) {
+INLINE f32 dot(const Item *a, const Item *b, i64 count) {
   f32 total = 0;
   if (count >= 4) return SUM_OVER(i, left, count, load_some(a + i, left) * load_some(b + i, left));
-  for (i64 i = 0; i < count; i++) total += a[i] * b[i];
+  for (i64 i = 0; i < count; i++) total += get(a + i) * get(b + i);
   return total;
 }
 
 /* One pixel beside each of `count` points. For the grid's gradient, it gives their products. */
-INLINE Vector meet(const int job, const i64 channels, const Warp *p, i64 item, f32 *y, Mask pixels,
-                   Vector weights, i64 count) {
+INLINE Vector meet(const int job, const i64 channels, const Warp *p, i64 item, const Item *y,
+                   f32 *sums, Mask pixels, Vector weights, i64 count) {
   Vector products = {0};
   for (i64 lane = 0; lane < count; lane++, y += channels) {
     if (pixels[lane] < 0) continue;
     const i64 at = (item + pixels[lane]) * channels;
-    if (job == VALUES) add_scaled(y, p->x + at, weights[lane], channels);
+    if (job == VALUES) add_scaled(sums + lane * channels, p->x + at, weights[lane], channels);
     if (job == INPUT_GRAD) add_scaled(p->gx + at, y, weights[lane], channels);
     if (job == GRID_GRAD) products[lane] = dot(y, p->x + at, channels);
   }
@@ -105,7 +108,7 @@ INLINE Vector meet(const int job, const i64 channels, const Warp *p, i64 item, f
 INLINE i64 groups_of(const Warp *p) { return ceil_div(p->points, LANES); }
 INLINE i64 pixels_of(const Warp *p) { return p->sizes[0] * p->sizes[1] * p->sizes[2]; }
 
-INLINE void visit(const int job, const Warp *p, i64 group) {
+INLINE void visit(const int job, const Warp *p, i64 group, f32 *scratch) {
   const i64 item = group / groups_of(p), start = group % groups_of(p) * LANES;
   const i64 first = item * p->points + start, count = min(LANES, p->points - start);
   const i64 channels = p->channels, origin = item * pixels_of(p);
@@ -117,32 +120,36 @@ INLINE void visit(const int job, const Warp *p, i64 group) {
     find_taps(along + axis, p, p->grid + first * p->axes + axis, count, p->sizes[axis], stride);
     empty += 0 * along[axis].weights[0]; /* A point that is NaN gives NaN. */
   }
-  f32 *y = p->y + first * channels;
+  Item *y = p->y + first * channels;
+  f32 *sums = IS_HALF ? scratch : (f32 *)y;
   for (i64 lane = 0; lane < count && job == VALUES; lane++)
-    EACH_VECTOR(c, left, channels) store_some(y + lane * channels + c, splat(empty[lane]), left);
+    EACH_VECTOR(c, left, channels)
+      store_some(sums + lane * channels + c, splat(empty[lane]), left);
   for (int k = 0; k < (p->axes == 3 ? p->taps : 1); k++)
     for (int j = 0; j < p->taps; j++)
       for (int i = 0; i < p->taps; i++) {
         const Mask is_out = (across->offsets[i] | down->offsets[j] | deep->offsets[k]) < 0;
         const Mask at = (across->offsets[i] + down->offsets[j] + deep->offsets[k]) | is_out;
         const Vector a = across->weights[i], b = down->weights[j], c = deep->weights[k];
-        const Vector met = channels == 1 ? meet(job, 1, p, origin, y, at, a * b * c, count)
-                                         : meet(job, channels, p, origin, y, at, a * b * c, count);
+        const Vector met = channels == 1
+                               ? meet(job, 1, p, origin, y, sums, at, a * b * c, count)
+                               : meet(job, channels, p, origin, y, sums, at, a * b * c, count);
         grads[0] += met * (across->slopes[i] * b * c);
         grads[1] += met * (a * down->slopes[j] * c);
         grads[2] += met * (a * b * deep->slopes[k]);
       }
+  if (IS_HALF && job == VALUES) copy_floats(y, sums, count * channels);
   for (i64 lane = 0; lane < count && job == GRID_GRAD; lane++)
     for (i64 axis = 0; axis < p->axes; axis++)
-      p->grid_grad[(first + lane) * p->axes + axis] = grads[axis][lane];
+      put(p->grid_grad + (first + lane) * p->axes + axis, grads[axis][lane]);
 }
 
 TASK(sample_groups) {
-  for (i64 group = begin; group < end; group++) visit(VALUES, arguments, group);
+  for (i64 group = begin; group < end; group++) visit(VALUES, arguments, group, scratch);
 }
 
 TASK(move_groups) {
-  for (i64 group = begin; group < end; group++) visit(GRID_GRAD, arguments, group);
+  for (i64 group = begin; group < end; group++) visit(GRID_GRAD, arguments, group, scratch);
 }
 
 /* Points may share pixels, so one thread adds up a whole item. */
@@ -151,7 +158,7 @@ TASK(spread_items) {
   const i64 size = p->channels * pixels_of(p);
   clear_floats(p->gx + begin * size, (end - begin) * size);
   for (i64 group = begin * groups_of(p); group < end * groups_of(p); group++)
-    visit(INPUT_GRAD, p, group);
+    visit(INPUT_GRAD, p, group, scratch);
 }
 
 #define COST (32 + 8 * p->channels) /* Of a point. */
