@@ -18,7 +18,7 @@ def ids(*shape):
 
 with tg.dry_run():
     for kind in (mnist.MLP, mnist.ConvNet):
-        mnist.train(kind(cpu), cpu, None, 1)
+        mnist.train(kind(cpu, tg.f32), cpu, tg.f32, None, 1)
     for lite in (False, True):
         convnets.EfficientNet(5, convnets.Style(lite, lite, cpu))(tg.randn((2, 3, 64, 64)))
     convnets.ResNet18(5, cpu)(tg.randn((2, 3, 64, 64)))
