@@ -56,9 +56,8 @@ def cdist(x1: Variable, x2: Variable, p: float = 2.0) -> Variable:
         with_shape(stretch(widened(x), (*batch, *x.shape[-2:])), (math.prod(batch), *x.shape[-2:]))
         for x in (x1, x2)
     )
-    fused, composed = (
-        functools.partial(way, p=float(p)) for way in (_fused_distances, _composed_distances)
-    )
+    fused = functools.partial(_fused_distances, p=float(p))
+    composed = functools.partial(_composed_distances, p=float(p))
     return narrowed(with_shape(FusedOp("cdist", fused, composed, rules.cdist)(a, b), shape), x1)
 
 

@@ -8,6 +8,7 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Formula, Term
 from typedgrad.ops import activations, elementwise
 from typedgrad.ops.support import derivatives
+from typedgrad.ops.support.exponentials import logistic
 
 _Values: TypeAlias = Sequence[Any]  # All Variables, or all terms.
 
@@ -22,7 +23,7 @@ def on_variables() -> Functions:
     return Functions(activations.sigmoid, elementwise.tanh, activations.relu)
 
 
-_ON_TERMS = Functions(activations.logistic, f.tanh, lambda x: f.where(x <= 0, 0, x))
+_ON_TERMS = Functions(logistic, f.tanh, lambda x: f.where(x <= 0, 0, x))
 
 
 class Cell:
