@@ -8,7 +8,7 @@ import itertools
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
+from typing import Any, Never, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -146,6 +146,19 @@ def loader(
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
     sampler: Sampler | None = None,
 ) -> Batches[_Batch]: ...
+# Only `Any` fits `Never`. Items or values of that type would fit each overload below too.
+@overload
+def loader(
+    dataset: Dataset[Never], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[Any]: ...
+@overload
+def loader(
+    dataset: Dataset[Mapping[_Key, Never]], *,
+    batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
+    sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
+) -> Batches[dict[_Key, Any]]: ...
 @overload
 def loader(
     dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], int]], *,

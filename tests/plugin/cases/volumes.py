@@ -30,6 +30,26 @@ class Item(TypedDict):
     name: str
 
 
+class Untyped:
+    def __len__(self) -> int:
+        return 8
+
+    def __getitem__(self, index: int) -> Any:
+        return {"name": "scan"}
+
+
+class Loose(Untyped):
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"name": "scan"}
+
+
+def items_of_no_known_type() -> None:
+    for batch in tg.data.loader(Untyped(), batch_size=4):
+        print(batch["name"])
+    for entries in tg.data.loader(Loose(), batch_size=4):
+        print(entries["name"][0].upper())
+
+
 def dicts(
     alike: list[dict[str, Variable[f32, D1[3], CPU]]],
     numbers: list[dict[str, int]],
