@@ -8,13 +8,8 @@ from typedgrad.infer.engine.values import Class, Tensor, Value, record
 from typedgrad.infer.library.ops import op
 from typedgrad.infer.library.rule_calls import Rule, apply
 from typedgrad.infer.python.records import named_tuple
-from typedgrad.rules import fourier, jacobians, linalg
-from typedgrad.rules.registry import all_names, find_rule
+from typedgrad.rules import jacobians
 
-_HOMES = {linalg.__name__: "typedgrad.linalg", fourier.__name__: "typedgrad.fft"}
-for _name in all_names()[0]:
-    if _home := _HOMES.get(find_rule(_name).__module__):
-        MODELS[f"{_home}.{_name}"] = MODELS.pop(f"typedgrad.{_name}")
 MODELS["typedgrad.linalg.LinAlgError"] = built_in("LinAlgError", exception_class(ValueError))
 _COMPLEX = MODELS["typedgrad.fft.Complex"] = named_tuple("Complex", ("real", "imag"))
 _RESULTS = {

@@ -35,7 +35,7 @@ from typedgrad.infer.python import arrays
 from typedgrad.infer.python.arrays import as_size
 from typedgrad.infer.python.builtins import gives, nothing
 from typedgrad.infer.python.functions import NULL_CONTEXT, WRAPPED
-from typedgrad.rules import data, initializers
+from typedgrad.rules import data, fourier, initializers, linalg
 from typedgrad.rules.registry import all_names, find_rule
 from typedgrad.rules.spec import ANY, Spec
 
@@ -49,7 +49,12 @@ ORDERS = {
     **dict.fromkeys(("kaiming_normal_", "kaiming_uniform_"), "x a mode nonlinearity"),
     **dict.fromkeys(("xavier_normal_", "xavier_uniform_", "orthogonal_"), "x gain"),
 }
-_HOMES = {data.__name__: "typedgrad.data", initializers.__name__: "typedgrad.nn.init"}
+_HOMES = {
+    data.__name__: "typedgrad.data",
+    initializers.__name__: "typedgrad.nn.init",
+    linalg.__name__: "typedgrad.linalg",
+    fourier.__name__: "typedgrad.fft",
+}
 
 
 def op(name: str) -> Native:
