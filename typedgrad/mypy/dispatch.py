@@ -20,6 +20,7 @@ from typedgrad.mypy.checks import calls, changes, layers, ops, pytorch_hints
 from typedgrad.mypy.checks.contracts import loosened, own_variables
 from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.recent import Memory
+from typedgrad.mypy.source import names
 from typedgrad.mypy.source.call_site import CallContext, Site
 from typedgrad.mypy.translation import walk
 from typedgrad.mypy.translation.writing import unwrapped
@@ -175,6 +176,8 @@ def _method(site: Site, ctx: MethodContext, callee: Callee, signature: CallableT
         return calls.forgotten(site, result)
     if name not in ("__call__", "forward"):
         return calls.checked_call(site, signature, result, f"{callee.cls.name}.{name}")
+    if callee.cls.has_base(paths.MODULE) and names.has_changing_hook(site.checker):
+        return calls.forgotten(site, result)  # Only `infer/` can tell which module has it.
     if isinstance(receiver, Instance) and layers.is_layer(receiver):
         return layers.call(site, receiver, signature, result)
     return calls.checked_call(site, signature, result, callee.cls.name)

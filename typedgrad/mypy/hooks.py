@@ -47,6 +47,7 @@ _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     internals.RESULT: statements.returned,
     internals.ASSIGNMENT: statements.assigned,
     internals.DEFAULT: statements.defaulted,
+    paths.CHECKPOINT: calls.as_if_direct,
     "builtins.len": numbers.length,
     **dict.fromkeys(["dataclasses.replace", "copy.replace"], changes.replace),
     **{name: functools.partial(numbers.arithmetic, name=name) for name in numbers.ON_A_UNION},
@@ -108,10 +109,16 @@ class TypedgradPlugin(Plugin):
         how = _ANNOTATIONS.get(fullname) or self._reader_for(fullname)
         if how is None:
             return None
-        return self._guarded(
-            lambda ctx: Annotation(ctx, self._plainly).read(how),
-            lambda ctx: self._plainly(Analysis(ctx), ctx.type),
-        )
+
+        def plainly(ctx: AnalyzeTypeContext) -> Type:
+            return self._plainly(Analysis(ctx), ctx.type)
+
+        def read(ctx: AnalyzeTypeContext) -> Type:
+            return (
+                plainly(ctx) if Analysis(ctx).is_value else Annotation(ctx, self._plainly).read(how)
+            )
+
+        return self._guarded(read, plainly)
 
     def _reader_for(self, fullname: str) -> Callable[[Annotation], Type] | None:
         if fullname.partition(".")[0] in _FOREIGN:
@@ -156,6 +163,8 @@ class TypedgradPlugin(Plugin):
         return node if isinstance(node, nodes.Var) and classes.is_followed(node) else None
 
     def get_function_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:
+        if fullname == paths.CHECKPOINT:
+            return self._guarded(calls.taking_anything, _unchanged_signature)
         return self._loosening(self._function(fullname))
 
     def get_method_signature_hook(self, fullname: str) -> Hook[SignatureContext, CallableType]:

@@ -95,10 +95,12 @@ class Analysis:
         self._annotation = ctx.type
         self._types = cast(TypeAnalyser, ctx.api)
         self._api = cast(SemanticAnalyzer, self._types.api)
-        self.modules = self._api.modules
-        self.statement = self._api.statement
         # An alias is first read as an expression, before its type variables are bound.
         self.is_early = self._types.allow_unbound_tvars
+        # mypy tries a value for a TypeForm as a type, with a stand-in that only looks names up.
+        self.is_value = not isinstance(self._types.api, SemanticAnalyzer)
+        if not self.is_value:
+            self.modules, self.statement = self._api.modules, self._api.statement
 
     def uses_library(self) -> bool:
         return imports_library(self._api.cur_mod_node)
@@ -234,6 +236,16 @@ class Checker:
         context = TempNode(ANY_TYPE, context=where)
         value = TempNode(argument, context=where)
         return self._api.expr_checker.check_call(callee, [value], [ARG_POS], context)[0]
+
+    def call_first_argument(self, call: CallExpr) -> Type:
+        """Check `g(f, *args)` as `f(*args)`. It stays the same node, with its place in the tree."""
+        written = call.callee, call.args, call.arg_kinds, call.arg_names
+        call.callee, *call.args = call.args
+        call.arg_kinds, call.arg_names = call.arg_kinds[1:], call.arg_names[1:]
+        try:
+            return self._api.expr_checker.visit_call_expr_inner(call, allow_none_return=True)
+        finally:
+            call.callee, call.args, call.arg_kinds, call.arg_names = written
 
     def widen(
         self, target: nodes.RefExpr, variable: nodes.Var, container: Instance, item: Type

@@ -3,6 +3,7 @@
 VARIABLE = "typedgrad.core.variable.Variable"
 METHODS = "typedgrad.ops.methods.Methods"
 FUNCTION = "typedgrad.core.function.Function"
+CHECKPOINT = "typedgrad.core.recomputation.checkpoint"
 ELEMENTWISE_OP = "typedgrad.ops.custom.ElementwiseOp"
 
 MODULE = "typedgrad.nn.module.Module"

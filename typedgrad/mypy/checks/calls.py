@@ -1,9 +1,12 @@
 """Calls that are checked from their signature: users' functions, modules and classes."""
 
+from mypy import nodes
+from mypy.plugin import FunctionContext, FunctionSigContext
 from mypy.types import CallableType, Instance, ProperType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy.checks import classes
 from typedgrad.mypy.checks.contracts import Contract, own_variables
+from typedgrad.mypy.internals import Checker
 from typedgrad.mypy.source.call_site import Argument, Site
 from typedgrad.mypy.translation import walk
 from typedgrad.rules.errors import MismatchError
@@ -91,3 +94,24 @@ def filled(site: Site, result: Type, answer: object) -> Type:
 def forgotten(site: Site, result: Type) -> Type:
     """The type of a faulty call: its sizes are unknown, so that no second message follows."""
     return classes.forget(site.types, result)
+
+
+def taking_anything(ctx: FunctionSigContext) -> CallableType:
+    """The signature of `tg.checkpoint`, for a call that `as_if_direct` will check."""
+    if not _names_its_function(ctx.context):
+        return ctx.default_signature
+    return ctx.default_signature.copy_modified(
+        arg_types=[walk.ANY_TYPE] * 3, ret_type=walk.ANY_TYPE, variables=[]
+    )
+
+
+def as_if_direct(ctx: FunctionContext) -> Type:
+    """`tg.checkpoint(f, *args)` has the type and the faults of `f(*args)`."""
+    call = ctx.context
+    if not isinstance(call, nodes.CallExpr) or not _names_its_function(call):
+        return ctx.default_return_type
+    return Checker(ctx.api).call_first_argument(call)
+
+
+def _names_its_function(call: nodes.Context) -> bool:
+    return isinstance(call, nodes.CallExpr) and call.arg_kinds[:1] == [nodes.ARG_POS]

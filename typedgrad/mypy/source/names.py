@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mypy import nodes
 from mypy.nodes import Expression, FuncDef, MemberExpr, NameExpr, Var
-from mypy.types import Instance, get_proper_type
+from mypy.types import CallableType, Instance, NoneType, get_proper_type
 
 from typedgrad.mypy import paths
 from typedgrad.mypy.internals import Checker, statements, subexpressions
@@ -22,6 +22,8 @@ _OPERATORS: dict[str, Callable[[int, int], int | None]] = {
     "**": lambda a, b: a**b if 0 <= b <= 64 else None,
 }
 _ADDING = ("append", "appendleft", "insert", "extend", "update", "setdefault")
+_HOOKING = ("register_forward_hook", "register_forward_pre_hook")
+_GIVING_NONE = ("append", "extend", "print", "update", "__setitem__")
 _DEEPEST = 8  # Names that are defined by one another may go round in a circle.
 
 
@@ -51,6 +53,11 @@ class _Census:
     def bound_inside_expressions(self) -> set[str]:
         found = subexpressions(self._tree)
         return {e.target.name for e in found if type(e) is nodes.AssignmentExpr}
+
+    @functools.cached_property
+    def forward_hooks(self) -> list[Expression]:
+        calls = (e for e in subexpressions(self._tree) if type(e) is nodes.CallExpr and e.args)
+        return [e.args[0] for e in calls if getattr(e.callee, "name", "") in _HOOKING]
 
     @functools.cached_property
     def all_sources(self) -> dict[object, list[Expression]]:
@@ -188,6 +195,24 @@ def display(name: Expression | None, checker: Checker) -> Expression | None:
         uses = (getattr(e, "node", None) is target.node for e in subexpressions(checker.body()))
         return value if sum(uses) == 2 else None
     return value if isinstance(value, nodes.TupleExpr) else None
+
+
+def has_changing_hook(checker: Checker) -> bool:
+    """Whether the file registers a forward hook that may replace a module's input or output."""
+    return not all(map(_only_looks, _census(checker).forward_hooks))
+
+
+def _only_looks(hook: Expression) -> bool:
+    if isinstance(hook, nodes.LambdaExpr):
+        body = hook.expr()
+        return isinstance(body, nodes.CallExpr) and getattr(body.callee, "name", "") in _GIVING_NONE
+    function = getattr(hook, "node", None)
+    if not isinstance(function, FuncDef):
+        return False
+    if isinstance(function.type, CallableType) and not function.type.implicit:
+        return isinstance(get_proper_type(function.type.ret_type), NoneType)
+    steps = list(statements(function.body))  # Those of another file may not be loaded.
+    return bool(steps) and not any(isinstance(s, nodes.ReturnStmt) and s.expr for s in steps)
 
 
 def is_set_from_outside(attribute: str, checker: Checker) -> bool:
