@@ -20,7 +20,16 @@ from mypy.plugin import (
 from mypy.types import CallableType, Instance, Type, UnboundType
 
 from typedgrad.mypy import internals, paths
-from typedgrad.mypy.checks import calls, changes, classes, conversion, layers, numbers, statements
+from typedgrad.mypy.checks import (
+    calls,
+    changes,
+    classes,
+    conversion,
+    einops,
+    layers,
+    numbers,
+    statements,
+)
 from typedgrad.mypy.dispatch import Callee, Calls, SignatureContext
 from typedgrad.mypy.following import Follower
 from typedgrad.mypy.internals import Analysis
@@ -51,6 +60,8 @@ _FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     "builtins.len": numbers.length,
     **dict.fromkeys(["dataclasses.replace", "copy.replace"], changes.replace),
     **{name: functools.partial(numbers.arithmetic, name=name) for name in numbers.ON_A_UNION},
+    **{path: functools.partial(einops.call, name=name) for path, name in einops.CHECKED.items()},
+    **dict.fromkeys(einops.UNCHECKED, einops.without_sizes),
 }
 _METHODS: dict[str, Callable[[MethodContext], Type]] = {
     **{name: functools.partial(numbers.operation, name=name) for name in numbers.OPERATIONS},
