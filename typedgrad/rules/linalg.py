@@ -71,7 +71,7 @@ def solve_triangular(a: Spec, b: Spec, *, left: bool = True) -> Spec:
     axis = -2 if b.rank > 1 and left else -1
     if differ(b.shape[axis], size):
         unit = "elements" if b.rank == 1 else "rows" if left else "columns"
-        is_batch = axis == -2 and is_surely(b.shape[-1], size)
+        is_batch = axis == -2 and b.rank < max(a.rank, 3) and is_surely(b.shape[-1], size)
         fix = "; for a batch of vectors, use b[..., None]" if is_batch else ""
         raise ShapeError(
             f"needs a right-hand side of {size} {unit} for {a}, but {b} has {b.shape[axis]}{fix}"
