@@ -58,7 +58,14 @@ OF_THE_PACKAGE = {
     "inference_mode": "use tg.no_grad()",
     "set_grad_enabled": "use tg.enable_grad() or tg.no_grad()",
     "compile": "use tg.jit(step)",
-    "autograd": "use tg.grad or tg.Function",
+    "autograd": "use tg.grad, tg.jacobian, tg.hessian or tg.Function",
+    "cholesky det slogdet qr svd": "it is in tg.linalg",
+    "inverse": "use tg.linalg.inv(a)",
+    "cholesky_solve triangular_solve": "use tg.linalg.solve_triangular",
+    "hanning hamming blackman bartlett kaiser": (
+        "use tg.hann_window(n, periodic=False), tg.hamming_window or the like"
+    ),
+    "complex view_as_real view_as_complex": "a complex value is a (real, imaginary) pair",
     "utils": "use tg.data.batches or tg.data.loader in place of a DataLoader, and tg.checkpoint",
 }
 OF_LAYERS = {
