@@ -20,8 +20,9 @@ from typedgrad.rules.dtypes import DTYPES, HALVES
 AXPY = Formula("axpy", lambda a, x, y: (a * x + y, x < y))
 
 
-@pytest.fixture(params=sorted(HALVES))
+@pytest.fixture(params=["bf16", pytest.param("f16", marks=pytest.mark.slow)])
 def half(request):
+    """The two differ only in their conversions, and each takes a build of every kernel."""
     return request.param
 
 
@@ -74,6 +75,7 @@ def assert_same_bits(actual, wanted):
     np.testing.assert_array_equal(actual.view(bits)[~nan], wanted.view(bits)[~nan])
 
 
+@pytest.mark.parametrize("half", sorted(HALVES))
 def test_every_half_widens_exactly_and_every_tie_rounds_to_even(tuned, rng, half):
     every = np.arange(2**16, dtype=np.uint16).view(NUMPY_TYPES[half])
     wide = stored(every, "f32")

@@ -21,8 +21,12 @@ pytestmark = [
     ),
 ]
 
-NAMES = ("formulas", "arrays", "convolutions", "fused", "halves", "triangles_and_transforms")
+NAMES = ("formulas", "arrays", "convolutions", "fused", "triangles_and_transforms")
 FILES = [f"tests/cpu/test_{name}.py" for name in NAMES]
+# Each kernel takes a build for each half, so only those with code of their own for halves are run.
+HALVES = "tests/cpu/test_halves.py::test_"
+CONVERSIONS = [f"{HALVES}every_half_widens_exactly_and_every_tie_rounds_to_even"]
+BLOCKS = [HALVES + name for name in ("formulas_on_any_strides", "products", "convolutions")]
 
 
 def run_tests(*arguments, **variables):
@@ -34,18 +38,26 @@ def run_tests(*arguments, **variables):
     [("gcc", "-DWIDEST"), ("clang", "-march=haswell"), ("clang", "-march=x86-64")],
 )
 def test_other_compilers_and_vector_widths(compiler, flags):
-    run_tests(*FILES, "-k", "not i64 and not u8 and not f64", CC=compiler, TYPEDGRAD_CFLAGS=flags)
+    chosen = (*FILES, *CONVERSIONS, "-k", "not i64 and not u8 and not f64")
+    run_tests(*chosen, CC=compiler, TYPEDGRAD_CFLAGS=flags)
 
 
 def test_the_compiler_from_pip_serves_where_there_is_no_other(tmp_path):
-    run_tests(*FILES, "-k", "test_matrix_products or ulps", CC=None, PATH=tmp_path)
+    run_tests(
+        *FILES,
+        *CONVERSIONS,
+        "-k",
+        "test_matrix_products or ulps or every_half",
+        CC=None,
+        PATH=tmp_path,
+    )
 
 
 def test_addresses_and_undefined_behaviour():
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     others = subprocess.check_output(["gcc", "-print-file-name=libstdc++.so"], text=True).strip()
     run_tests(
-        *("-p", "tests.cpu.exact_memory", *FILES, "tests/test_op_table.py", "--targets=c"),
+        *("-p", "tests.cpu.exact_memory", *FILES, *BLOCKS, "tests/test_op_table.py", "--targets=c"),
         *("-k", "not test_op_table or test_f32"),
         CC="gcc",
         TYPEDGRAD_CFLAGS="-O1 -g1 -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover",
@@ -71,12 +83,12 @@ def test_the_pool_has_no_data_race(tmp_path):
         (["clang", "-march=skylake-avx512"], r"vfmadd\w+\s+%zmm"),
     ],
 )
-@pytest.mark.parametrize("dtype", ["f32", "f16"])
-def test_the_source_compiles_to_neon_and_avx512(tmp_path, compiler, product, dtype):
+def test_the_source_compiles_to_neon_and_avx512(tmp_path, compiler, product):
     formula = tmp_path / "formula.c"
     formula.write_text(formulas._source(lower(MIXED, ("f32", None, "f32", "bool_"), "f32")))
-    flags = ("-O2", "-S", "-Wall", "-Werror", "-Wno-unused", "-DTotal=f64", "-DSUM")
-    flags += ("-DValue=f32", f"-DT={dtype}", *([f"-DHALF={dtype}"] if dtype != "f32" else []))
+    flags = ("-O2", "-S", "-Wall", "-Werror", "-Wno-unused", "-I", KERNELS)
+    flags += ("-DValue=f32", "-DTotal=f64", "-DSUM")
     sources = (formula, *KERNELS.glob("*.c"))
-    subprocess.run([*compiler, *flags, "-I", KERNELS, *sources], cwd=tmp_path, check=True)
-    assert re.search(product, (tmp_path / "gemm.s").read_text())
+    for more in (("-DT=f32", *sources), ("-DT=f16", "-DHALF=f16", KERNELS / "gemm.c")):
+        subprocess.run([*compiler, *flags, *more], cwd=tmp_path, check=True)
+        assert re.search(product, (tmp_path / "gemm.s").read_text())

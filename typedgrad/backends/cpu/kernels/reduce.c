@@ -80,16 +80,17 @@ TASK(reduce_items) {
     const i64 column = at[2] * COLUMNS, columns = min(COLUMNS, inner - column);
     const T *x = p->x + (at[0] * p->length + first) * inner + column;
     const i64 result = (at[0] * p->parts + at[1]) * inner + column;
-    Total totals[COLUMNS];
     if (inner == 1) {
+      Total total = 0;
       for (i64 done = 0, piece = IS_HALF ? 4 * COLUMNS : length; done < length; done += piece) {
         const i64 count = min(piece, length - done);
         const Total some = reduce_row(values_of(x + done, count, room), count);
-        totals[0] = done ? COMBINE(totals[0], some) : some;
+        total = done ? COMBINE(total, some) : some;
       }
-      write_results(p, result, totals, 1, room);
+      write_results(p, result, &total, 1, room);
       continue;
     }
+    Total totals[COLUMNS];
     const Value *firsts = values_of(x, columns, room);
     for (i64 i = 0; i < columns; i++) totals[i] = START(firsts[i]);
     /* Short rows of halves are widened many at a time. */
