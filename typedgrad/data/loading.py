@@ -155,10 +155,10 @@ def loader(
 ) -> Batches[Any]: ...
 @overload
 def loader(
-    dataset: Dataset[Mapping[_Key, Never]], *,
+    dataset: Dataset[Mapping[str, Never]], *,
     batch_size: int, shuffle: bool = False, drop_last: bool = False, workers: int = 1,
     sampler: Sampler | None = None, device: OrCPU = DEFAULT_CPU, pad_value: float | None = None,
-) -> Batches[dict[_Key, Any]]: ...
+) -> Batches[dict[str, Any]]: ...
 @overload
 def loader(
     dataset: Dataset[tuple[Variable[DT, tuple[*Axes], Any], int]], *,
