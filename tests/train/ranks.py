@@ -6,7 +6,7 @@ from pathlib import Path
 import typedgrad as tg
 from tests.train.runs import trainer
 from typedgrad import nn, optim
-from typedgrad.train import parallel
+from typedgrad.train import parallel, processes
 
 
 def build(device=None):
@@ -76,6 +76,15 @@ def place_in_the_data():
     assert rest[0] == 6 + 6 * tg.train.rank() // tg.train.world_size()
 
 
+def in_bf16():
+    model = build()[0].to(dtype=tg.bf16)
+    optimizer = tg.train.data_parallel(optim.SGD(model.parameters(), 0.125))
+    (model.unused.sum() * tg.train.rank()).backward()
+    optimizer.step()
+    assert model.unused.tolist() == [1 - 0.125 * (tg.train.world_size() - 1) / 2] * 2
+    assert len({*map(str, processes.exchange("a test", model[0].bias.tolist()))}) == 1
+
+
 def buffers():
     model, constant = nn.Module(), tg.linspace(0, 1, 100)
     model.constant = nn.Buffer(constant)
@@ -105,6 +114,7 @@ def diverging(folder):
 
 def everything(folder):
     buffers()
+    in_bf16()
     place_in_the_data()
     loop(folder)
     with_trainer(folder)
