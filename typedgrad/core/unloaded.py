@@ -52,7 +52,8 @@ def not_loaded(name: str | None) -> RuntimeError:
 
 def _name_of(storage: Storage) -> str | None:
     """A weight does not know its name. The modules that the calling code has at hand do."""
-    modules, frame = {}, inspect.currentframe()
+    modules: dict[int, Any] = {}
+    frame = inspect.currentframe()
     while frame is not None:
         values = list(frame.f_locals.values())
         modules |= {id(x): x for x in values if hasattr(type(x), "_describe_parts")}

@@ -80,6 +80,6 @@ def _convert_attributes(own: dict[str, Any], device: Device | None, dtype: str |
             own[name] = np.dtype(scalar) if isinstance(value, np.dtype) else scalar
 
 
-def _is_float_dtype(value: object) -> bool:
+def _is_float_dtype(value: Any) -> bool:
     is_type = isinstance(value, type) and issubclass(value, np.generic)
     return (is_type or isinstance(value, np.dtype)) and kind_of(np.dtype(value)) == "f"
