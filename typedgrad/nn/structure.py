@@ -42,6 +42,7 @@ class Sequential(Module, Generic[Config]):
     if TYPE_CHECKING:
 
         def __getattr__(self, key: str) -> SomeModule: ...
+        def __setattr__(self, key: str, layer: object) -> None: ...
 
     def __len__(self) -> int:
         return len(self._layers())

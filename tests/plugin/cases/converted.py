@@ -38,6 +38,15 @@ class WithItsOwn(nn.Module):
         return self
 
 
+def replaced_by_name(x: Variable[f32, D2[5, 4], CPU]) -> None:
+    named = nn.Sequential({"body": nn.Linear(4, 3), "last": nn.Linear(3, 1000)})
+    named.last = nn.Linear(3, 2)
+    named(x) @ tg.ones((2, 1))
+    longer = nn.Sequential(nn.Linear(4, 3))
+    longer.added = nn.Linear(3, 2)
+    longer(x) @ tg.ones((2, 1))
+
+
 def copies(x: Variable[f32, D2[5, 4], CPU], anywhere: Device, maybe: OpenCL | None) -> Fixed:
     half = x.astype(bf16)
     layer = nn.Linear(4, 2).to(OpenCL(), bf16)

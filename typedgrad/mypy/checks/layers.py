@@ -1,12 +1,13 @@
 """Built-in layers. The last type argument of one holds the arguments of its constructor."""
 
-from mypy.nodes import DictExpr
+from mypy.nodes import DictExpr, StrExpr
 from mypy.plugin import MethodContext
 from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from typedgrad.mypy import paths
 from typedgrad.mypy.checks import calls
 from typedgrad.mypy.checks.ops import apply_rule
+from typedgrad.mypy.source import names
 from typedgrad.mypy.source.call_site import Site
 from typedgrad.mypy.translation import walk
 from typedgrad.mypy.translation.reading import parameters
@@ -31,10 +32,15 @@ def construct(site: Site, signature: CallableType, result: Instance) -> Type:
     if arguments is None or any(argument.many for argument in arguments):
         pass
     elif name == SEQUENTIAL:
-        config = [argument.type for argument in arguments]
+        config, keys = [argument.type for argument in arguments], []
         if len(written := site.expressions()) == 1 and isinstance(written[0], DictExpr):
             config = [site.checked(value) for _, value in written[0].items]
-        config = config if all(walk.derives(t, paths.MODULE) for t in config) else None
+            keys = [key.value for key, _ in written[0].items if isinstance(key, StrExpr)]
+        is_altered = names.is_altered_later(site.ctx.context, site.checker) or any(
+            names.is_set_from_outside(key, site.checker) for key in keys
+        )
+        if is_altered or not all(walk.derives(t, paths.MODULE) for t in config):
+            config = None
     elif rule is not None:
         given = {argument.name: argument.type for argument in arguments}
         wanted = parameters(rule).values()
