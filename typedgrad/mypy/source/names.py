@@ -219,6 +219,12 @@ def is_set_from_outside(attribute: str, checker: Checker) -> bool:
     return any(target.name == attribute for target in _census(checker).stores)
 
 
+def is_altered_later(built: nodes.Context, checker: Checker) -> bool:
+    """Whether an attribute is set on the name that this call's result is assigned to."""
+    census = _census(checker)
+    return any(built in census.sources.get(symbol_of(target.expr), ()) for target in census.stores)
+
+
 def set_through_other_names(checker: Checker) -> set[str]:
     """Attributes that are set from outside, other than on the name that their object was built as.
 
