@@ -5,7 +5,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, overload
 
 from typedgrad.jit.records import Records
 
@@ -13,24 +13,33 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _jitted_functions: weakref.WeakSet[object] = weakref.WeakSet()
 
 
-def jit(step: _Function) -> _Function:
+@overload
+def jit(step: _Function, *, exact: bool = False) -> _Function: ...
+@overload
+def jit(*, exact: bool = False) -> Callable[[_Function], _Function]: ...
+def jit(step: _Function | None = None, *, exact: bool = False) -> object:
     """`step`, with its backward pass and optimizer update, replayed without its Python code.
 
     A call runs as usual and is recorded, unless an earlier one had the same shapes, dtypes, devices
     and plain arguments, and all the Python state that it read is as it was. Learning rates,
     schedules and random draws stay live in a replay. `step` must not read values, and must keep
     state with `assign`. One that would be recorded again and again runs as it is, with a warning.
+
+    A function that only computes its results is also rewritten, which can change their rounding.
+    `exact=True` leaves such rewrites out.
     """
+    if step is None:
+        return functools.partial(jit, exact=exact)
     if not inspect.isfunction(step):
-        return cast(_Function, _JittedObject(step))
-    records = Records(step)
+        return _JittedObject(step, exact)
+    records = Records(step, exact)
 
     @functools.wraps(step, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
         return records.call(args, kwargs)
 
     _jitted_functions.add(jitted)
-    return cast(_Function, jitted)
+    return jitted
 
 
 def unjitted(step: Any) -> Any:
@@ -46,9 +55,9 @@ class _JittedObject:
 
     __slots__ = ("__dict__", "__weakref__", "_records")
 
-    def __init__(self, step: Callable[..., Any]) -> None:
+    def __init__(self, step: Callable[..., Any], exact: bool = False) -> None:
         functools.update_wrapper(self, step, updated=())
-        self._records = Records(step)
+        self._records = Records(step, exact)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._records.call(args, kwargs)
@@ -57,4 +66,4 @@ class _JittedObject:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _JittedObject, (self._records.step,)
+        return _JittedObject, (self._records.step, self._records.exact)

@@ -22,6 +22,7 @@ class Value:
     layout: Layout
     constant: Array | None = None
     varies: bool = False  # Whether it depends on the inputs' values, or on a random draw.
+    is_view: bool = False  # Whether it lies in the storage of an earlier value.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import sys
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -48,6 +46,10 @@ class GraphRecorder(Observer):
         """The function is about to do something that the graph will lack."""
         raise NotImplementedError
 
+    def line(self) -> Line | None:
+        """Where the program is, if nodes are to know."""
+        return None
+
     def add_input(self, array: Array) -> None:
         self.graph.inputs.append(self._note(array, Value(array.layout, varies=True)))
 
@@ -64,8 +66,10 @@ class GraphRecorder(Observer):
         if self.depth:
             return run()
         options = {"of": op.of, "dtype": op.dtype} if isinstance(op, Elementwise) else vars(op)
-        # A kernel may leave on its op what the backward pass needs.
-        node = self._node(op if isinstance(op, Elementwise) else copy.copy(op), arrays, options)
+        node = self._node(op, arrays, options)
+        if not isinstance(op, Elementwise):  # A kernel may leave arrays on its op, for `backward`.
+            node.op = copy.copy(op)
+            vars(node.op).update(node.options)
         if hasattr(op, "composed") and not self.keeps(node):
             return None  # Then `apply` runs the composition.
         return self._add(node, run)
@@ -97,7 +101,7 @@ class GraphRecorder(Observer):
     def kernel(self, run: Run, backend: Any, name: str, arguments: tuple[Any, ...]) -> Any:
         if self.depth:
             return run()
-        written = _written_by(name, arguments)
+        written = written_by(name, arguments)
         if any(y.storage not in self._scratch or y.storage in self._values for y in written):
             self.escaped("write", name)
         elif any(map(self._varies, leaves(arguments, Array))):
@@ -111,7 +115,7 @@ class GraphRecorder(Observer):
 
     def _node(self, op: Callable[..., Any], inputs: Sequence[Any], options: Any) -> Node:
         inputs, options = mapped((inputs, options), Variable | Array, self.value_of)
-        return Node(op, tuple(inputs), options, (), current_line())
+        return Node(op, tuple(inputs), options, (), self.line())
 
     def _add(self, node: Node, run: Run) -> Any:
         draws = self._draws
@@ -120,7 +124,8 @@ class GraphRecorder(Observer):
             return None
         varies = self._draws > draws or any(value.varies for value in node.operands)
         arrays = [y.raw if isinstance(y, Variable) else y for y in leaves(result, Variable | Array)]
-        node.outputs = tuple(self._note(y, Value(y.layout, varies=varies)) for y in arrays)
+        made = [Value(y.layout, None, varies, y.storage in self._values) for y in arrays]
+        node.outputs = tuple(map(self._note, arrays, made))
         self.graph.nodes.append(node)
         return result
 
@@ -151,16 +156,12 @@ class GraphRecorder(Observer):
         return any(value.varies for value in self._values.get(array.storage, {}).values())
 
 
-def current_line() -> Line | None:
-    return Line.first_in(traceback.walk_stack(sys._getframe()))
-
-
 def _key(array: Array) -> object:
     """An id may be used again once its Array is gone, so the view itself is part of the key."""
     return id(array), array.layout, array.offset
 
 
-def _written_by(kernel: str, arguments: tuple[Any, ...]) -> Sequence[Array]:
+def written_by(kernel: str, arguments: tuple[Any, ...]) -> Sequence[Array]:
     if kernel == "elementwise":
         return leaves(arguments[3:], Array)
     return leaves(arguments, Array)[:1] if kernel.startswith("scatter") else ()

@@ -16,10 +16,13 @@ from typedgrad.jit import trees
 from typedgrad.jit.aliases import Aliases
 from typedgrad.jit.arguments import Arguments
 from typedgrad.jit.binding import bind
+from typedgrad.jit.copies import drop_copies
 from typedgrad.jit.fusion import fuse
+from typedgrad.jit.lowering import PureGraph, Tape
 from typedgrad.jit.memory import plan_memory
 from typedgrad.jit.recorder import Recorder
-from typedgrad.jit.steps import Elementwise, View
+from typedgrad.jit.steps import Elementwise, Slot, Step, View
+from typedgrad.ops.exchange import shared
 
 _BORDER = NoDerivative(
     "a gradient cannot cross the border of a jitted function; call backward() inside it, on what "
@@ -31,6 +34,11 @@ _REPLAYED = ("_grad", "_requires_grad", "_training")
 class Record:
     """Call `take` once. Unless that changed state, `replay` it while nothing has `changed`."""
 
+    def __init__(self, exact: bool) -> None:
+        self._exact = exact
+        self._graph = PureGraph()
+        self._refresh: _Refresh | None = None
+
     def take(
         self, function: Callable[..., Any], given: Sequence[Variable], args: Any, kwargs: Any
     ) -> Any:
@@ -41,6 +49,8 @@ class Record:
         copies = [recorder.input_for(x.raw) for x in given]
         self._input_views = [view for _, view in copies]
         self._inputs = [view.array() for view in self._input_views]
+        for own in self._inputs:
+            self._graph.add_input(own)
         self._start = tick()
         try:
             result = self._run(recorder, function, given, args, kwargs)
@@ -61,6 +71,7 @@ class Record:
             self._aliases = Aliases(recorder.steps, self._input_views, self._outputs)
             self._aliases.refuse_in([x.raw for x in given])
             self._steps, self._kept = recorder.steps, set(recorder.slots.values())
+            self._counts = recorder.counts
             self._runs: list[Callable[[], object]] | None = None
         return result
 
@@ -77,7 +88,7 @@ class Record:
         ]
         arguments = Arguments(args, kwargs, given, stand_ins, recorder.python)
         recorder.python.given(function, getattr(function, "__name__", "the function"))
-        with observing(recorder):
+        with observing(recorder, self._graph):
             try:
                 recorder.tracer.start()
                 returned = function(*arguments.args, **arguments.kwargs)
@@ -98,6 +109,9 @@ class Record:
         outputs += [x._grad for x in stand_ins if x._requires_grad and x._grad is not None]
         self._outputs = [recorder.view(y.raw) for y in outputs]
         self._have_graphs = [y.requires_grad for y in outputs]
+        if self._exact and any(self._have_graphs):  # Some ops round otherwise under `no_grad`.
+            self._graph.give_up()
+        self._graph.finish(outputs, recorder)
         return self._result([y.raw for y in outputs], given)
 
     def _note_state(self, recorder: Recorder) -> None:
@@ -133,6 +147,9 @@ class Record:
 
         if leaks():
             gc.collect()
+        if self._graph.is_complete and leaks():  # A closure in a node may hold what is left.
+            self._graph.give_up()
+            gc.collect()
         self._note_state(recorder)
         leaked = leaks()
         for storage, slot in dict(recorder.slots).items():
@@ -143,9 +160,12 @@ class Record:
 
     def _compile(self) -> list[Callable[[], object]]:
         """Left to the first replay, since a record may never have one."""
-        outliving = self._kept | {view.slot for view in self._outputs}
-        steps = fuse(self._steps, outliving)
-        plan_memory(steps, outliving)
+        graph = self._graph
+        if graph.is_complete and (lowered := graph.lowered(self._inputs, self._exact)):
+            self._steps, self._outputs = lowered.main.steps + self._counts, lowered.outputs
+            self._kept, self._refresh = lowered.main.kept, _Refresh(lowered.before)
+        graph.give_up()
+        steps = _planned(self._steps, self._kept | {view.slot for view in self._outputs})
         self._output_arrays = [view.array() for view in self._outputs]
         written = {v.slot for step in steps if isinstance(step, Elementwise) for v in step.results}
         changing = (slot for slot in self._kept if slot in written or slot.made_inside)
@@ -183,6 +203,8 @@ class Record:
                 _write(found.array(), owner._grad.raw)
         for storage in self._changing:
             storage.version = latest_write[0] = tick()
+        if self._refresh is not None:
+            self._refresh()
         for run in runs:
             run()
         for owner, name, value in self._effects:
@@ -206,6 +228,28 @@ class Record:
             given[position].requires_grad = True
             given[position].grad = next(remaining) if has_gradient else None
         return result
+
+
+class _Refresh:
+    """Computes again what depends on weights alone, if one of them may have changed."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._runs, self._sources = bind(_planned(tape.steps, tape.kept)), tape.sources
+        self._versions = [storage.version for storage in self._sources]
+
+    def __call__(self) -> None:
+        versions = [storage.version for storage in self._sources]
+        # Another library's writes cannot be seen.
+        if versions != self._versions or (shared and any(map(shared.__contains__, self._sources))):
+            for run in self._runs:
+                run()
+            self._versions = versions
+
+
+def _planned(steps: Sequence[Step], outliving: set[Slot]) -> list[Step]:
+    steps = drop_copies(fuse(steps, outliving), outliving)
+    plan_memory(steps, outliving)
+    return steps
 
 
 def _write(target: Array, source: Array) -> None:

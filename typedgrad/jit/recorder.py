@@ -29,6 +29,7 @@ class Recorder(Observer):
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
+        self.counts: list[Step] = []  # The steps that add to counters.
         self.slots: weakref.WeakKeyDictionary[Storage, Slot] = weakref.WeakKeyDictionary()
         self.outside: dict[Slot, tuple[int, int] | None] = {}  # With the bounds first seen.
         self.python = Reads()
@@ -78,7 +79,9 @@ class Recorder(Observer):
         return result
 
     def note_counts(self) -> None:
-        self.steps += self.python.counters.additions()
+        added = self.python.counters.additions()
+        self.steps += added
+        self.counts += added
 
     def reads(self, owner: Any, attribute: str) -> None:
         key = (id(owner), attribute)

@@ -28,8 +28,8 @@ _MANY_ITEMS = 200_000  # Comparing them takes milliseconds.
 
 
 class Records:
-    def __init__(self, step: Callable[..., Any]) -> None:
-        self.step = step
+    def __init__(self, step: Callable[..., Any], exact: bool) -> None:
+        self.step, self.exact = step, exact
         self.lock = threading.Lock()  # A record has one set of buffers, so threads take turns.
         self._name = getattr(step, "__name__", type(step).__name__)
         self._records: list[tuple[Any, Record]] = []  # The latest used comes last.
@@ -100,7 +100,7 @@ class Records:
         return len(self._sightings) + len(self._outlines) > _RECORDS_KEPT
 
     def _record(self, key: Any, given: list[Variable], args: Any, kwargs: Any) -> Any:
-        record, form = Record(), key[1]
+        record, form = Record(self.exact), key[1]
         del self._records[: 1 - _RECORDS_KEPT]
         result = record.take(self.step, given, args, kwargs)
         if record.keeps_state and not (record.changed_argument or record.is_watched):

@@ -18,8 +18,9 @@ from typedgrad.rules.errors import DeviceError
 _DLPACK_KINDS: dict[type[Device], int] = {CPU: 1, CUDA: 2, OpenCL: 4}
 _PINNED, _MANAGED = 3, 13  # Host memory that CUDA has locked, and memory that CUDA migrates.
 _TAKEN_BY = {number: cls for cls, number in _DLPACK_KINDS.items()} | {_PINNED: CPU, _MANAGED: CUDA}
-# Storage whose memory another library holds too.
+# Storage whose memory came from another library; and all that another library may write to.
 imported: weakref.WeakSet[Storage] = weakref.WeakSet()
+shared: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 
 def as_array(x: Variable, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -38,7 +39,8 @@ def to_dlpack(x: Variable, **options: Any) -> object:
     if backwards or options.get("copy"):
         array = backend.copy(array)
         options.pop("copy", None)  # CuPy refuses to make one.
-    array.storage.bounds = None  # The other library may write to it.
+    array.storage.bounds = None
+    shared.add(array.storage)
     return backend.to_dlpack(array).__dlpack__(**options)
 
 
@@ -58,6 +60,7 @@ def from_dlpack(data: Any) -> Variable:
         )
     array = backend_of(cls(0 if cls is CPU else int(index))).from_dlpack(data)
     imported.add(array.storage)
+    shared.add(array.storage)
     return Variable(array)
 
 

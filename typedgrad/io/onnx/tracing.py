@@ -1,6 +1,8 @@
 """Calls the model under a graph recorder, and refuses at its line whatever a file cannot hold."""
 
 import inspect
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,7 +17,7 @@ from typedgrad.io.onnx import ExportError
 from typedgrad.io.onnx.builder import translation_of
 from typedgrad.jit import trees
 from typedgrad.jit.graph import Graph, Line, Node
-from typedgrad.jit.graph_recorder import Escape, GraphRecorder, current_line
+from typedgrad.jit.graph_recorder import Escape, GraphRecorder
 from typedgrad.nn.module import Module
 
 _REFUSED = {
@@ -29,6 +31,10 @@ _REFUSED = {
 
 def refusal(what: str, line: Line | None) -> str:
     return f"export_onnx cannot export {what}" + (f"\n  at {line}" if line else "")
+
+
+def _current_line() -> Line | None:
+    return Line.first_in(traceback.walk_stack(sys._getframe()))
 
 
 class Trace(NamedTuple):
@@ -90,11 +96,14 @@ class _Recorder(GraphRecorder):
         self.refused: ExportError | None = None
 
     def refuse(self, what: str) -> NoReturn:
-        self.refused = ExportError(refusal(what, current_line()))
+        self.refused = ExportError(refusal(what, _current_line()))
         raise self.refused
 
     def refuse_training(self, module: object) -> NoReturn:
         self.refuse(f"{type(module).__name__} in training mode; call model.eval() first")
+
+    def line(self) -> Line | None:
+        return _current_line()
 
     def keeps(self, node: Node) -> bool:
         return translation_of(node) is not None
@@ -136,7 +145,7 @@ def _names_in(value: object, name: str, numbers: bool = True) -> Iterator[str]:
         yield name
     elif not numbers and isinstance(value, int | float | np.ndarray):
         what = f"the {type(value).__name__} that the model returns; return only Variables"
-        raise ExportError(refusal(what, current_line()))
+        raise ExportError(refusal(what, _current_line()))
     fields = getattr(value, "_fields", None)
     for key, part in (trees.parts_of(value) or {}).items():
         key = fields[key] if fields else key
