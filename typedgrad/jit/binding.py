@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from typedgrad.backends.array import Array
+from typedgrad.backends.contract import Backend
 from typedgrad.backends.devices import own_backend
 from typedgrad.context import Observer, Prepare, Run, observing
 from typedgrad.jit.steps import Call, Elementwise, Launch, Step, View, mapped
@@ -37,10 +38,31 @@ def bind(steps: Sequence[Step]) -> list[Callable[[], object]]:
             else:
                 arguments = mapped(step.arguments, View, View.array)
                 collector.steps.append(step._replace(arguments=arguments))
+    return _runs_of(collector.steps)
+
+
+def joined(launch: Callable[[], object]) -> list[Callable[[], object]]:
+    """The launches that a function would make, as few calls. It must not write in any other way."""
+    collector = _Collector()
+    with observing(collector):
+        launch()
+    return _runs_of(collector.steps)
+
+
+def _launcher_of(step: Launch | Call) -> object:
+    """Equal for launches that one call can make. An observed backend is a copy of the real one."""
+    if isinstance(step, Call):
+        return None
+    owner = getattr(step.prepare, "__self__", None)
+    return own_backend(owner.device) if isinstance(owner, Backend) else step.prepare
+
+
+def _runs_of(steps: Sequence[Launch | Call]) -> list[Callable[[], object]]:
     runs: list[Callable[[], object]] = []
-    for prepare, group in itertools.groupby(collector.steps, lambda s: getattr(s, "prepare", None)):
-        if prepare is not None:
-            runs.append(prepare([launch.arguments for launch in group]))
+    for _, alike in itertools.groupby(steps, _launcher_of):
+        group = list(alike)
+        if isinstance(group[0], Launch):
+            runs.append(group[0].prepare([launch.arguments for launch in group]))
             continue
         for call in group:
             assert isinstance(call, Call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
@@ -11,6 +12,7 @@ from typedgrad.backends.formula import Formula, Term, maximum, where
 from typedgrad.core import rehearsal
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
+from typedgrad.optim.repeating import RepeatedStep
 from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 from typedgrad.rules.errors import OptionError
 
@@ -83,6 +85,10 @@ class FusedOptimizer(Optimizer):
                 state["step"] = step
         rehearsal.count_step()
         return loss
+
+    def _repeated(self, step: Callable[..., object]) -> Callable[..., object]:
+        plain = super()._repeated(step)
+        return RepeatedStep(self, plain) if step is inspect.unwrap(FusedOptimizer.step) else plain
 
     def _plan(self, group: Group, step: int, dtype: str) -> _Update:
         slots, scalars = self._slots(group), self._scalars(group, step)

@@ -195,6 +195,10 @@ class Optimizer:
     def _parameters(self) -> list[Variable]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
+    def _repeated(self, step: Callable[..., object]) -> Callable[..., object]:
+        """What one record of a jitted function calls for this `step`, always on the same arrays."""
+        return functools.partial(step, self)
+
     def _check_options(self, group: dict[str, Any]) -> None:
         """Raise if a group's options make no sense."""
 
@@ -222,10 +226,12 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
     """A replay calls `step` again on its own gradients, so rates, counts and state stay live."""
 
     @live_step
-    def step_on(optimizer: Optimizer, found: Sequence[Any], *args: Any, **kwargs: Any) -> None:
+    def step_on(
+        live: Callable[..., object], found: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> None:
         for parameter, gradient in found:
             parameter._grad = gradient and Borrowed(gradient)
-        step(optimizer, *args, **kwargs)
+        live(*args, **kwargs)
 
     @functools.wraps(step)
     def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> object:
@@ -238,7 +244,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
         loss = None if closure is None else evaluated(closure)
         gradients = [(x, gradient_of(x)) for x in optimizer._parameters()]
         found = [(x, None if g is None else g.raw) for x, g in gradients]
-        step_on(optimizer, found, *args, **kwargs)
+        step_on(optimizer._repeated(step), found, *args, **kwargs)
         return loss
 
     return stepping
