@@ -121,10 +121,11 @@ def test_a_refusal_that_the_model_catches_still_counts(tmp_path):
 
 
 def test_what_does_no_harm_is_not_refused(tmp_path):
-    scale = tg.variable(2.0)
+    scale, weight = tg.variable(2.0), tg.randn((4, 4)) + 3 * tg.eye(4)
 
     def model(x):
         Unheard()(x)
+        x = x @ tg.linalg.inv(weight) + tg.linalg.slogdet(weight)[1]
         return nn.ReLU()(x) * scale.item() if scale > 1 else x
 
     export_onnx(model, tmp_path / "m.onnx", tg.randn((3, 4)))

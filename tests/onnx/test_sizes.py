@@ -42,6 +42,7 @@ FOLLOWING = {
     "token": lambda x: tg.concat([tg.broadcast_to(TABLE[0], (len(x), 1, 4)), x], 1).flatten(1),
     "made": lambda x: (tg.zeros_like(x), tg.eye(len(x)), tg.full((len(x), 2), x.shape[1] + 1)),
     "ramp": lambda x: x * tg.arange(3, 2 * x.shape[1] + 3, 2).astype(tg.f32)[:, None],
+    "spaced": lambda x: (tg.linspace(-1, 2, len(x)), tg.linspace(0, len(x), 5, endpoint=False)),
     "picked": lambda x: x[tg.arange(len(x)), x[..., 0].argmax(axis=1)],
     "masked": lambda x: (x[x > 0].mean(), x[x[..., 0] > 0].reshape(-1, 2, 2)),
     "updated": lambda x: x.at[:, -1].set(0).at[x > 1].add(3).at[:, ::2, 1].max(0.5),

@@ -26,6 +26,7 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name, kind_of
+from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.state_dicts import host_values, is_pytorchs
 from typedgrad.core.variable import Variable, to_host
@@ -283,6 +284,7 @@ def arange(
     return leaf(array, requires_grad)
 
 
+@composite
 def linspace(
     start: float,
     stop: float,

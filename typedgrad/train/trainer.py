@@ -105,7 +105,8 @@ class Trainer(Generic[*_Columns]):
         # A gradient cannot leave a jitted function, so the backward pass is recorded with it.
         self._training = jitted(training_step) if jit or self._step is not step else training_step
         is_jitted = jit or self._evaluate is not evaluate
-        self._evaluation = jitted(evaluation_step) if is_jitted else evaluation_step
+        # A resumed run records at another call, and must still get the same bits.
+        self._evaluation = jitted(evaluation_step, exact=True) if is_jitted else evaluation_step
         self._step_schedule, self._epoch_schedule = step_schedule, epoch_schedule
         self._max_grad_norm, self._stopping = max_grad_norm, early_stopping
         self._snapshot_every, self._after_epoch, self._quiet = snapshot_every, after_epoch, quiet

@@ -81,7 +81,8 @@ HARMLESS.update(f"typedgrad.{name}" for name in ("dims", "devices", "profile"))
 model("typedgrad.seed", "typedgrad.set_num_threads", "typedgrad.set_winograd")(nothing)
 gives(int, "typedgrad.get_num_threads")
 gives(float, "typedgrad.nn.init.calculate_gain")
-model("typedgrad.jit")(lambda run, step, **options: step)
+_JITTING = Native("jit", lambda run, step: step)  # What `tg.jit(exact=True)` gives.
+model("typedgrad.jit")(lambda run, step=_JITTING, **options: step)
 
 
 @model(

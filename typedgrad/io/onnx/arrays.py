@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.core.autograd import Accumulate, Alias
 from typedgrad.io.onnx import formulas
 from typedgrad.io.onnx.builder import Builder, Tensor, translates
 from typedgrad.io.onnx.sizes import Number, Size, bounded
 from typedgrad.jit.graph import leaves
-from typedgrad.ops import indexing, joining, matrices, order, random, reductions, searching
+from typedgrad.ops import (
+    creation,
+    indexing,
+    joining,
+    matrices,
+    order,
+    random,
+    reductions,
+    searching,
+)
 from typedgrad.ops.classification import _Mean
 from typedgrad.ops.conversion import Transfer
 from typedgrad.ops.shape import Flip, Permute
 from typedgrad.ops.support.broadcasting import Broadcast, Reshape, Sum
+from typedgrad.ops.support.float_ranges import largest
 from typedgrad.ops.support.regions import Part, Place, Read, Update
 from typedgrad.ops.support.sources import Arange, Fill
 from typedgrad.rules.dtypes import DTYPES, computed_as
@@ -37,6 +46,14 @@ translates(indexing.Gather)(lambda g, x, i, axis, order: g.op("GatherElements", 
 @translates(Broadcast, computes=True)
 def broadcast(g: Builder, x: Tensor, shape: Sequence[Number]) -> Tensor:
     return g.op("Expand", x, g.ints(*shape))
+
+
+@translates(creation.linspace)
+def linspace(
+    g: Builder, start: Any, stop: Any, num: Any, dtype: Any, endpoint: bool, **_: Any
+) -> Tensor:
+    shares = g.op("Div", g.cast(g.arange(num), "f64"), bounded(num - bool(endpoint), 1, _END))
+    return g.op("Add", g.op("Mul", shares, stop - start), start)
 
 
 @translates(Flip)
@@ -76,7 +93,7 @@ def getitem(g: Builder, x: Tensor, key: Any) -> Tensor:
     items = [*_items(key)] if any(item is ... for item in _items(key)) else [*_items(key), ...]
     place = next(n for n, item in enumerate(items) if item is ...)
     items[place : place + 1] = [slice(None)] * (x.rank + 1 - sum(i is not None for i in items))
-    taken = dict(enumerate(item for item in items if item is not None))
+    taken: dict[int, Any] = dict(enumerate(item for item in items if item is not None))
     y = _sliced(g, x, {axis: item for axis, item in taken.items() if isinstance(item, slice)})
     for axis, item in reversed(taken.items()):
         if not isinstance(item, slice):
@@ -246,7 +263,7 @@ def positions(g: Builder, x: Tensor, order: str, axis: int, count: Number | None
         first_nan = g.op("ArgMax", g.cast(g.op("IsNaN", x), "i32"), axis=axis)
         return g.op("Where", _has_nan(g, x, [axis]), first_nan, y)
     if is_float:  # A NaN sorts above infinity.
-        finite = g.op("Min", x, np.finfo(NUMPY_TYPES[x.dtype]).max)
+        finite = g.op("Min", x, largest(x.dtype))
         keys = g.op("Where", g.op("IsNaN", x), math.inf, finite)
     inputs = [keys, g.ints(x.shape[axis] if count is None else count)]
     return g.ops("TopK", inputs, [keys.dtype, "i64"], axis=axis, largest=order == "descending")[1]

@@ -91,11 +91,11 @@ class Builder:
         self.shared: set[Tensor] = set()  # The constants that several nodes read.
         self._known: dict[object, Any] = {}  # Equal nodes and small constants are made once.
 
-    def op(self, op: str, *inputs: Any, dtype: str = "", **attributes: Any) -> Tensor:
+    def op(self, op: str, *inputs: Any, **attributes: Any) -> Tensor:
         """A number or a Size among the inputs takes the dtype of the Tensor beside it."""
         beside = inputs[1:] if op == "Where" else inputs
-        own = next((x.dtype for x in beside if isinstance(x, Tensor)), dtype)
-        dtype = dtype or ("bool_" if op in _TRUTHS else "i64" if op in _POSITIONS else own)
+        own = next(x.dtype for x in beside if isinstance(x, Tensor))
+        dtype = "bool_" if op in _TRUTHS else "i64" if op in _POSITIONS else own
         tensors = [x if x is None or isinstance(x, Tensor) else self.scalar(x, own) for x in inputs]
         return self.ops(op, tensors, [dtype], **attributes)[0]
 
@@ -122,7 +122,7 @@ class Builder:
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         if x.dtype == dtype:
             return x
-        y = self.op("Cast", x, dtype=dtype, to=np.dtype(NUMPY_TYPES[dtype]))
+        (y,) = self.ops("Cast", [x], [dtype], to=np.dtype(NUMPY_TYPES[dtype]))
         y.shape = y.shape or x.shape
         return y
 

@@ -53,11 +53,13 @@ def elementwise(g: Builder, *operands: Any, of: Pointwise, dtype: str) -> Tensor
         if step.op in ("operand", "constant"):
             x = operands[int(step.value)] if step.op == "operand" else step.value
             args = [x] if isinstance(x, Tensor) else []
-            y = g.cast(x, step.dtype) if args else g.scalar(x, step.dtype)
+            y = g.cast(x, step.dtype) if isinstance(x, Tensor) else g.scalar(x, step.dtype)
         else:
             args = [values[arg] for arg in step.args]
             y = _simplified(g, step, args) or primitive(g, step.op, step.dtype, *args)
-        reads.setdefault(y, set() if _number(y) is not None else set().union(*map(reads.get, args)))
+        reads.setdefault(
+            y, set() if _number(y) is not None else set().union(*(reads[arg] for arg in args))
+        )
         values.append(y)
     y = values[program.results[0]]
     # An operand that the formula does not read still has a say in the shape.

@@ -6,7 +6,7 @@ from typedgrad.io.onnx.builder import Builder, Lacking, Tensor, translates
 from typedgrad.io.onnx.sizes import Number
 from typedgrad.ops import fourier, solving, stft
 
-_MOST_ROWS = 128  # Up to here an f64 holds the determinant of rows whose largest element is 1.
+_MOST_ROWS = 16  # Up to here a float holds the determinant of rows whose largest element is 1.
 
 
 def _transform(g: Builder, scale: Number, *parts: Tensor, **options: int) -> list[Tensor]:
@@ -48,14 +48,13 @@ def det(g: Builder, a: Tensor, batch: object) -> Tensor:
     return g.op("Det", a) if a.shape[-1] else g.full(a.shape[:1], 1, a.dtype)
 
 
-@translates(solving.Slogdet)
+@translates(solving.Slogdet, when=lambda a, batch: a.varies)
 def slogdet(g: Builder, a: Tensor, batch: object) -> tuple[Tensor, Tensor]:
     if not isinstance(a.shape[-1], int) or a.shape[-1] > _MOST_ROWS:
-        raise Lacking(f"one that is safe from overflow beyond {_MOST_ROWS} rows")
+        raise Lacking(f"one that is safe from underflow beyond {_MOST_ROWS} rows")
     if not a.shape[-1]:
         return g.full(a.shape[:1], 1, a.dtype), g.full(a.shape[:1], 0, a.dtype)
-    wide = g.cast(a, "f64")
-    scales = g.op("Max", g.op("ReduceMax", g.op("Abs", wide), g.ints(2)), 1e-300)
-    scaled = g.op("Det", g.op("Div", wide, scales))
+    scales = g.op("Max", g.op("ReduceMax", g.op("Abs", a), g.ints(2)), 1e-37)
+    scaled = g.op("Det", g.op("Div", a, scales))
     logs = g.op("ReduceSum", g.op("Log", scales), g.ints(1, 2), keepdims=0)
     return g.op("Sign", scaled), g.op("Add", g.op("Log", g.op("Abs", scaled)), logs)

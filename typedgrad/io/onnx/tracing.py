@@ -108,6 +108,13 @@ class _Recorder(GraphRecorder):
     def keeps(self, node: Node) -> bool:
         return translation_of(node) is not None
 
+    def _add(self, node: Node, run: Run) -> Any:
+        if self.keeps(node) or any(x.varies for x in node.operands):
+            return super()._add(node, run)
+        return self._inside(
+            run
+        )  # An op that ONNX lacks, such as a weight's inverse, is a constant.
+
     def escaped(self, how: Escape, name: str) -> None:
         # What is made of constants is a constant, and the traces are compared for those.
         if how != "constant":
