@@ -57,6 +57,9 @@ class Observer:
     def effect(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return self.step(run, function, arguments)
 
+    def real_work(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        return run()
+
     def listing(self, run: Run, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         return run()
 
@@ -145,6 +148,14 @@ def live_step(function: _Function) -> _Function:
 def effect(function: _Function) -> _Function:
     """Mark a `live_step` that returns nothing, and that a dry run skips: a check of values, say."""
     return _announced("effect", function)
+
+
+def real_work(function: _Function) -> _Function:
+    """Mark a function that needs true values, or leaves a lasting trace. It may return None.
+
+    A dry run skips it, and gives None.
+    """
+    return _announced("real_work", function)
 
 
 def composite(function: _Function) -> _Function:

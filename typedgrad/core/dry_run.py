@@ -44,6 +44,8 @@ class DryRun(Observer):
     def effect(self, run: Run, *details: object) -> None:
         pass
 
+    real_work = effect
+
     def writes(self, owner: object, attribute: str) -> None:
         if (id(owner), attribute) not in self.undo:
             self.undo[id(owner), attribute] = _restorer(owner, attribute)

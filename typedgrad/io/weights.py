@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.core.overflow import may_overflow, narrowed_pieces
 from typedgrad.core.unloaded import is_unloaded
 from typedgrad.core.variable import Variable, backend_for
@@ -63,8 +63,7 @@ def load_into(
     with opening.opened(path) as (entries, _):
         specs = {key: Spec(loaded_as(x.block.code), x.shape, None) for key, x in entries.items()}
         unmatched = plan.match(specs, strict)
-        if not is_dry():
-            plan.load(entries)
+        plan.load(entries)
     return unmatched
 
 
@@ -107,6 +106,7 @@ class _Plan:
     def _refusal(self, lines: list[str]) -> str:
         return "\n  ".join([f"cannot load {self.path}, and is unchanged:", *lines])
 
+    @real_work
     def load(self, entries: Mapping[str, "Entry"]) -> None:
         """All that can fail comes before the first change to the model."""
         in_turn = sorted(self.sources, key=lambda name: entries[self.sources[name]].turn)

@@ -9,8 +9,8 @@ import numpy as np
 from typedgrad.annotations.typevars import f32, f64
 from typedgrad.backends import formula as f
 from typedgrad.backends.formula import Term
+from typedgrad.context import real_work
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry
 from typedgrad.core.unloaded import is_skipping
 from typedgrad.core.variable import Variable
 from typedgrad.ops.creation import eye, variable
@@ -124,13 +124,18 @@ def kaiming_normal_(
 def orthogonal_(x: _Filled, gain: float = 1.0) -> _Filled:
     """Orthonormal rows, or columns if those are fewer, with all axes but the first as one."""
     check(rules.scaled_init, x, name="orthogonal_")
-    if x.size and not is_dry() and not is_skipping():
-        rows, columns = x.shape[0], x.size // x.shape[0]
-        q, r = np.linalg.qr(randn((max(rows, columns), min(rows, columns)), dtype=f64).numpy())
-        q = q * np.copysign(gain, gain * np.diagonal(r))  # Else LAPACK's signs would bias it.
-        values = (q.T if rows < columns else q).reshape(x.shape)
-        x.assign(variable(values, dtype=x.dtype, device=x.device))
+    if x.size and not is_skipping():
+        _fill_orthogonally(x, gain)
     return x
+
+
+@real_work
+def _fill_orthogonally(x: Variable, gain: float) -> None:
+    rows, columns = x.shape[0], x.size // x.shape[0]
+    q, r = np.linalg.qr(randn((max(rows, columns), min(rows, columns)), dtype=f64).numpy())
+    q = q * np.copysign(gain, gain * np.diagonal(r))  # Else LAPACK's signs would bias it.
+    values = (q.T if rows < columns else q).reshape(x.shape)
+    x.assign(variable(values, dtype=x.dtype, device=x.device))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.context import real_work
 from typedgrad.core.autograd import grad
-from typedgrad.core.modes import is_dry, recording
+from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.ops.creation import variable
 from typedgrad.rules.spec import FLOAT
@@ -48,13 +49,22 @@ def gradcheck(
     leaves = {i: variable(x, device=x.device, requires_grad=True) for i, x in checked.items()}
     with recording(True):
         outputs = call(leaves)
-    if is_dry():
-        return True
+    _compare(call, leaves, outputs, (eps, atol, rtol))
+    return True
+
+
+@real_work
+def _compare(
+    call: Callable[[dict[int, Variable]], list[Variable]],
+    leaves: dict[int, Variable],
+    outputs: list[Variable],
+    settings: tuple[float | None, ...],
+) -> None:
     computed = _jacobians(outputs, list(leaves.values()))
-    for (i, x), have in zip(checked.items(), computed, strict=True):
+    for (i, x), have in zip(leaves.items(), computed, strict=True):
         step, absolute, relative = (
             default if chosen is None else chosen
-            for chosen, default in zip((eps, atol, rtol), _SETTINGS[x.raw.dtype], strict=True)
+            for chosen, default in zip(settings, _SETTINGS[x.raw.dtype], strict=True)
         )
         for column, position in enumerate(np.ndindex(x.shape)):
             ends = []
@@ -73,7 +83,6 @@ def gradcheck(
                     f"input {i}, backward gives {have[row, column]:.6g}, but finite differences "
                     f"give {want[row]:.6g}"
                 )
-    return True
 
 
 def _is_float(x: Variable) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from typedgrad.backends.dtypes import NUMPY_TYPES
-from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.context import real_work
+from typedgrad.core.modes import no_grad
 from typedgrad.core.state_dicts import flatten, host_values, leaves, number
 from typedgrad.core.variable import Variable, gradient_of
 from typedgrad.ops.conversion import converted, narrowed
@@ -87,11 +88,11 @@ class LBFGS(Optimizer):
             )
         first = evaluated(closure)
         loss = _as_number(first)
-        if not is_dry():  # All that follows depends on values, and calls the same closure.
-            with no_grad():
-                self._minimize(lambda: _as_number(evaluated(closure)), loss)
+        with no_grad():
+            self._minimize(lambda: _as_number(evaluated(closure)), loss)
         return first
 
+    @real_work
     def _minimize(self, compute: Callable[[], float], loss: float) -> None:
         group, state = self.param_groups[0], self.state[self._parameters()[0]]
         tolerance, calls = group["tolerance_change"], state.get("func_evals", 0)

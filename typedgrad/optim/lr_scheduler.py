@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from typedgrad.annotations.ranks import D0
-from typedgrad.context import live_step, will_replay
-from typedgrad.core.modes import is_dry, remember
+from typedgrad.context import live_step, real_work, will_replay
+from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import number
 from typedgrad.core.variable import Variable
 from typedgrad.optim.optimizer import Optimizer
@@ -260,9 +260,13 @@ class OneCycleLR(LRScheduler):
 
     @live_step
     def step(self) -> None:
-        if self.last_epoch >= self.total_steps and not is_dry():
-            raise OptionError(f"was stepped more than total_steps={self.total_steps}", "OneCycleLR")
+        self._need_steps_left()
         super().step()
+
+    @real_work
+    def _need_steps_left(self) -> None:
+        if self.last_epoch >= self.total_steps:
+            raise OptionError(f"was stepped more than total_steps={self.total_steps}", "OneCycleLR")
 
     def get_lr(self) -> list[float]:
         return [self._between(rates) for rates, _ in self._turning_values()]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.jit.trees import parts_of
@@ -86,8 +86,13 @@ def _difference(
 ) -> str | None:
     if a.shape != b.shape:
         return f"its shape is {show_shape(a.shape)}, not {show_shape(b.shape)}"
-    if is_dry():
-        return None
+    return _difference_of_values(a, b, rtol, atol, equal_nan)
+
+
+@real_work
+def _difference_of_values(
+    a: NDArray[Any], b: NDArray[Any], rtol: float | None, atol: float | None, equal_nan: bool
+) -> str | None:
     usual = max(_TOLERANCES.get(x.dtype.name, (0.0, 0.0)) for x in (a, b))
     rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
     x, y = a.astype(np.float64), b.astype(np.float64)

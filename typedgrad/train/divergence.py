@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from typedgrad.backends.devices import CPU
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable
 from typedgrad.train import processes
@@ -22,9 +22,10 @@ class LossWatch:
     def __init__(self) -> None:
         self._unread: list[tuple[int, Variable]] = []
 
-    def add(self, step: int, loss: Variable) -> bool:
+    @real_work
+    def add(self, step: int, loss: Variable) -> bool | None:
         """Take a step's loss, and tell whether it is time to call `first_fault`."""
-        if is_dry() or loss.size != 1:
+        if loss.size != 1:
             return False
         self._unread.append((step, loss.detach()))
         is_free = loss.device is CPU() or not processes.is_alone()  # MPI waits at each step.

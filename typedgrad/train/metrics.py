@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from typedgrad.annotations.ranks import D0
 from typedgrad.backends.formula import Formula
+from typedgrad.context import real_work
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry, remember
+from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import flatten, number, section
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.rules.errors import ShapeError
@@ -109,9 +110,12 @@ class EarlyStopping:
             raise KeyError(f"EarlyStopping watches {self.metric}, but got {', '.join(metrics)}")
         value = metrics[self.metric]
         improved = self._sign * value < self._sign * self.best - self.min_delta
-        if not is_dry():
-            self.best, self.waited = (value, 0) if improved else (self.best, self.waited + 1)
+        self._note(value, improved)
         return improved
+
+    @real_work
+    def _note(self, value: float, improved: bool) -> None:
+        self.best, self.waited = (value, 0) if improved else (self.best, self.waited + 1)
 
     def state_dict(self) -> dict[str, Variable]:
         return flatten({"best": float(self.best), "waited": self.waited})

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.context import real_work
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable, to_host
 from typedgrad.io.extras import pillow
 from typedgrad.io.files import PathLike, replacing
@@ -30,10 +30,10 @@ class Picture:
         self.png = png
         self._shown_in: int | None = None
 
+    @real_work
     def save(self, path: PathLike) -> None:
-        if not is_dry():
-            with replacing(path) as file:
-                file.write(self.png)
+        with replacing(path) as file:
+            file.write(self.png)
 
     def __repr__(self) -> str:
         return "<Picture: Jupyter draws it; elsewhere, call its save(path)>"
@@ -41,10 +41,11 @@ class Picture:
     def _repr_png_(self) -> bytes:
         return self.png
 
+    @real_work
     def _ipython_display_(self) -> None:
         """Draws once in a cell, even if it is also the cell's value."""
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if shell is not None and self._shown_in != shell.execution_count and not is_dry():
+        if shell is not None and self._shown_in != shell.execution_count:
             self._shown_in = shell.execution_count
             shell.display_pub.publish({"image/png": self.png, "text/plain": repr(self)})
 

@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
+from typedgrad.context import real_work
 from typedgrad.core import random_stream
-from typedgrad.core.modes import is_dry
 from typedgrad.core.state_dicts import from_host, host_values, number, section, wrap_unsigned
 from typedgrad.core.variable import Variable
 from typedgrad.io.checkpoints import load, save
@@ -112,10 +112,9 @@ class Snapshot:
         generators.set_states({name: host_values(x) for name, x in own.items()})
         return {name: number(x) for name, x in section(state, "counters").items()}
 
+    @real_work
     def _read(self) -> Mapping[str, Variable] | None:
         """Rank 0 reads for all, since machines may share no folder."""
-        if is_dry():
-            return None
         state = None
         if processes.rank() == 0:
             remove_drafts(self.path)

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple, cast
 
 from typedgrad.annotations.typevars import f64
+from typedgrad.context import real_work
 from typedgrad.core import random_stream, rehearsal
 from typedgrad.core.check import check
 from typedgrad.core.graph import saved_in
 from typedgrad.core.isolation import Inconclusive
-from typedgrad.core.modes import is_dry, remember
+from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable, gradient_of
 from typedgrad.data.epochs import Batches
@@ -201,6 +202,7 @@ class Trainer(Generic[*_Columns]):
         self.model.eval()
         return self.log.records
 
+    @real_work
     def _need_long_enough_schedules(self, epochs: int) -> None:
         count, skipped = len(self.batches), self.batches._skipped()
         per_epoch = math.ceil(count / self._accumulate)
@@ -210,7 +212,7 @@ class Trainer(Generic[*_Columns]):
             ("step_schedule", self._step_schedule, steps),
             ("epoch_schedule", self._epoch_schedule, epochs - self.epoch),
         ):
-            if isinstance(schedule, OneCycleLR) and not is_dry():
+            if isinstance(schedule, OneCycleLR):
                 left = schedule.total_steps - schedule.last_epoch
                 if left < needed:
                     raise OptionError(
