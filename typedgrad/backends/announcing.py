@@ -25,7 +25,7 @@ _COMPUTING = {
 
 
 def announcing(backend: _Backend) -> _Backend:
-    """A copy, and no proxy, so that the kernels which a kernel calls are announced too."""
+    """A copy of a backend that announces its kernels. A proxy would miss their inner calls."""
     twin = copy.copy(backend)
 
     def announced(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:

@@ -25,7 +25,8 @@ def entry(kind: str, suffix: str, *key: str) -> Path:
 @contextlib.contextmanager
 def publishing(target: Path) -> Iterator[Path]:
     """Gives a path to write, and then renames it, so that nobody sees half of `target`."""
-    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # It may have been cleared.
+    # The user may have deleted the folder.
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _drafts_in(target.parent) as drafts:
         draft = drafts / target.name
         yield draft
@@ -88,7 +89,7 @@ def temporary_folder() -> Path:
 
     @atexit.register
     def remove() -> None:
-        if os.getpid() == owner:  # A forked child leaves it to its parent.
+        if os.getpid() == owner:  # Only the parent removes it, and not a forked child.
             shutil.rmtree(path, ignore_errors=True)
 
     return path

@@ -161,6 +161,7 @@ def _run(
 
 
 def _sum(a: Variable, b: Variable) -> Variable:
-    """Unrecorded. Most passes add many gradients, so this goes straight to the kernel."""
+    """Add two gradients without recording. A pass does this often, so it calls the kernel
+    itself."""
     x = a.raw
     return Variable(x.backend.elementwise(ADD, (x, b.raw), x.layout.dtype)[0])

@@ -85,7 +85,7 @@ def _remembered(rule: Callable[..., object], *arguments: object) -> object:
 
 @functools.cache
 def _flags_of(rule: Callable[..., object]) -> list[tuple[int, str]]:
-    """Where a device or a Variable in the wrong place would pass for True."""
+    """The position and name of each bool option, where a misplaced device would count as True."""
     parameters = enumerate(inspect.signature(rule).parameters.values())
     return [
         (position, one.name)

@@ -25,8 +25,8 @@ _PLAIN = {int, bool, float, str, type(None)}
 class Patch(NamedTuple):
     """A gradient that is zero outside a part. Many of them add up at the cost of their parts."""
 
-    whole: Callable[[], Variable]  # With the zeros, in new storage.
-    added_to: Callable[[Variable], Variable]  # In the storage of a total that nothing else holds.
+    whole: Callable[[], Variable]  # Makes the full gradient, zeros included, in new storage.
+    added_to: Callable[[Variable], Variable]  # Adds it in place to a total that is not shared.
 
 
 class Differentiable(Protocol):
@@ -71,7 +71,7 @@ class Node:
         return [*map(revived, self.saved, self.edges)]
 
     def input_layout(self, position: int = 0) -> Layout:
-        """That of an input which requires a gradient."""
+        """The layout of an input. That input must require a gradient."""
         edge = self.edges[position]
         assert edge is not None
         source, index = edge
@@ -116,7 +116,7 @@ def propagate(
     take = arrived.pop if targets is None else _taker(arrived, targets)
     # A node is younger than its inputs, so the youngest one waiting has all its gradients.
     waiting = sorted((-node.order, node) for node, _ in seeds if isinstance(node, Node))
-    patched: set[Edge] = set()  # Where what has arrived is in storage that this pass made.
+    patched: set[Edge] = set()  # Edges whose total this pass allocated, and so may add to in place.
     previous, observed = None, bool(context.observers)
     while waiting:
         node = heappop(waiting)[1]

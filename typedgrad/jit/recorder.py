@@ -23,7 +23,8 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class Recorder(Observer):
-    """It holds no storage alive, so the recorded call needs no more memory than a plain one."""
+    """The observer that records a call. It keeps no storage alive, so that costs no extra
+    memory."""
 
     replays = True
 
@@ -73,7 +74,7 @@ class Recorder(Observer):
         self.python.counters.additions()  # What the live step added, it will add again.
         view = None
         if isinstance(result, Array):
-            result.storage.bounds = None  # They hold for this call alone.
+            result.storage.bounds = None  # The next replay may give integers in another range.
             view = self.view(result, made_inside=True)
         self.steps.append(Call(function, views, view))
         return result

@@ -19,11 +19,11 @@ _RECORDS_KEPT = 8
 _CALLS_PER_RECORDING = 64
 _FULL_CREDIT = _RECORDS_KEPT * _CALLS_PER_RECORDING
 # Of arguments that differ only in sizes and numbers, so many forms are recorded at first sight.
-# A further one has to come back first.
+# Any further form is recorded only once it has been seen again.
 _FORMS_AT_ONCE = 3
 _SIGHTINGS = 3
 _FORMS_COUNTED = 64
-_TRIES_TO_SETTLE = 3  # The first calls may only be making their state.
+_TRIES_TO_SETTLE = 3  # The first calls may change state only to set it up.
 _MANY_ITEMS = 200_000  # Comparing them takes milliseconds.
 
 

@@ -97,7 +97,8 @@ def _folded(outer: int, inner: int) -> int:
 
 
 def factors_of(size: Size) -> tuple[Factor, ...]:
-    """The axes that were folded into a size. A size of 1 has none, as it can go anywhere."""
+    """The axes that were folded into a size. The axes that were folded into a size. A size of 1 has
+    none, as it can go anywhere."""
     if size == 1:
         return ()
     if isinstance(size, Axis):

@@ -17,7 +17,7 @@ from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 
 _SPAN = 4096  # As in index.c.
 _COLUMNS = 1024  # As in reduce.c.
-_PART = 32768  # Items that are worth a thread.
+_PART = 32768  # With fewer items than this, a second thread costs more than it saves.
 _RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 _BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
 
@@ -65,7 +65,7 @@ class ArrayKernels(Launcher):
 
     def bounds(self, x: Array) -> tuple[int, int]:
         values = storage.as_numpy(x)
-        if values.ndim == 1 and values.size <= 128:  # As labels are; NumPy is slow to start.
+        if values.ndim == 1 and values.size <= 128:  # For a few labels, this is faster than NumPy.
             listed = values.tolist()
             return min(listed), max(listed)
         return int(values.min()), int(values.max())

@@ -97,7 +97,8 @@ def _plan(
         by_panels = not rounds and panels >= shares and math.prod(weight) > x.size
         pieces = 1 if by_panels else shares * max(rounds, 1)
     axes, strides = taps_of(window, adjoint), x.strides[2:]
-    if size[0] == window.kernel[0] == 1:  # A signal lies as one column would, and has bands then.
+    # A 1-D signal has the layout of a single column, which can be cut into bands of rows.
+    if size[0] == window.kernel[0] == 1:
         axes, strides = axes[::-1], strides[::-1]
     parts = math.gcd(batch, pieces) if batch < 4 * pieces else pieces
     bands = min(pieces // parts, len(axes[0].table))

@@ -52,7 +52,8 @@ class Launcher(ReferenceBackend):
             address = ctypes.cast(kernel, ctypes.c_void_p).value or 0
             script += [integers(address, len(blocks[-1]) // 8), blocks[-1]]
         run, packed = self.library.kernel("replay", "replay"), b"".join(script)
-        return functools.partial(lambda alive: run(packed), launches)  # It holds the arrays.
+        # This keeps the arrays alive.
+        return functools.partial(lambda alive: run(packed), launches)
 
     def run(
         self, file: str, name: str, numbers: bytes, *arrays: Array | None, dtype: str = "f32"

@@ -112,7 +112,8 @@ class Library:
 
             with ThreadPoolExecutor(count) as builders:
                 wanted = builders.submit(self._open, kind, source, alone=True)
-                for file in _COMPANIONS[kind]:  # One that fails does so again when it is needed.
+                # An error here is raised later, when the kernel is needed.
+                for file in _COMPANIONS[kind]:
                     builders.submit(self._open, file, _source_of(file), alone=True)
                 return wanted.result()
         try:

@@ -36,7 +36,7 @@ class OrderKernels(Launcher):
 
     @live_step
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
-        """NumPy sorts integers with vectors, so each value and its position become one of those."""
+        """Pack each value with its position into one integer, since NumPy sorts those fastest."""
         if not takes(x) or x.shape[axis] >> 32:
             return super().sort(x, axis, descending)
         values = as_numpy(x).astype(np.float32, copy=False)

@@ -69,7 +69,7 @@ def apply_rule(site: Site, rule: Rule, arguments: Sequence[Argument]) -> Any:
         return run_rule(rule, tuple(positional), by_name)
     except OptionError:
         if any(site.types.value(argument.type) is OPAQUE for argument in arguments):
-            raise Undecided from None  # It may be None, which was not tried.
+            raise Undecided from None  # The unknown argument may be None, which would be valid.
         raise
 
 
