@@ -97,9 +97,21 @@ def test_products_of_one_input_are_joined(device):
         return tg.softmax(query(x) @ key(x).mT) @ value(x) * gate(x)
 
     x = tg.randn((2, 5, 8), device=device)
-    joined = rewrites.join_products(rewrites.share_reshapes(graph_of(model, x)))
+    joined = rewrites.join_products(rewrites.share_repeats(graph_of(model, x)))
     assert [node.outputs[0].shape[1] for node in joined.nodes if node.name == "Linear"] == [20, 4]
     assert_replays(model, x)
+
+
+def test_a_loop_joins_its_weights_once(tapes):
+    gate, update = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def model(h):
+        for _ in range(5):
+            h = tg.sigmoid(gate(h)) * update(h)
+        return h
+
+    assert_replays(model, tg.randn((2, 4)))
+    assert formulas_in(tapes[0]) == ["copy"] * 4
 
 
 def test_what_depends_on_weights_alone_is_computed_once(tapes):

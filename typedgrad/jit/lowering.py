@@ -74,9 +74,8 @@ class PureGraph(GraphRecorder):
         if self.depth and self.is_complete:
             # A node must not write to a value, nor read one that is not among its operands.
             known = {x.storage for x in leaves(arguments, Array) if x.storage in self._values}
-            if known - self._operands or any(
-                y.storage in known for y in written_by(name, arguments)
-            ):
+            written = {y.storage for y in written_by(name, arguments)}
+            if known - self._operands or known & written:
                 self.give_up()
         return super().kernel(run, backend, name, arguments)
 
@@ -94,15 +93,13 @@ class PureGraph(GraphRecorder):
         self.graph.outputs = [*map(self.value_of, outputs)]
         if not self.is_complete:
             self.give_up()  # A node that was running has still been noted.
-        for value in {
-            *(x for node in self.graph.nodes for x in node.operands),
-            *self.graph.outputs,
-        }:
+        operands = {x for node in self.graph.nodes for x in node.operands}
+        for value in operands.union(self.graph.outputs):
             if (array := value.constant) is not None:
                 view, value.constant = recorder.view(array), None
-                self._constants[value] = (
-                    recorder.input_for(array)[1] if view.slot.made_inside else view
-                )
+                if view.slot.made_inside:  # The call uploaded it, so the record takes a copy.
+                    _, view = recorder.input_for(array)
+                self._constants[value] = view
         self._values.clear()
         self._operands.clear()
 

@@ -76,16 +76,16 @@ def _folded(
     return new_weight, _SCALED.run(weight.device, weight.raw.dtype, operands)
 
 
-def share_reshapes(graph: Graph) -> Graph:
-    """Equal reshapes of one value become one, which at most copies once."""
-    first: dict[object, Value] = {}
+def share_repeats(graph: Graph) -> Graph:
+    """Equal reshapes become one. So do the weights that a loop would fold or join in each turn."""
+    first: dict[object, Node] = {}
     same: dict[Value, Value] = {}
     nodes = []
     for node in graph.nodes:
         node = node.changed(Value, lambda x: same.get(x, x))
-        if node.kind is Reshape:
-            (y,) = node.outputs
-            same[y] = first.setdefault((node.inputs[0], y.shape), y)
+        if node.kind in (Reshape, Concat, _folded):
+            key = (node.kind, node.inputs, node.outputs[0].shape, getattr(node.op, "axis", None))
+            same.update(zip(node.outputs, first.setdefault(key, node).outputs, strict=True))
         nodes.append(node)
     return Graph(graph.inputs, nodes, [same.get(y, y) for y in graph.outputs]).pruned()
 
@@ -125,5 +125,5 @@ def _any_varies(*values: Value | None) -> bool:
 
 
 # In order. The second list changes the rounding.
-EXACT: list[Callable[[Graph], Graph]] = [share_reshapes]
-ROUNDING: list[Callable[[Graph], Graph]] = [fold_batch_norms, join_products]
+EXACT: list[Callable[[Graph], Graph]] = [share_repeats]
+ROUNDING: list[Callable[[Graph], Graph]] = [fold_batch_norms, join_products, share_repeats]
