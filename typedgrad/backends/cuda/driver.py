@@ -39,7 +39,8 @@ class CudaDriver(Driver):
 
     def on_stream(self, failure: str, work: Callable[..., _Result], *args: object) -> _Result:
         """Call a function of CuPy's that takes no stream, and so uses the thread's current one."""
-        return self._on_device(failure, self._with_own_stream, work, args)
+        result: _Result = self._on_device(failure, self._with_own_stream, work, args)
+        return result
 
     def _with_own_stream(self, work: Callable[..., _Result], args: Sequence[object]) -> _Result:
         theirs = cupy.cuda.get_current_stream()  # `with` would forget one that `use()` has chosen.

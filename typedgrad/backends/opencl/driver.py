@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 from numpy.typing import NDArray
@@ -127,7 +127,7 @@ class OpenCLDriver(Driver):
 
     def most_lanes(self, kernel: cl.Kernel) -> int:
         wanted = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        return kernel.get_work_group_info(wanted, self.builder.hardware)
+        return cast("int", kernel.get_work_group_info(wanted, self.builder.hardware))
 
     def _buffer_of(self, contents: bytes) -> cl.Buffer:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR

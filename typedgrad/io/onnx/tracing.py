@@ -1,6 +1,5 @@
 """Calls the model under a graph recorder, and refuses at its line whatever a file cannot hold."""
 
-import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from typedgrad.annotations.evaluation import signature_of
 from typedgrad.backends.array import Array
 from typedgrad.context import Run, context, observing
 from typedgrad.core import random_stream
@@ -138,7 +138,7 @@ class _Recorder(GraphRecorder):
 
 def _parameter_names(model: Callable[..., Any]) -> Iterator[str]:
     try:
-        parameters = list(inspect.signature(getattr(model, "forward", model)).parameters.values())
+        parameters = list(signature_of(getattr(model, "forward", model)).parameters.values())
     except ValueError:
         parameters = []
     names = [one.name for one in parameters if one.kind < one.VAR_POSITIONAL]
