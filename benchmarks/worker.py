@@ -3,8 +3,8 @@
 import contextlib
 import importlib
 import json
+import math
 import os
-import resource
 import signal
 import statistics
 import subprocess
@@ -106,7 +106,11 @@ class _Server:
         return statistics.median(times)
 
     def memory(self) -> tuple[float, float]:
+        if sys.platform == "win32":
+            return math.nan, math.nan
         if sys.platform != "linux":  # On Linux, this figure would include the parent's peak.
+            import resource
+
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
             return peak, peak
         fields = dict(

@@ -1,21 +1,23 @@
 """typedgrad beside eager PyTorch on the first NVIDIA GPU, both in full f32."""
 
+import itertools
+
 import cupy  # noqa: F401  Without it, these workloads are left out.
 import torch
 
 from benchmarks import architectures, workloads
-from benchmarks.contenders import on_opencl, ours, pytorch
+from benchmarks.contenders import on_opencl, ours, ours_jitted, pytorch
 from benchmarks.registry import Step, Workload, add, enter
 
 OURS = "typedgrad CUDA"
 
 
-def torch_training(name: str, channels_last: bool) -> Step:
+def torch_training(name: str, times: int, channels_last: bool) -> Step:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     model = pytorch.model_for(name, channels_last).cuda()
     optimizer = architectures.optimizer(torch.optim, name, model.parameters(), fused=True)
-    x, labels = (torch.from_numpy(one).cuda() for one in workloads.batch(name))
+    x, labels = (torch.from_numpy(one).cuda() for one in workloads.batch(name, times))
     x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
 
     def run() -> float:
@@ -28,12 +30,15 @@ def torch_training(name: str, channels_last: bool) -> Step:
     return run
 
 
-for _name in workloads.TRAINING:
-    add(Workload(f"cuda/{_name}", f"{_name} on CUDA", by_default=False))
-    enter(OURS, f"cuda/{_name}", name=_name, device="cuda")(ours.training)
+for _times, _name in itertools.product((1, 16), workloads.TRAINING):
+    _workload = f"cuda/{_name}" + f"-batch-x{_times}" * (_times > 1)
+    _setting = {"name": _name, "times": _times}
+    add(Workload(_workload, f"{_name} on CUDA, at {_times} times its batch", by_default=False))
+    enter(OURS, _workload, device="cuda", **_setting)(ours.training)
+    enter(f"{OURS} jit", _workload, device="cuda", **_setting)(ours_jitted.training)
     for _last in (False, True) if _name == "convnet" else (False,):
         if torch.version.cuda:  # Its build for the CPU has nothing to compare.
-            enter("PyTorch", f"cuda/{_name}", name=_name, channels_last=_last)(torch_training)
+            enter("PyTorch", _workload, channels_last=_last, **_setting)(torch_training)
 
 for _name, _prepare, _tenth, _whole in (
     ("augment", on_opencl.augment, {"count": 5_000}, {"count": 50_000}),

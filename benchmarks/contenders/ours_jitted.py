@@ -6,9 +6,10 @@ from benchmarks.contenders import ours
 from benchmarks.registry import Step, enter
 
 
-def training(name: str) -> Step:
-    step = tg.jit(ours.training_step(name, tg.CPU()))
-    x, labels = map(tg.variable, workloads.batch(name, 1))
+def training(name: str, device: str = "cpu", times: int = 1) -> Step:
+    place = tg.device(device)
+    step = tg.jit(ours.training_step(name, place))
+    x, labels = (tg.variable(one, device=place) for one in workloads.batch(name, times))
     return lambda: step(x, labels).item()
 
 

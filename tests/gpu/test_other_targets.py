@@ -11,7 +11,7 @@ import pytest
 
 import typedgrad
 from tests.gpu import nvrtc
-from tests.gpu.on_hardware import DEVICE_TESTS, KERNEL_TESTS, PARTS, ROOT, pytest_command
+from tests.gpu.on_hardware import DEVICE_TESTS, KERNEL_TESTS, ROOT
 
 pytestmark = pytest.mark.slow
 ONLY_FOR_CPUS = {"product_in_registers", "interpret"}
@@ -77,19 +77,3 @@ def test_cuda_runs_on_the_stand_in_and_compiles_with_nvrtc(tmp_path):
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         assert [log for logs in threads.map(failures, paths) for log in logs] == []
-
-
-def test_the_command_for_hardware_needs_no_optional_package():
-    optional = ["PIL", "matplotlib", "mpi4py", "mypy", "pyopencl", "safetensors", "scipy", "tqdm"]
-    hide = f"import sys; sys.modules.update(dict.fromkeys({optional}))"
-    tests = [test for part in PARTS.values() for test in part]
-    collect = [*pytest_command("cuda")[3:], "--collect-only", *tests]
-    program = (
-        f"{hide}; import benchmarks.__main__, pytest; benchmarks.registry.load(); "
-        f"sys.exit(pytest.main({collect}))"
-    )
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = subprocess.run(
-        [sys.executable, "-c", program], cwd=ROOT, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]

@@ -1,0 +1,1 @@
+"""This file keeps another installed package that is named `tests` from hiding this one."""
