@@ -96,6 +96,9 @@ class Context(threading.local):
 
 
 context = Context()
+# Has an item for each open `observing` of any thread. Reading a thread's own attribute is slow, so
+# the paths that every op takes ask `observed and context.observers`.
+observed: list[None] = []
 
 
 class observing:
@@ -108,10 +111,12 @@ class observing:
         self.observers = observers
 
     def __enter__(self) -> None:
+        observed.append(None)
         self.previous, context.observers = context.observers, self.observers
 
     def __exit__(self, *error: object) -> None:
         context.observers = self.previous
+        observed.pop()
 
 
 def announce(event: str, run: Run, *details: object) -> Any:
@@ -129,7 +134,7 @@ def will_replay() -> bool:
 def _announced(event: str, function: _Function) -> _Function:
     @functools.wraps(function)
     def announced(*arguments: Any, **options: Any) -> Any:
-        if not context.observers:
+        if not (observed and context.observers):
             return function(*arguments, **options)
         bound = functools.partial(function, **options) if options else function
         return announce(event, functools.partial(bound, *arguments), bound, arguments)
@@ -166,7 +171,7 @@ def composite(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def announced(*args: Any, **kwargs: Any) -> Any:
-        if not context.observers:
+        if not (observed and context.observers):
             return function(*args, **kwargs)
         run = functools.partial(function, *args, **kwargs)
         return announce("composite", run, announced, args, kwargs)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from typedgrad.backends.devices import Device, backend_of
-from typedgrad.context import context
+from typedgrad.context import observed
 from typedgrad.rules.dtypes import DTYPES
 from typedgrad.rules.spec import Spec
 
@@ -128,7 +128,7 @@ class Array:
     @property
     def backend(self) -> Backend:
         device = self.layout.device  # Skips `backend_of` in the usual case, for speed.
-        return (not context.observers and device._backend) or backend_of(device)
+        return (not observed and device._backend) or backend_of(device)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Array:
         """Any view of the same storage. The caller keeps it within bounds."""

@@ -6,7 +6,7 @@ import importlib
 import threading
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
-from typedgrad.context import context
+from typedgrad.context import context, observed
 from typedgrad.rules.dtypes import HALVES
 from typedgrad.rules.errors import DeviceError
 
@@ -125,7 +125,7 @@ _opening = threading.RLock()
 
 def backend_of(device: Device) -> Backend:
     """The backend that this thread's kernels on `device` go to."""
-    if not context.observers:
+    if not (observed and context.observers):
         return device._backend or own_backend(device)
     outermost, *others = context.observers
     stand_in: Backend | None = outermost.backend(device)

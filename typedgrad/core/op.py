@@ -9,13 +9,15 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from typedgrad.backends.array import Array
-from typedgrad.context import announce, context
-from typedgrad.core.graph import Edge, Edges, Node
+from typedgrad.context import announce, context, observed
+from typedgrad.core.graph import Edge, Edges, Node, edge_to
 from typedgrad.core.variable import Variable
 from typedgrad.rules.spec import FLOAT
 
 Result = TypeVar("Result", default=Variable)
 _FLOATS = FLOAT.dtypes
+# Making an instance in these two steps is faster than calling its class.
+_new, _init_variable, _init_node = object.__new__, Variable.__init__, Node.__init__
 
 
 class Op(Generic[Result]):
@@ -62,28 +64,40 @@ def apply(op: Op[Result], inputs: Sequence[Any], arrays: list[Any], tracked: boo
     `arrays` are the inputs with each Variable's array in its place, and `tracked` says whether one
     requires a gradient. Small ops spend most of their time here, so measure any change.
     """
-    observers = context.observers
+    observers = context.observers if observed else ()
     if observers:
         output = announce("op", functools.partial(op.kernel, *arrays), op, arrays)
     elif len(arrays) == 1:  # A call without a star is much faster.
         output = op.kernel(arrays[0])
     else:
         output = op.kernel(arrays[0], arrays[1]) if len(arrays) == 2 else op.kernel(*arrays)
-    if output is None:
-        return op.composed(*inputs)
-    is_one = type(output) is Array
-    result: Any = Variable(output) if is_one else tuple(map(Variable, output))
-    if tracked and context.recording and (not is_one or output.layout.dtype in _FLOATS):
+    if type(output) is not Array:
+        return _several(op, inputs, arrays, tracked, output)
+    result: Any = _new(Variable)
+    _init_variable(result, output)
+    if tracked and context.recording and output.layout.dtype in _FLOATS:
         edges: list[Edge | None] = []
         for x in inputs:
             is_tracked = isinstance(x, Variable) and x._requires_grad
             edges.append((x._node or x, x._index) if is_tracked else None)
-        layouts = (output.layout,) if is_one else [y.layout for y in output]
-        node = Node(op, edges, layouts, op.saves(arrays, output, edges))
-        if is_one:
-            result._node, result._requires_grad = node, True
-        else:
-            result = tuple(node.attach_floats(output))
+        result._node, result._requires_grad = (node := _new(Node)), True
+        _init_node(node, op, edges, (output.layout,), op.saves(arrays, output, edges))
         for observer in observers:
             observer.recorded(node)
     return result  # type: ignore[no-any-return]
+
+
+def _several(
+    op: Op[Result], inputs: Sequence[Any], arrays: list[Any], tracked: bool, outputs: Any
+) -> Result:
+    """The rest of `apply`, for a kernel that gave a tuple of arrays, or declined."""
+    if outputs is None:
+        return op.composed(*inputs)
+    results: Any = tuple(map(Variable, outputs))
+    if tracked and context.recording:
+        edges = [*map(edge_to, inputs)]
+        node = Node(op, edges, [y.layout for y in outputs], op.saves(arrays, outputs, edges))
+        results = tuple(node.attach_floats(outputs))
+        for observer in context.observers:
+            observer.recorded(node)
+    return results  # type: ignore[no-any-return]

@@ -4,14 +4,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from typedgrad.context import announce, context
+from typedgrad.context import announce, context, observed
 from typedgrad.core.hooks import Hook
 from typedgrad.rules.errors import MismatchError
 
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        if context.observers:
+        if observed and context.observers:
             return announce("module", lambda: _with_hooks(module, args, kwargs), module)
         if module._registered_hooks:
             return _with_hooks(module, args, kwargs)

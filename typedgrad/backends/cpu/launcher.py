@@ -10,7 +10,7 @@ from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
-from typedgrad.context import context
+from typedgrad.context import context, observed
 from typedgrad.rules.dtypes import DTYPES, HALVES
 
 _address = struct.Struct("q").pack
@@ -31,7 +31,7 @@ class Launcher(ReferenceBackend):
 
         The block holds all that a kernel uses, so a launch can be recorded and replayed.
         """
-        for observer in context.observers:
+        for observer in context.observers if observed else ():
             if observer.defers(self._prepare, (kernel, numbers, *arrays)):
                 return
         for x in arrays:

@@ -1,7 +1,7 @@
 """Broadcasting and summing, each the gradient of the other, and reshaping. All are unchecked."""
 
 from typedgrad.backends.array import Array
-from typedgrad.context import context
+from typedgrad.context import context, observed
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
@@ -45,7 +45,7 @@ class Reshape(Op):
 def with_shape(x: Variable, shape: tuple[int, ...]) -> Variable:
     if x.raw.layout.shape == shape:
         return x
-    if (x._requires_grad and context.recording) or context.observers:
+    if (x._requires_grad and context.recording) or (observed and context.observers):
         return Reshape(shape)(x)
     return Variable(_reshaped(x.raw, shape))  # Nobody needs the op, and most functions reshape.
 

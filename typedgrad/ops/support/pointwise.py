@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.backends.formula import Formula, Term, TermLike, as_term
-from typedgrad.context import context
+from typedgrad.context import context, observed
 from typedgrad.core.check import check, translate
 from typedgrad.core.graph import Edges, Gradients, Node, edge_to, revived
 from typedgrad.core.op import Op, apply
@@ -146,7 +146,7 @@ class Elementwise(Op):
         self.pick: Callable[[Any], Sequence[Any]] | None = None  # Set by the first recorded call.
 
     def kernel(self, *operands: Array | float) -> Array:
-        backend = (not context.observers and self.device._backend) or backend_of(self.device)
+        backend = (not observed and self.device._backend) or backend_of(self.device)
         return backend.elementwise(self.formula, operands, self.dtype)[0]
 
     def saves(self, arrays: list[Any], output: Array, needs: Edges) -> Sequence[Any]:
@@ -172,7 +172,7 @@ class Elementwise(Op):
                 for position, need in enumerate(needs)
             ]
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
-        backend = (not context.observers and self.device._backend) or backend_of(self.device)
+        backend = (not observed and self.device._backend) or backend_of(self.device)
         made = iter(backend.elementwise(self.joint, (gy.raw, *node.saved), self.dtype))
         results: list[Variable | None] = []
         for need in needs:
