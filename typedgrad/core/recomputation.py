@@ -12,11 +12,12 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from typedgrad.backends.array import Array, Storage, tick
 from typedgrad.context import Observer, Run, context, observing
 from typedgrad.core import random_stream
+from typedgrad.core.function import HasForward
 from typedgrad.core.graph import Differentiable, Edges, Node, need_unchanged, saved_in
 from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable
@@ -27,7 +28,11 @@ _PLAIN = (bool, int, float, str, type(None))
 
 
 def checkpoint(
-    f: Callable[_Parameters, _Result], /, *args: _Parameters.args, **kwargs: _Parameters.kwargs
+    # pyright does not count a module as a Callable.
+    f: Callable[_Parameters, _Result] | HasForward[Callable[_Parameters, _Result]],
+    /,
+    *args: _Parameters.args,
+    **kwargs: _Parameters.kwargs,
 ) -> _Result:
     """`f(*args, **kwargs)`, without the memory of its activations: the backward pass runs it again.
 
@@ -39,12 +44,13 @@ def checkpoint(
             f"checkpoint takes a function and then its arguments, but got a {type(f).__name__}; "
             "write tg.checkpoint(block, x), not tg.checkpoint(block(x))"
         )
+    call = cast("Callable[..., _Result]", f)
     if not context.recording:
-        return f(*args, **kwargs)
+        return call(*args, **kwargs)
     first, given = _FirstRun(f), _copied([[*args], kwargs])
     with observing(*context.observers, first):
-        result = f(*args, **kwargs)
-    segment = _Segment(f, given, first)
+        result = call(*args, **kwargs)
+    segment = _Segment(call, given, first)
     for position, node in enumerate(first.nodes):
         if node.function is not None:  # A backward pass inside `f` may have freed it.
             node.function = segment.waiting[position] = _Dropped(segment, first.ops[position][0])

@@ -1,7 +1,7 @@
 """Calls that are checked from their signature: users' functions, modules and classes."""
 
 from mypy import nodes
-from mypy.plugin import FunctionContext, FunctionSigContext
+from mypy.plugin import FunctionContext, FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Instance, ProperType, Type, TypeVarType, get_proper_type
 
 from typedgrad.mypy.checks import classes
@@ -96,7 +96,7 @@ def forgotten(site: Site, result: Type) -> Type:
     return classes.forget(site.types, result)
 
 
-def taking_anything(ctx: FunctionSigContext) -> CallableType:
+def taking_anything(ctx: FunctionSigContext | MethodSigContext) -> CallableType:
     """The signature of `tg.checkpoint`, for a call that `as_if_direct` will check."""
     if not _names_its_function(ctx.context):
         return ctx.default_signature
