@@ -14,6 +14,7 @@ from benchmarks.footprint import footprint
 from benchmarks.halves import halves
 from benchmarks.ranks import ranks
 from benchmarks.rounds import Method
+from benchmarks.smollm2 import generation, lora
 from benchmarks.type_checking import type_checking
 from benchmarks.worker import ROOT, Worker, environment
 from benchmarks.workloads import TRAINING
@@ -88,4 +89,6 @@ REPORTS: dict[str, Callable[[Method], Iterator[str]]] = {
     "mypy": type_checking,
     "editing": editing,
     "infer": following,
+    "smollm2": generation,
+    "lora": lora,
 }
