@@ -3,7 +3,7 @@
 python examples/cartpole.py
 """
 
-from typing import Generic, Literal, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,21 +11,18 @@ from numpy.typing import NDArray
 
 import common
 import typedgrad as tg
-from typedgrad import DN, Variable, f32, i64, nn, optim
-from typedgrad.dims import Dev, Lead
+from typedgrad import Variable, f32, i64, nn, optim
 
 DISCOUNT = 0.99
 
 
-class Policy(nn.Module, Generic[Dev]):
-    def __init__(self, device: Dev) -> None:
+class Policy(nn.Module):
+    def __init__(self, device: tg.Device) -> None:
         super().__init__()
         self.hidden = nn.Linear(4, 64, device=device)
         self.actions = nn.Linear(64, 2, device=device)
 
-    def forward(
-        self, x: Variable[f32, DN[*Lead, Literal[4]], Dev]
-    ) -> Variable[f32, DN[*Lead, Literal[2]], Dev]:
+    def forward(self, x: Variable[f32]) -> Variable[f32]:
         """The scores of a push to the left and to the right."""
         return self.actions(tg.tanh(self.hidden(x)))
 
@@ -41,7 +38,7 @@ class Episodes(NamedTuple):
         return float(self.rewards.sum(axis=0).mean())
 
 
-def play(policy: Policy[Dev], count: int, seed: int, device: Dev) -> Episodes:
+def play(policy: Policy, count: int, seed: int, device: tg.Device) -> Episodes:
     """Play `count` episodes side by side, drawing each action from the policy."""
     carts = gymnasium.make_vec("CartPole-v1", count)
     state, _ = carts.reset(seed=seed)
@@ -68,7 +65,7 @@ def advantages(rewards: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(gains / (gains[rewards > 0].std() + 1e-6), np.float32)
 
 
-def train(updates: int, seed: int, device: Dev) -> Policy[Dev]:
+def train(updates: int, seed: int, device: tg.Device) -> Policy:
     policy, log = Policy(device), tg.train.Log()
     optimizer = optim.Adam(policy.parameters(), lr=0.02)
     schedule = optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, updates)

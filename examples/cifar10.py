@@ -5,49 +5,45 @@ python examples/cifar10.py --data FOLDER
 
 import time
 from pathlib import Path
-from typing import Generic
 
 import numpy as np
 
 import common
 import typedgrad as tg
 from typedgrad import CPU, D1, D2, D4, Variable, f32, i64, nn, optim, u8
-from typedgrad.dims import B, Dev, H, In, N, Out, W
 
 SOURCE = "cifar-10-binary.tar.gz at https://www.cs.toronto.edu/~kriz/cifar.html"
 
 
-def scaled(pixels: Variable[u8, D4[B, 3, 32, 32], Dev]) -> Variable[f32, D4[B, 3, 32, 32], Dev]:
+def scaled(pixels: Variable[u8, D4]) -> Variable[f32, D4]:
     return (pixels.astype(f32) - 120) / 64
 
 
 def whitening_filters(
-    images: Variable[f32, D4[N, 3, 32, 32], CPU],
-) -> Variable[f32, D4[24, 3, 2, 2], CPU]:
-    """Filters that give the 12 numbers of a 2x2 patch unit covariance, each with both signs."""
+    images: Variable[f32, D4, CPU],
+) -> Variable[f32, D4, CPU]:
+    """24 filters that give the 12 numbers of a 2x2 patch unit covariance, each with both signs."""
     patches = images.reshape(-1, 3, 16, 2, 16, 2).permute(0, 2, 4, 1, 3, 5).reshape(-1, 12)
     variances, directions = np.linalg.eigh((patches.T @ patches / len(patches)).numpy())
     filters = tg.variable(directions / np.sqrt(variances.clip(0) + 5e-3), f32).T
     return tg.concat([filters, -filters]).reshape(24, 3, 2, 2)
 
 
-class Stage(nn.Module, Generic[In, Out, Dev]):
-    def __init__(self, n_in: In, n_out: Out, device: Dev) -> None:
+class Stage(nn.Module):
+    def __init__(self, n_in: int, n_out: int, device: tg.Device) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(n_in, n_out, 3, padding=1, bias=False, device=device)
         self.norm1 = nn.BatchNorm2d(n_out, device=device)
         self.conv2 = nn.Conv2d(n_out, n_out, 3, padding=1, bias=False, device=device)
         self.norm2 = nn.BatchNorm2d(n_out, device=device)
 
-    def forward(
-        self, x: Variable[f32, D4[B, In, H, W], Dev]
-    ) -> Variable[f32, D4[B, Out, "H // 2", "W // 2"], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         h = tg.silu(self.norm1(self.conv1(x)))
         return tg.silu(self.norm2(tg.max_pool2d(self.conv2(h), 2)))
 
 
-class Net(nn.Module, Generic[Dev]):
-    def __init__(self, whitening: Variable[f32, D4[24, 3, 2, 2], CPU], device: Dev) -> None:
+class Net(nn.Module):
+    def __init__(self, whitening: Variable[f32, D4, CPU], device: tg.Device) -> None:
         super().__init__()
         self.whitening = nn.Buffer(whitening.to(device))
         self.stages = nn.Sequential(
@@ -55,19 +51,19 @@ class Net(nn.Module, Generic[Dev]):
         )
         self.head = nn.Linear(128, 10, bias=False, device=device)
 
-    def forward(self, x: Variable[f32, D4[B, 3, 32, 32], Dev]) -> Variable[f32, D2[B, 10], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         h = self.stages(tg.silu(tg.conv2d(x, self.whitening, stride=2)))
         return self.head(tg.max_pool2d(h, 2).flatten(1)) / 4
 
 
 def augment(
-    pixels: Variable[u8, D4[B, 3, 32, 32], Dev], labels: Variable[i64, D1[B], Dev], mix: bool
-) -> tuple[Variable[f32, D4[B, 3, 32, 32], Dev], Variable[f32, D2[B, 10], Dev]]:
+    pixels: Variable[u8, D4], labels: Variable[i64, D1], mix: bool
+) -> tuple[Variable[f32, D4], Variable[f32, D2]]:
     x = tg.data.random_crop(scaled(pixels), 32, padding=2, flip=0.5)
     return tg.data.cutmix(x, labels, 10) if mix else (x, tg.one_hot(labels, 10, f32))
 
 
-def train(folder: Path, epochs: int, limit: int | None, device: Dev) -> None:
+def train(folder: Path, epochs: int, limit: int | None, device: tg.Device) -> None:
     try:
         data = tg.data.cifar10(folder)
     except FileNotFoundError:

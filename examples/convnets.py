@@ -1,11 +1,9 @@
 """EfficientNet-B0, EfficientNet-Lite0 and ResNet-18 under timm's key names, for efficientnet.py."""
 
 import re
-from typing import Any, Generic
 
 import typedgrad as tg
 from typedgrad import D2, D4, Variable, f32, nn
-from typedgrad.dims import B, C, Dev, H, In, K, Out, W
 
 # For each of EfficientNet's stages: expansion, channels, blocks, first stride, kernel size.
 STAGES = (
@@ -19,67 +17,63 @@ STAGES = (
 )
 
 
-class Style(Generic[Dev]):
+class Style:
     """What all layers of an EfficientNet share.
 
     Weights `from_tensorflow` were trained with another epsilon, and with padding that is wider
     at the bottom and right than at the top and left.
     """
 
-    def __init__(self, lite: bool, from_tensorflow: bool, device: Dev) -> None:
+    def __init__(self, lite: bool, from_tensorflow: bool, device: tg.Device) -> None:
         self.lite, self.from_tensorflow, self.device = lite, from_tensorflow, device
 
     def conv(
-        self, n_in: In, n_out: Out, kernel: int = 1, stride: int = 1, groups: int = 1
-    ) -> nn.Conv2d[In, Out, Dev, f32]:
+        self, n_in: int, n_out: int, kernel: int = 1, stride: int = 1, groups: int = 1
+    ) -> nn.Conv2d:
         padding = 0 if self.from_tensorflow and stride > 1 else kernel // 2
         return nn.Conv2d(
             n_in, n_out, kernel, stride, padding, groups=groups, bias=False, device=self.device
         )
 
-    def norm(self, channels: C) -> nn.BatchNorm2d[C, Dev, f32]:
+    def norm(self, channels: int) -> nn.BatchNorm2d:
         return nn.BatchNorm2d(channels, 1e-3 if self.from_tensorflow else 1e-5, device=self.device)
 
-    def pad(
-        self, x: Variable[f32, D4[B, C, Any, Any], Dev], kernel: int, stride: int
-    ) -> Variable[f32, D4[B, C, Any, Any], Dev]:
+    def pad(self, x: Variable[f32, D4], kernel: int, stride: int) -> Variable[f32, D4]:
         if not self.from_tensorflow or stride == 1:
             return x
         totals = [kernel - 1 - (size - 1) % stride for size in x.shape[2:]]
         return tg.pad(x, [(0, 0), (0, 0), *((n // 2, n - n // 2) for n in totals)])
 
-    def activate(self, x: Variable[f32, D4[B, C, H, W], Dev]) -> Variable[f32, D4[B, C, H, W], Dev]:
+    def activate(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         return tg.relu6(x) if self.lite else tg.silu(x)
 
 
-class SqueezeExcite(nn.Module, Generic[C, Dev]):
-    def __init__(self, channels: C, squeezed: int, device: Dev) -> None:
+class SqueezeExcite(nn.Module):
+    def __init__(self, channels: int, squeezed: int, device: tg.Device) -> None:
         super().__init__()
         self.conv_reduce = nn.Conv2d(channels, squeezed, 1, device=device)
         self.conv_expand = nn.Conv2d(squeezed, channels, 1, device=device)
 
-    def forward(self, x: Variable[f32, D4[B, C, H, W], Dev]) -> Variable[f32, D4[B, C, H, W], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         squeezed = tg.silu(self.conv_reduce(x.mean(axis=(2, 3), keepdims=True)))
         return x * tg.sigmoid(self.conv_expand(squeezed))
 
 
-class Separable(nn.Module, Generic[In, Out, Dev]):
-    def __init__(self, n_in: In, n_out: Out, style: Style[Dev]) -> None:
+class Separable(nn.Module):
+    def __init__(self, n_in: int, n_out: int, style: Style) -> None:
         super().__init__()
         self.style = style
         self.conv_dw, self.bn1 = style.conv(n_in, n_in, 3, groups=n_in), style.norm(n_in)
         self.se = nn.Identity() if style.lite else SqueezeExcite(n_in, n_in // 4, style.device)
         self.conv_pw, self.bn2 = style.conv(n_in, n_out), style.norm(n_out)
 
-    def forward(
-        self, x: Variable[f32, D4[B, In, H, W], Dev]
-    ) -> Variable[f32, D4[B, Out, H, W], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         return self.bn2(self.conv_pw(self.se(self.style.activate(self.bn1(self.conv_dw(x))))))
 
 
-class InvertedResidual(nn.Module, Generic[In, Out, Dev]):
+class InvertedResidual(nn.Module):
     def __init__(
-        self, n_in: In, n_out: Out, wide: int, kernel: int, stride: int, style: Style[Dev]
+        self, n_in: int, n_out: int, wide: int, kernel: int, stride: int, style: Style
     ) -> None:
         super().__init__()
         self.style, self.kernel, self.stride = style, kernel, stride
@@ -88,9 +82,7 @@ class InvertedResidual(nn.Module, Generic[In, Out, Dev]):
         self.se = nn.Identity() if style.lite else SqueezeExcite(wide, n_in // 4, style.device)
         self.conv_pwl, self.bn3 = style.conv(wide, n_out), style.norm(n_out)
 
-    def forward(
-        self, x: Variable[f32, D4[B, In, Any, Any], Dev]
-    ) -> Variable[f32, D4[B, Out, Any, Any], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         style = self.style
         h = style.activate(self.bn1(self.conv_pw(x)))
         h = style.activate(self.bn2(self.conv_dw(style.pad(h, self.kernel, self.stride))))
@@ -98,8 +90,8 @@ class InvertedResidual(nn.Module, Generic[In, Out, Dev]):
         return h + x if h.shape == x.shape else h
 
 
-class EfficientNet(nn.Module, Generic[K, Dev]):
-    def __init__(self, classes: K, style: Style[Dev]) -> None:
+class EfficientNet(nn.Module):
+    def __init__(self, classes: int, style: Style) -> None:
         super().__init__()
         self.style = style
         self.conv_stem, self.bn1 = style.conv(3, 32, 3, stride=2), style.norm(32)
@@ -116,16 +108,16 @@ class EfficientNet(nn.Module, Generic[K, Dev]):
         self.conv_head, self.bn2 = style.conv(320, 1280), style.norm(1280)
         self.classifier = nn.Linear(1280, classes, device=style.device)
 
-    def features(self, x: Variable[f32, D4[B, 3, H, W], Dev]) -> Variable[f32, D2[B, 1280], Dev]:
+    def features(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         h = self.style.activate(self.bn1(self.conv_stem(self.style.pad(x, 3, 2))))
         return self.style.activate(self.bn2(self.conv_head(self.blocks(h)))).mean(axis=(2, 3))
 
-    def forward(self, x: Variable[f32, D4[B, 3, H, W], Dev]) -> Variable[f32, D2[B, K], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         return self.classifier(self.features(x))
 
 
-class Residual(nn.Module, Generic[In, Out, Dev]):
-    def __init__(self, n_in: In, n_out: Out, stride: int, device: Dev) -> None:
+class Residual(nn.Module):
+    def __init__(self, n_in: int, n_out: int, stride: int, device: tg.Device) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(n_in, n_out, 3, stride, padding=1, bias=False, device=device)
         self.bn1 = nn.BatchNorm2d(n_out, device=device)
@@ -136,14 +128,12 @@ class Residual(nn.Module, Generic[In, Out, Dev]):
             narrow = nn.Conv2d(n_in, n_out, 1, stride, bias=False, device=device)
             self.downsample = nn.Sequential(narrow, nn.BatchNorm2d(n_out, device=device))
 
-    def forward(
-        self, x: Variable[f32, D4[B, In, Any, Any], Dev]
-    ) -> Variable[f32, D4[B, Out, Any, Any], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D4]:
         return tg.relu(self.bn2(self.conv2(tg.relu(self.bn1(self.conv1(x))))) + self.downsample(x))
 
 
-class ResNet18(nn.Module, Generic[K, Dev]):
-    def __init__(self, classes: K, device: Dev) -> None:
+class ResNet18(nn.Module):
+    def __init__(self, classes: int, device: tg.Device) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False, device=device)
         self.bn1 = nn.BatchNorm2d(64, device=device)
@@ -153,11 +143,11 @@ class ResNet18(nn.Module, Generic[K, Dev]):
         self.layer4 = nn.Sequential(Residual(256, 512, 2, device), Residual(512, 512, 1, device))
         self.fc = nn.Linear(512, classes, device=device)
 
-    def features(self, x: Variable[f32, D4[B, 3, H, W], Dev]) -> Variable[f32, D2[B, 512], Dev]:
+    def features(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         h = tg.max_pool2d(tg.relu(self.bn1(self.conv1(x))), 3, stride=2, padding=1)
         return self.layer4(self.layer3(self.layer2(self.layer1(h)))).mean(axis=(2, 3))
 
-    def forward(self, x: Variable[f32, D4[B, 3, H, W], Dev]) -> Variable[f32, D2[B, K], Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         return self.fc(self.features(x))
 
 

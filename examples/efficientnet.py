@@ -8,13 +8,11 @@ python examples/efficientnet.py cat.jpg --fine-tune FOLDER --save pets.safetenso
 import argparse
 import json
 from pathlib import Path
-from typing import Any, Generic
 
 import common
 import typedgrad as tg
 from convnets import EfficientNet, ResNet18, Style, timm_key
 from typedgrad import CPU, D2, D4, Variable, f32, nn, optim, u8
-from typedgrad.dims import B, Dev
 
 HUB = {
     "b0": "timm/efficientnet_b0.ra_in1k",
@@ -25,10 +23,12 @@ IMAGENET = [[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]]  # Mean and devi
 LITE = [[127.0] * 3, [128.0] * 3]
 
 
-class Classifier(Generic[Dev]):
+class Classifier:
     """A network with its weights, and the way that it needs its pictures prepared."""
 
-    def __init__(self, name: str, weights: Path, tensorflow: bool | None, device: Dev) -> None:
+    def __init__(
+        self, name: str, weights: Path, tensorflow: bool | None, device: tg.Device
+    ) -> None:
         stored = tg.load(weights)
         state = {timm_key(key): x for key, x in stored.items()}
         # Files that `save` wrote say how they were trained. For others, the names tell.
@@ -44,19 +44,17 @@ class Classifier(Generic[Dev]):
         levels = LITE if name == "lite0" and self.from_tensorflow else IMAGENET
         self.levels = tg.variable(levels, f32, device=device).reshape(2, 3, 1, 1)
 
-    def _new_net(self) -> ResNet18[Any, Dev] | EfficientNet[Any, Dev]:
+    def _new_net(self) -> ResNet18 | EfficientNet:
         if self.name == "resnet18":
             return ResNet18(self.classes, self.device).eval()
         style = Style(self.name == "lite0", self.from_tensorflow, self.device)
         return EfficientNet(self.classes, style).eval()
 
-    def prepare(
-        self, pictures: Variable[u8, D4[B, 3, 256, 256], CPU]
-    ) -> Variable[f32, D4[B, 3, 224, 224], Dev]:
+    def prepare(self, pictures: Variable[u8, D4, CPU]) -> Variable[f32, D4]:
         centres = pictures[:, :, 16:240, 16:240].to(self.device).astype(f32)
         return (centres - self.levels[0]) / self.levels[1]
 
-    def chances(self, pictures: Variable[u8, D4[B, 3, 256, 256], CPU]) -> Variable[f32, D2, Dev]:
+    def chances(self, pictures: Variable[u8, D4, CPU]) -> Variable[f32, D2]:
         with tg.no_grad():
             return tg.softmax(self.net(self.prepare(pictures)))
 

@@ -5,18 +5,16 @@ python examples/generative.py --data MNIST_FOLDER --model gan --out gan.png
 """
 
 from pathlib import Path
-from typing import Generic
 
 import common
 import typedgrad as tg
 from typedgrad import D0, D1, D2, D4, Variable, f32, i64, nn, optim
-from typedgrad.dims import B, Dev
 
 
-class Painter(nn.Module, Generic[Dev]):
+class Painter(nn.Module):
     """From a code and a digit to the logits of pixels: the VAE's decoder, the GAN's generator."""
 
-    def __init__(self, device: Dev) -> None:
+    def __init__(self, device: tg.Device) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             nn.Linear(16 + 10, 32 * 7 * 7, device=device),
@@ -29,12 +27,10 @@ class Painter(nn.Module, Generic[Dev]):
             nn.ConvTranspose2d(32, 1, 4, stride=2, padding=1, device=device),
         )
 
-    def forward(
-        self, code: Variable[f32, D2[B, 16], Dev], digits: Variable[i64, D1[B], Dev]
-    ) -> Variable[f32, D4[B, 1, 28, 28], Dev]:
+    def forward(self, code: Variable[f32, D2], digits: Variable[i64, D1]) -> Variable[f32, D4]:
         return self.layers(tg.concat([code, 3 * tg.one_hot(digits, 10, f32)], axis=1))
 
-    def imagine(self, digits: Variable[i64, D1[B], Dev]) -> Variable[f32, D4[B, 1, 28, 28], Dev]:
+    def imagine(self, digits: Variable[i64, D1]) -> Variable[f32, D4]:
         return tg.sigmoid(self(tg.randn((digits.shape[0], 16), device=digits.device), digits))
 
 
@@ -51,22 +47,22 @@ def viewer(outputs: int, device: tg.Device) -> nn.Sequential:
     )
 
 
-def descend(optimizer: optim.Optimizer, loss: Variable[f32, D0, Dev]) -> None:
+def descend(optimizer: optim.Optimizer, loss: Variable[f32, D0]) -> None:
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
 
-class VAE(Generic[Dev]):
-    def __init__(self, device: Dev) -> None:
+class VAE:
+    def __init__(self, device: tg.Device) -> None:
         self.encoder, self.painter = viewer(2 * 16, device), Painter(device)
         self.optimizers = [
             optim.Adam([*self.encoder.parameters(), *self.painter.parameters()], 3e-3)
         ]
 
     def step(
-        self, images: Variable[f32, D4[B, 1, 28, 28], Dev], digits: Variable[i64, D1[B], Dev]
-    ) -> dict[str, Variable[f32, D0, Dev]]:
+        self, images: Variable[f32, D4], digits: Variable[i64, D1]
+    ) -> dict[str, Variable[f32, D0]]:
         mean, log_variance = tg.split(self.encoder(images), 2, axis=1)
         logits = self.painter(mean + tg.exp(log_variance / 2) * tg.randn_like(mean), digits)
         error = 28 * 28 * tg.binary_cross_entropy_with_logits(logits, images)
@@ -76,22 +72,20 @@ class VAE(Generic[Dev]):
         return {"reconstruction": error, "divergence": divergence}
 
 
-class GAN(Generic[Dev]):
-    def __init__(self, device: Dev) -> None:
+class GAN:
+    def __init__(self, device: tg.Device) -> None:
         self.critic, self.painter = viewer(10, device), Painter(device)
         self.optimizers = [
             optim.Adam(part.parameters(), 2e-3, betas=(0.5, 0.99))
             for part in (self.critic, self.painter)
         ]
 
-    def realness(
-        self, images: Variable[f32, D4[B, 1, 28, 28], Dev], digits: Variable[i64, D1[B], Dev]
-    ) -> Variable[f32, D2[B, 1], Dev]:
+    def realness(self, images: Variable[f32, D4], digits: Variable[i64, D1]) -> Variable[f32, D2]:
         return tg.take_along_axis(self.critic(2 * images - 1), digits[:, None], axis=1)
 
     def step(
-        self, images: Variable[f32, D4[B, 1, 28, 28], Dev], digits: Variable[i64, D1[B], Dev]
-    ) -> dict[str, Variable[f32, D0, Dev]]:
+        self, images: Variable[f32, D4], digits: Variable[i64, D1]
+    ) -> dict[str, Variable[f32, D0]]:
         fakes = self.painter.imagine(digits)
         images.requires_grad = True
         real, fake = self.realness(images, digits), self.realness(fakes.detach(), digits)
@@ -109,7 +103,7 @@ class GAN(Generic[Dev]):
 
 
 def train(
-    model: VAE[Dev] | GAN[Dev], folder: Path, epochs: int, limit: int | None, device: Dev
+    model: VAE | GAN, folder: Path, epochs: int, limit: int | None, device: tg.Device
 ) -> None:
     images, labels = tg.data.mnist(folder).train
     batches = tg.data.batches(

@@ -1,25 +1,22 @@
 """GPT-2's architecture under its own key names, for shakespeare.py and gpt2.py."""
 
-from typing import Any, Generic, Literal, TypeAlias
+from typing import TypeAlias
 
 import typedgrad as tg
 from typedgrad import D2, D3, D4, Variable, f32, i64, nn
-from typedgrad.dims import B, D, Dev, T, V
 
 # One layer's keys and values so far, each as (batch, heads, time, features).
-Past: TypeAlias = tuple[Variable[f32, D4, Dev], Variable[f32, D4, Dev]]
+Past: TypeAlias = tuple[Variable[f32, D4], Variable[f32, D4]]
 
 
-class Attention(nn.Module, Generic[D, Dev]):
-    def __init__(self, width: D, heads: int, device: Dev) -> None:
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, device: tg.Device) -> None:
         super().__init__()
         self.heads = heads
         self.c_attn = nn.Linear(width, 3 * width, device=device)
         self.c_proj = nn.Linear(width, width, device=device)
 
-    def forward(
-        self, x: Variable[f32, D3[B, T, D], Dev], past: Past[Dev] | None
-    ) -> tuple[Variable[f32, D3[B, T, D], Dev], Past[Dev]]:
+    def forward(self, x: Variable[f32, D3], past: Past | None) -> tuple[Variable[f32, D3], Past]:
         batch, time, width = x.shape
         projected = self.c_attn(x).reshape(batch, time, 3 * self.heads, -1).swapaxes(1, 2)
         query, key, value = tg.split(projected, 3, axis=1)
@@ -29,35 +26,33 @@ class Attention(nn.Module, Generic[D, Dev]):
         return self.c_proj(y.swapaxes(1, 2).reshape(batch, time, width)), (key, value)
 
 
-class MLP(nn.Module, Generic[D, Dev]):
-    def __init__(self, width: D, device: Dev) -> None:
+class MLP(nn.Module):
+    def __init__(self, width: int, device: tg.Device) -> None:
         super().__init__()
         self.c_fc = nn.Linear(width, 4 * width, device=device)
         self.c_proj = nn.Linear(4 * width, width, device=device)
 
-    def forward(self, x: Variable[f32, D3[B, T, D], Dev]) -> Variable[f32, D3[B, T, D], Dev]:
+    def forward(self, x: Variable[f32, D3]) -> Variable[f32, D3]:
         return self.c_proj(tg.gelu(self.c_fc(x), approximate="tanh"))
 
 
-class Block(nn.Module, Generic[D, Dev]):
-    def __init__(self, width: D, heads: int, device: Dev) -> None:
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, device: tg.Device) -> None:
         super().__init__()
         self.ln_1 = nn.LayerNorm(width, device=device)
         self.attn = Attention(width, heads, device)
         self.ln_2 = nn.LayerNorm(width, device=device)
         self.mlp = MLP(width, device)
 
-    def forward(
-        self, x: Variable[f32, D3[B, T, D], Dev], past: Past[Dev] | None
-    ) -> tuple[Variable[f32, D3[B, T, D], Dev], Past[Dev]]:
+    def forward(self, x: Variable[f32, D3], past: Past | None) -> tuple[Variable[f32, D3], Past]:
         attended, present = self.attn(self.ln_1(x), past)
         h = x + attended
         return h + self.mlp(self.ln_2(h)), present
 
 
-class GPT(nn.Module, Generic[V, D, Dev]):
+class GPT(nn.Module):
     def __init__(
-        self, tokens: V, width: D, heads: int, layers: int, context: int, device: Dev
+        self, tokens: int, width: int, heads: int, layers: int, context: int, device: tg.Device
     ) -> None:
         super().__init__()
         self.context = context
@@ -66,20 +61,20 @@ class GPT(nn.Module, Generic[V, D, Dev]):
         self.h = [Block(width, heads, device) for _ in range(layers)]
         self.ln_f = nn.LayerNorm(width, device=device)
 
-    def forward(self, ids: Variable[i64, D2[B, T], Dev]) -> Variable[f32, D3[B, T, V], Dev]:
-        """The scores of each next token."""
+    def forward(self, ids: Variable[i64, D2]) -> Variable[f32, D3]:
+        """The scores of each next token: from (batch, time) to (batch, time, tokens)."""
         return tg.linear(self.features(ids, None)[0], self.wte.weight)
 
     def next_scores(
-        self, ids: Variable[i64, D2[B, Any], Dev], cache: list[Past[Dev]] | None
-    ) -> tuple[Variable[f32, D2[B, V], Dev], list[Past[Dev]]]:
+        self, ids: Variable[i64, D2], cache: list[Past] | None
+    ) -> tuple[Variable[f32, D2], list[Past]]:
         """Read a prompt, or one more token after those in `cache`, and score what follows."""
         h, longer = self.features(ids, cache)
         return tg.linear(h[:, -1], self.wte.weight), longer
 
     def features(
-        self, ids: Variable[i64, D2[B, T], Dev], cache: list[Past[Dev]] | None
-    ) -> tuple[Variable[f32, D3[B, T, D], Dev], list[Past[Dev]]]:
+        self, ids: Variable[i64, D2], cache: list[Past] | None
+    ) -> tuple[Variable[f32, D3], list[Past]]:
         seen = 0 if cache is None else cache[0][0].shape[2]
         h = self.wte(ids) + self.wpe.weight[seen : seen + ids.shape[1]]
         longer = []
@@ -89,10 +84,8 @@ class GPT(nn.Module, Generic[V, D, Dev]):
         return self.ln_f(h), longer
 
 
-def pick(
-    scores: Variable[f32, D2[B, V], Dev], temperature: float
-) -> Variable[i64, D2[B, Literal[1]], Dev]:
-    """A token drawn from each row of scores. A temperature of 0 takes the likeliest."""
+def pick(scores: Variable[f32, D2], temperature: float) -> Variable[i64, D2]:
+    """A column of tokens, one from each row of scores. A temperature of 0 takes the likeliest."""
     if temperature <= 0:
         return scores.argmax(axis=1, keepdims=True)
     return tg.multinomial(tg.softmax(scores / temperature), 1)

@@ -10,14 +10,12 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
 
 import common
 import typedgrad as tg
 from gpt import GPT, pick
-from typedgrad.dims import D, Dev, V
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
 SIZES = ("vocab_size", "n_embd", "n_head", "n_layer", "n_positions")
@@ -34,7 +32,7 @@ def locate(model: str) -> list[Path]:
     return [folder / name for name in FILES]
 
 
-def load(config: Path, weights: Path, device: Dev) -> GPT[Any, Any, Dev]:
+def load(config: Path, weights: Path, device: tg.Device) -> GPT:
     try:
         settings = json.loads(config.read_bytes())
         tokens, width, heads, layers, context = (int(settings[name]) for name in SIZES)
@@ -51,9 +49,7 @@ def load(config: Path, weights: Path, device: Dev) -> GPT[Any, Any, Dev]:
     return model.eval()
 
 
-def generate(
-    model: GPT[V, D, Dev], prompt: list[int], count: int, temperature: float = 0
-) -> Iterator[int]:
+def generate(model: GPT, prompt: list[int], count: int, temperature: float = 0) -> Iterator[int]:
     ids, cache = tg.variable([prompt], tg.i64, device=model.wte.weight.device), None
     for _ in range(count):
         with tg.no_grad():

@@ -1,21 +1,18 @@
 """Trains a small convnet on the Fashion-MNIST sample that the package ships."""
 
-from typing import Generic
-
 from tqdm import trange
 
 import typedgrad as tg
 from typedgrad import CPU, D2, D4, Variable, f32, nn, optim
-from typedgrad.dims import Dev
 
 
-class Net(nn.Module, Generic[Dev]):
-    def __init__(self, device: Dev) -> None:
+class Net(nn.Module):
+    def __init__(self, device: tg.Device) -> None:
         super().__init__()
         self.conv = nn.Conv2d(1, 32, 3, device=device)
         self.fc = nn.Linear(32 * 13 * 13, 10, device=device)
 
-    def forward(self, x: Variable[f32, D4, Dev]) -> Variable[f32, D2, Dev]:
+    def forward(self, x: Variable[f32, D4]) -> Variable[f32, D2]:
         h = tg.max_pool2d(tg.relu(self.conv(x)), 2)
         return self.fc(h.flatten(1))
 

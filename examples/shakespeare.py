@@ -4,33 +4,32 @@ python examples/shakespeare.py --data input.txt
 python examples/shakespeare.py --data input.txt --model rnn --prompt "ROMEO:"
 """
 
-from typing import Any, Generic, TypeAlias
+from typing import TypeAlias
 
 import common
 import typedgrad as tg
 from gpt import GPT, pick
-from typedgrad import D1, D2, D3, Variable, f32, i64, nn, optim
-from typedgrad.dims import B, Dev, T, V
+from typedgrad import D0, D1, D2, D3, Variable, f32, i64, nn, optim
 
 SOURCE = "https://github.com/karpathy/char-rnn/tree/master/data/tinyshakespeare"
 CONTEXT = 64
 
 
-class CharRNN(nn.Module, Generic[V, Dev]):
-    def __init__(self, characters: V, device: Dev) -> None:
+class CharRNN(nn.Module):
+    def __init__(self, characters: int, device: tg.Device) -> None:
         super().__init__()
         self.embedding = nn.Embedding(characters, 64, device=device)
         self.gru = nn.GRU(64, 256, device=device)
         self.decoder = nn.Linear(256, characters, device=device)
 
-    def forward(self, ids: Variable[i64, D2[B, T], Dev]) -> Variable[f32, D3[B, T, V], Dev]:
+    def forward(self, ids: Variable[i64, D2]) -> Variable[f32, D3]:
         return self.decoder(self.gru(self.embedding(ids))[0])
 
 
-Model: TypeAlias = CharRNN[Any, Dev] | GPT[Any, Any, Dev]
+Model: TypeAlias = CharRNN | GPT
 
 
-def small_gpt(characters: int, device: Dev) -> GPT[Any, Any, Dev]:
+def small_gpt(characters: int, device: tg.Device) -> GPT:
     model = GPT(characters, width=128, heads=4, layers=4, context=CONTEXT, device=device)
     nn.init.normal_(model.wte.weight, std=0.05)
     nn.init.normal_(model.wpe.weight, std=0.05)
@@ -40,14 +39,12 @@ def small_gpt(characters: int, device: Dev) -> GPT[Any, Any, Dev]:
     return model
 
 
-def loss_at(
-    model: Model[Dev], text: Variable[i64, D1, Dev], starts: Variable[i64, D1[B], Dev]
-) -> Variable[f32, tg.D0, Dev]:
+def loss_at(model: Model, text: Variable[i64, D1], starts: Variable[i64, D1]) -> Variable[f32, D0]:
     pieces = text[starts[:, None] + tg.arange(CONTEXT + 1, device=text.device)[None, :]]
     return tg.cross_entropy(model(pieces[:, :-1]), pieces[:, 1:])
 
 
-def train(model: Model[Dev], ids: Variable[i64, D1, Dev], steps: int) -> None:
+def train(model: Model, ids: Variable[i64, D1], steps: int) -> None:
     """Learn from the first nine tenths of the text, and validate on all of the last."""
     text, held_out = ids[: len(ids) * 9 // 10], ids[len(ids) * 9 // 10 :]
     if len(held_out) <= CONTEXT:
@@ -76,8 +73,8 @@ def train(model: Model[Dev], ids: Variable[i64, D1, Dev], steps: int) -> None:
 
 
 def sample(
-    model: Model[Dev], prompt: Variable[i64, D1, Dev], count: int, temperature: float
-) -> Variable[i64, D1, Dev]:
+    model: Model, prompt: Variable[i64, D1], count: int, temperature: float
+) -> Variable[i64, D1]:
     ids = prompt[None, :]
     with tg.no_grad():
         for _ in range(count):

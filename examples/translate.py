@@ -10,13 +10,12 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeAlias
+from typing import Any, TypeAlias
 
 import common
 import typedgrad as tg
 from scores import bleu
 from typedgrad import CPU, D2, D3, Variable, f32, i64, nn, optim
-from typedgrad.dims import B, Dev, In, L, Out, T
 
 SOURCE = "https://www.manythings.org/anki/"
 PAD, START, END = range(3)
@@ -86,8 +85,8 @@ class Corpus:
         return bleu(self.translate(decode, list(self.held_out)), list(self.held_out.values()))
 
 
-class Translator(nn.Module, Generic[In, Out, Dev]):
-    def __init__(self, english: In, french: Out, device: Dev) -> None:
+class Translator(nn.Module):
+    def __init__(self, english: int, french: int, device: tg.Device) -> None:
         super().__init__()
         self.source = nn.Embedding(english, 128, device=device)
         self.encoder = nn.GRU(128, 96, bidirectional=True, device=device)
@@ -96,24 +95,22 @@ class Translator(nn.Module, Generic[In, Out, Dev]):
         self.combine = nn.Linear(2 * 192, 128, device=device)
         self.output = nn.Linear(128, french, device=device)
 
-    def encode(
-        self, english: Variable[i64, D2[B, L], Dev]
-    ) -> tuple[Variable[f32, D3[B, L, 192], Dev], Variable[f32, D3[1, B, 192], Dev]]:
+    def encode(self, english: Variable[i64, D2]) -> tuple[Variable[f32, D3], Variable[f32, D3]]:
         memory, ends = self.encoder(self.source(english))
         return memory, tg.concat([ends[:1], ends[1:]], axis=2)
 
     def forward(
         self,
-        french: Variable[i64, D2[B, T], Dev],
-        memory: Variable[f32, D3[B, L, 192], Dev],
-        state: Variable[f32, D3[1, B, 192], Dev],
-    ) -> tuple[Variable[f32, D3[B, T, Out], Dev], Variable[f32, D3[1, B, 192], Dev]]:
+        french: Variable[i64, D2],
+        memory: Variable[f32, D3],
+        state: Variable[f32, D3],
+    ) -> tuple[Variable[f32, D3], Variable[f32, D3]]:
         """The scores of the word after each French word, and the state to go on from."""
         h, after = self.decoder(self.target(french), state)
         context = tg.scaled_dot_product_attention(h, memory, memory, scale=0.25)
         return self.output(tg.tanh(self.combine(tg.concat([h, context], axis=2)))), after
 
-    def greedy(self, english: Variable[i64, D2[B, L], CPU]) -> Variable[i64, D2[B, Any], CPU]:
+    def greedy(self, english: Variable[i64, D2, CPU]) -> Variable[i64, D2, CPU]:
         device = self.source.weight.device
         words = [tg.full((len(english), 1), START, i64, device=device)]
         with tg.no_grad():
@@ -124,7 +121,7 @@ class Translator(nn.Module, Generic[In, Out, Dev]):
         return tg.concat(words[1:], axis=1).to(CPU())
 
 
-def train(model: Translator[In, Out, Dev], corpus: Corpus, epochs: int, seed: int) -> None:
+def train(model: Translator, corpus: Corpus, epochs: int, seed: int) -> None:
     device, steps = model.source.weight.device, epochs * len(corpus.batches(seed))
     optimizer = optim.AdamW(model.parameters())
     schedule = optim.lr_scheduler.OneCycleLR(optimizer, total_steps=steps, **SCHEDULE)
@@ -143,7 +140,7 @@ def train(model: Translator[In, Out, Dev], corpus: Corpus, epochs: int, seed: in
         log.write(epoch=epoch, **metrics.means(), bleu=corpus.bleu(model.greedy))
 
 
-def prepare() -> tuple[argparse.Namespace, Corpus, Translator[Any, Any, tg.Device]]:
+def prepare() -> tuple[argparse.Namespace, Corpus, Translator]:
     parser = common.options(__doc__, data="tab-separated pairs, zipped or not, or their folder")
     parser.add_argument("--epochs", type=common.positive, default=2)
     parser.add_argument("--longest", type=common.positive, default=7, help="in English tokens")

@@ -16,9 +16,7 @@ LINES = SOURCE.splitlines()
 WRONG = {number for number, line in enumerate(LINES, 1) if line.endswith("# wrong")}
 EXAMPLES = {path.stem: path.read_text() for path in (running.ROOT / "examples").glob("*.py")}
 # These have sizes as bare numbers or quoted arithmetic, and are checked with `Literal` around them.
-WITH_BARE_SIZES = {
-    "cifar10", "convnets", "efficientnet", "generative", "ptb", "speech", "translate",
-}  # fmt: skip
+WITH_BARE_SIZES = {"speech"}
 
 pytestmark = pytest.mark.slow
 
