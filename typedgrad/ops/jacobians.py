@@ -93,7 +93,7 @@ def _kind(value: object) -> str:
 
 
 def _listed(value: object, role: str, name: str) -> list[Variable]:
-    items = [*value] if isinstance(value, tuple | list) and value else [value]
+    items: list[Any] = [*value] if isinstance(value, tuple | list) and value else [value]
     for item in items:
         if not isinstance(item, Variable):
             raise DTypeError(f"takes {role} a Variable or a tuple of them, not {_kind(item)}", name)

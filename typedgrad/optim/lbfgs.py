@@ -79,7 +79,7 @@ class LBFGS(Optimizer):
                 f"needs its parameters on one device, but they are on {shown}", "LBFGS"
             )
 
-    def step(self, closure: Callable[[], Loss] | None = None) -> Loss:  # type: ignore[override]
+    def step(self, closure: Callable[[], Loss] | None = None) -> Loss:
         """Gives the loss of the closure's first call, from before the updates."""
         if closure is None:
             raise TypeError(

@@ -39,7 +39,7 @@ def _variables(run: Execution, value: Value) -> tuple[Value, ...] | None:
     """A Variable or a tuple of them, as a tuple; or None if it is not known to be that."""
     if isinstance(value, tuple) or is_a(value, LIST):
         series = iteration.series_of(run, value)
-        return series.items if series.is_exact else None
+        return tuple(series.items) if series.is_exact else None
     return (value,) if type(value) is Tensor else None
 
 

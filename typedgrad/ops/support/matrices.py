@@ -12,10 +12,9 @@ from typedgrad.backends import formula as f
 from typedgrad.backends import matrices
 from typedgrad.backends.array import Array
 from typedgrad.context import effect
-from typedgrad.core.function import zeros_for
 from typedgrad.core.graph import Edges, Node
 from typedgrad.core.op import Op
-from typedgrad.core.variable import Variable, backend_for
+from typedgrad.core.variable import Variable, backend_for, zeros_for
 from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.ops.support.pointwise import Pointwise
