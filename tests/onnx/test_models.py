@@ -9,6 +9,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 import convnets
 import gpt
+import llama
 import ptb
 import typedgrad as tg
 from tests.onnx.running import assert_agrees, ops_in, run, session_for
@@ -56,6 +57,12 @@ def test_the_examples_gpt(example, path):
     for sizes in [(3, 32), (6, 1), (1, 17)]:
         assert_agrees(session, model, tg.randint(0, 50, sizes))
     assert {"LayerNormalization", "Gelu", "Softmax"} <= set(ops_in(path))
+
+
+def test_the_examples_llama(path):
+    model = llama.Llama(llama.Config(50, 16, 24, 2, 4, 2, 4)).eval()
+    export_onnx(model, path, tg.zeros((1, 4), tg.i64), dynamic=(0, 1))
+    assert_agrees(session_for(path), model, tg.randint(0, 50, (3, 19)))
 
 
 def test_a_step_of_decoding_with_a_cache(path):
