@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
+from typedgrad.annotations.evaluation import signature_of
 from typedgrad.backends.array import Array, Storage
 from typedgrad.context import Observer, Run
 from typedgrad.core.autograd import Alias
@@ -24,7 +25,7 @@ Escape: TypeAlias = Literal["read", "write", "step", "kernel", "constant"]
 
 _READS = ("download", "bounds", "to_dlpack")
 _UPLOADS = ("upload", "table", "from_dlpack")
-_signature = functools.cache(inspect.signature)
+_signature = functools.cache(signature_of)
 
 
 class GraphRecorder(Observer):
