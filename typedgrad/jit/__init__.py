@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from typedgrad.jit.records import Records
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_jitted_functions: weakref.WeakSet[object] = weakref.WeakSet()
+_jitted_functions = weakref.WeakKeyDictionary[object, bool]()  # With the `exact` of each.
 
 
 @overload
@@ -38,7 +38,7 @@ def jit(step: _Function | None = None, *, exact: bool = False) -> object:
     def jitted(*args: Any, **kwargs: Any) -> Any:
         return records.call(args, kwargs)
 
-    _jitted_functions.add(jitted)
+    _jitted_functions[jitted] = exact
     return jitted
 
 
@@ -48,6 +48,11 @@ def unjitted(step: Any) -> Any:
         return MethodType(inner, step.__self__)
     is_jitted = inspect.isfunction(step) and step in _jitted_functions
     return step.__wrapped__ if is_jitted or isinstance(step, _JittedObject) else step
+
+
+def jitted_like(other: object, step: _Function) -> _Function:
+    """`step`, jitted with the options of the jitted function `other`, and with no records yet."""
+    return jit(step, exact=_jitted_functions[other])
 
 
 class _JittedObject:

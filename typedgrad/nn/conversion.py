@@ -15,6 +15,7 @@ from typedgrad.core.overflow import warn
 from typedgrad.core.unloaded import copy_of, is_unloaded, unloaded
 from typedgrad.core.variable import Variable
 from typedgrad.nn.loading import warn_of_overflow
+from typedgrad.nn.rebinding import rebind_functions
 from typedgrad.ops.conversion import Transfer, need_device
 from typedgrad.ops.exchange import Converting
 from typedgrad.rules import conversion as rules
@@ -44,8 +45,12 @@ def _converted_copy(module: "Module", device: Device | None, dtype: str | None) 
         if dtype is not None and x.raw.dtype in FLOAT.dtypes and not is_unloaded(x.raw):
             warn_of_overflow(x, dtype, f"{name} of {type(module).__name__}")
     memo = Converting(lambda array: _converted(array, device, dtype))
+    # What a hook writes its findings to belongs to the caller, so it is not copied.
+    for hook in (hook for one in module.modules() for hook in one._registered_hooks):
+        memo[id(hook)] = copy.copy(hook)
     made = copy.deepcopy(module, memo)
     copies = [x for x in memo.values() if not isinstance(x, Variable)]
+    rebind_functions(memo)
     for one in copies:
         _convert_attributes(getattr(one, "__dict__", {}), device, dtype)
     for rule in copies:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,13 +85,18 @@ def reduce(x: Variable) -> tuple[Any, ...]:
 class Converting(dict[int, Any]):
     """A memo for `copy.deepcopy`, with which the array of each Variable is copied by `convert`."""
 
+    # Every Variable that has been copied in this way, by its `id`.
+    originals: ClassVar[weakref.WeakValueDictionary[int, Variable]] = weakref.WeakValueDictionary()
+
     def __init__(self, convert: Callable[[Array], Array]) -> None:
         self.convert = convert
 
 
 def deepcopy(x: Variable, memo: dict[int, object]) -> Variable:
     """A copy on the same device, with the gradient but without the graph."""
-    convert = memo.convert if isinstance(memo, Converting) else copy_of
+    convert: Callable[[Array], Array] = copy_of
+    if isinstance(memo, Converting):
+        convert, memo.originals[id(x)] = memo.convert, x
     made = _rebuilt(type(x), convert(x.raw), x.requires_grad)
     made._grad = None if x._grad is None else deepcopy(x._grad, memo)
     return made

@@ -13,10 +13,11 @@ from typedgrad.backends.array import Array
 from typedgrad.context import live_step, will_replay
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
-from typedgrad.core.overflow import narrowed
+from typedgrad.core.overflow import narrowed, warn
 from typedgrad.core.state_dicts import flatten, host_values, leaves
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.ops.creation import zeros_like
+from typedgrad.ops.exchange import Converting
 from typedgrad.optim.loading import OWN_ENTRIES, loaded_group, may_be_typedgrads
 from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.errors import ShapeError
@@ -235,6 +236,8 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
 
     @functools.wraps(step)
     def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> object:
+        if not args and not kwargs and Converting.originals:  # A closure makes gradients later.
+            _warn_if_left_behind(optimizer)
         if not will_replay():
             return step(optimizer, *args, **kwargs)
         # A closure belongs in the record: called again, it would see the first call's inputs.
@@ -248,6 +251,21 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
         return loss
 
     return stepping
+
+
+def _warn_if_left_behind(optimizer: Optimizer) -> None:
+    """PyTorch's `to` converts in place, so there an optimizer may be made before it."""
+    is_original = False
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter._grad is not None:
+                return
+            is_original = is_original or id(parameter) in Converting.originals
+    if is_original:
+        warn(
+            f"{type(optimizer).__name__} has no gradients to step on: it holds the parameters "
+            "that model.to(...) has copied; make it afterwards, from the copy's parameters()"
+        )
 
 
 def state_for(parameter: Variable) -> Array:
