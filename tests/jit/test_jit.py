@@ -230,6 +230,33 @@ def test_no_gradient_silently_stops_at_the_border():
             (f(tg.ones((2,))) + w).sum().backward()
 
 
+def test_grad_raises_at_the_border_only_for_what_lies_beyond_it():
+    w, v, other = (tg.ones((2,), requires_grad=True) for _ in range(3))
+    captured = v * 3
+    f = tg.jit(lambda x: (x * w * captured, w * 2))
+    for _ in range(3):
+        x = other * 2
+        y, without_x = f(x)
+        for beyond in (x, other, w, captured, v):
+            with pytest.raises(RuntimeError, match="border of a jitted function"):
+                tg.grad(y.sum(), beyond, retain_graph=True)
+        assert tg.grad((without_x * x).sum(), other)[0].tolist() == [4, 4]
+
+
+def test_grad_inside_raises_for_what_an_argument_was_computed_from():
+    w = tg.ones((2,), requires_grad=True)
+    with pytest.raises(RuntimeError, match="border of a jitted function"):
+        tg.jit(lambda x: tg.grad((x * w).sum(), w))(w * 2)
+
+
+def test_a_jitted_function_has_a_jacobian_and_a_hessian():
+    f, x = tg.jit(lambda x: (x * x * x).sum()), tg.variable([1.0, 2.0])
+    for _ in range(3):
+        assert f(x).item() == 9
+        assert tg.jacobian(f, x).tolist() == [3, 12]
+        assert tg.hessian(f, x).tolist() == [[6, 0], [0, 12]]
+
+
 @dataclasses.dataclass
 class Batch:
     x: tg.Variable

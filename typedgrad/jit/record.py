@@ -9,13 +9,13 @@ from typing import Any
 from typedgrad.backends.array import Array, latest_write, tick
 from typedgrad.backends.devices import own_backend
 from typedgrad.context import observing
-from typedgrad.core.graph import Node, NoDerivative
 from typedgrad.core.modes import toggled
 from typedgrad.core.variable import Borrowed, Variable
 from typedgrad.jit import trees
 from typedgrad.jit.aliases import Aliases
 from typedgrad.jit.arguments import Arguments
 from typedgrad.jit.binding import bind
+from typedgrad.jit.border import Sources, stand_in
 from typedgrad.jit.copies import drop_copies
 from typedgrad.jit.fusion import fuse
 from typedgrad.jit.lowering import PureGraph, Tape
@@ -24,10 +24,6 @@ from typedgrad.jit.recorder import Recorder
 from typedgrad.jit.steps import Elementwise, Slot, Step, View
 from typedgrad.ops.exchange import shared
 
-_BORDER = NoDerivative(
-    "a gradient cannot cross the border of a jitted function; call backward() inside it, on what "
-    "it computed from leaves, or detach() the Variable"
-)
 _REPLAYED = ("_grad", "_requires_grad", "_training")
 
 
@@ -83,9 +79,7 @@ class Record:
         args: Any,
         kwargs: Any,
     ) -> Any:
-        stand_ins = [
-            _at_border(own, x.requires_grad) for own, x in zip(self._inputs, given, strict=True)
-        ]
+        stand_ins = [stand_in(own, x) for own, x in zip(self._inputs, given, strict=True)]
         arguments = Arguments(args, kwargs, given, stand_ins, recorder.python)
         recorder.python.given(function, getattr(function, "__name__", "the function"))
         with observing(recorder, self._graph):
@@ -108,8 +102,10 @@ class Record:
         ]
         outputs += [x._grad for x in stand_ins if x._requires_grad and x._grad is not None]
         self._outputs = [recorder.view(y.raw) for y in outputs]
-        self._have_graphs = [y.requires_grad for y in outputs]
-        if self._exact and any(self._have_graphs):  # Some ops round otherwise under `no_grad`.
+        self._sources = [
+            Sources(y, stand_ins, self._start) if y.requires_grad else None for y in outputs
+        ]
+        if self._exact and any(self._sources):  # Some ops round otherwise under `no_grad`.
             self._graph.give_up()
         self._graph.finish(outputs, recorder)
         return self._result([y.raw for y in outputs], given)
@@ -218,9 +214,10 @@ class Record:
 
     def _result(self, arrays: Sequence[Array], given: Sequence[Variable]) -> Any:
         """Copies, so that the results of two calls share no memory."""
+        copies = [own_backend(array.layout.device).copy(array) for array in arrays]
         outputs = [
-            _at_border(own_backend(array.layout.device).copy(array), has_graph)
-            for array, has_graph in zip(arrays, self._have_graphs, strict=True)
+            sources.attach(array, given) if sources else Variable(array)
+            for array, sources in zip(copies, self._sources, strict=True)
         ]
         remaining = iter(outputs)
         result = trees.fill(self._result_form, remaining)
@@ -254,7 +251,3 @@ def _planned(steps: Sequence[Step], outliving: set[Slot]) -> list[Step]:
 
 def _write(target: Array, source: Array) -> None:
     own_backend(target.layout.device).write(target, source)
-
-
-def _at_border(array: Array, has_graph: bool) -> Variable:
-    return Node(_BORDER, (), (array.layout,)).attach(array) if has_graph else Variable(array)

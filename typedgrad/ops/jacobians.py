@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from typedgrad.context import context
+from typedgrad.context import Observer, context, observing
 from typedgrad.core.autograd import Alias, grad
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Node
@@ -113,7 +113,8 @@ def _evaluated(
     given, may_record = _listed(x, "as its input", name), context.recording
     for one in given:
         check(need_differentiable, one, name=name)
-    with recording(True):
+    # While anything observes, a jitted function runs as plain Python, and so has a gradient.
+    with recording(True), observing(*context.observers or [Observer()]):
         # Through a stand-in, `f` may also read an input as a constant, or get it twice.
         inputs = [Alias()(one) if one.requires_grad else leaf(one.raw, True) for one in given]
         result = f(*inputs)
