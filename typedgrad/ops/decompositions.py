@@ -63,8 +63,8 @@ class Cholesky(OfMatrices):
     def factor(self, a: Array) -> Array:
         factor = a.backend.cholesky(a)
         complaint = (
-            "needs positive definite matrices, but {} is not; if rounding is the cause, "
-            "add a little to the diagonal, or use f64"
+            "needs positive definite matrices, but {} is not, or holds inf or NaN; if rounding is "
+            "the cause, add a little to the diagonal, or use f64"
         )
         self.call.need(diagonal(factor), lambda roots: (roots > 0) & (roots < np.inf), complaint)
         return factor
