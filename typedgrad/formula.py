@@ -11,8 +11,11 @@ _OfTwo = Callable[[_Operand, _Operand], Term]
 
 exp: _OfOne = _terms.exp
 expm1: _OfOne = _terms.expm1
+exp2: _OfOne = _terms.exp2
 log: _OfOne = _terms.log
 log1p: _OfOne = _terms.log1p
+log2: _OfOne = _terms.log2
+log10: _OfOne = _terms.log10
 sqrt: _OfOne = _terms.sqrt
 sin: _OfOne = _terms.sin
 cos: _OfOne = _terms.cos
@@ -22,6 +25,7 @@ erf: _OfOne = _terms.erf
 floor: _OfOne = _terms.floor
 ceil: _OfOne = _terms.ceil
 rint: _OfOne = _terms.rint
+arctan2: _OfTwo = _terms.arctan2
 maximum: _OfTwo = _terms.maximum
 minimum: _OfTwo = _terms.minimum
 equal: _OfTwo = _terms.equal
@@ -29,6 +33,7 @@ not_equal: _OfTwo = _terms.not_equal
 where: Callable[[Term, _Operand, _Operand], Term] = _terms.where
 
 __all__ = [
-    "Term", "ceil", "cos", "equal", "erf", "exp", "expm1", "floor", "log", "log1p", "maximum",
-    "minimum", "not_equal", "rint", "sin", "sqrt", "tan", "tanh", "where",
+    "Term", "arctan2", "ceil", "cos", "equal", "erf", "exp", "exp2", "expm1", "floor", "log",
+    "log1p", "log2", "log10", "maximum", "minimum", "not_equal", "rint", "sin", "sqrt", "tan",
+    "tanh", "where",
 ]  # fmt: skip

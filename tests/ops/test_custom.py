@@ -1,6 +1,7 @@
 """Users' ops: `tg.elementwise`, and a Function with a `shape_rule`."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -175,3 +176,32 @@ def test_a_result_that_breaks_the_rule_raises_also_in_a_replay():
     for call in (jitted, lambda x: CountsPositives()(x, count)):
         with pytest.raises(tg.ShapeError, match=r"forward needs result 0, by its shape_rule"):
             call(tg.variable([1.0, -1.0, -2.0]))
+
+
+def test_a_number_may_stand_left_of_any_operator():
+    op = tg.elementwise(lambda x: 2**x + 7 % x + 7 // +x)
+    x = tg.variable([2.0, 3.0], tg.f64, requires_grad=True)
+    assert op(x).tolist() == [8, 11]
+    assert tg.gradcheck(op, [x])
+
+
+def test_a_formula_has_other_bases_and_angles():
+    op = tg.elementwise(lambda x: f.arctan2(f.exp2(x), f.log2(x) + f.log10(x)))
+    x = np.array([0.5, 3.0])
+    wanted = np.arctan2(np.exp2(x), np.log2(x) + np.log10(x))
+    np.testing.assert_allclose(op(tg.variable(x, tg.f64)).numpy(), wanted)
+    assert tg.gradcheck(op, [tg.variable(x, tg.f64, requires_grad=True)])
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        (lambda x: 1 if x == 0 else f.sin(x) / x, "cannot use == or !="),
+        (lambda x: x if x != 0.5 else 0, "cannot use == or !="),
+        (lambda x: np.exp(x), "functions of tg.formula"),
+        (lambda x: math.exp(x), "functions of tg.formula"),
+    ],
+)
+def test_python_that_a_formula_cannot_hold_is_refused(formula, words):
+    with pytest.raises(TypeError, match=words):
+        tg.elementwise(formula)

@@ -6,6 +6,7 @@ dtype, and so is each result, except that of a comparison or of logic on compari
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias
 
@@ -47,11 +48,23 @@ class Term:
     def __floordiv__(self, other: TermLike) -> Term:
         return Term("floor_divide", self, other)
 
+    def __rfloordiv__(self, other: float) -> Term:
+        return Term("floor_divide", other, self)
+
     def __mod__(self, other: TermLike) -> Term:
         return Term("remainder", self, other)
 
+    def __rmod__(self, other: float) -> Term:
+        return Term("remainder", other, self)
+
     def __pow__(self, other: TermLike) -> Term:
         return Term("power", self, other)
+
+    def __rpow__(self, other: float) -> Term:
+        return Term("power", other, self)
+
+    def __pos__(self) -> Term:
+        return self
 
     def __neg__(self) -> Term:
         return Term("negative", self)
@@ -88,6 +101,14 @@ class Term:
 
     def __invert__(self) -> Term:
         return Term("invert", self)
+
+    def __eq__(self, other: object) -> bool:
+        # Terms are keys, and so compare as objects. `if x == 0` would then always be False.
+        if isinstance(other, numbers.Real):
+            raise TypeError("a formula cannot use == or !=; use tg.formula.equal or not_equal")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a formula cannot branch on a term; use where(condition, a, b)")

@@ -25,7 +25,7 @@ _Gradient: TypeAlias = Callable[..., Term | float | tuple[Term | float, ...]]
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
 _LOGIC = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ARITIES = dict.fromkeys(functions.__all__, 1) | {"where": 3}
-_ARITIES |= dict.fromkeys(("maximum", "minimum", "equal", "not_equal"), 2)
+_ARITIES |= dict.fromkeys(("arctan2", "maximum", "minimum", "equal", "not_equal"), 2)
 _ADVICE = "write it with operators, numbers and the functions of tg.formula"
 
 
@@ -97,6 +97,11 @@ def _written(write: _Gradient, operands: list[Term], name: str) -> list[Term]:
         result = write(*operands)
     except DTypeError as error:
         raise TypeError(f"{name} gets terms, and not Variables; {_ADVICE}") from error
+    except TypeError as error:
+        if "Term" not in str(error):
+            raise
+        # Python's and NumPy's own complaints, as of `math.exp(x)` or `np.exp(x)`, name the class.
+        raise TypeError(f"{name} gives a term to code that takes none; {_ADVICE}") from error
     roots = [*map(as_term, result if isinstance(result, tuple) else (result,))]
 
     @functools.cache
