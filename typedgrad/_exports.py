@@ -23,7 +23,7 @@ from typedgrad.backends.cpu.settings import set_winograd
 from typedgrad.backends.cpu.threads import get_num_threads, set_num_threads
 from typedgrad.backends.devices import CPU, CUDA, Device, OpenCL, device, devices
 from typedgrad.core.autograd import grad
-from typedgrad.core.dry_run import dry_run
+from typedgrad.core.dry.observer import dry_run
 from typedgrad.core.function import Function
 from typedgrad.core.modes import enable_grad, no_grad
 from typedgrad.core.profile import profile

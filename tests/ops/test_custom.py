@@ -84,6 +84,7 @@ def test_a_call_that_does_not_fit_names_the_op(call, words):
     [
         (lambda x: tg.exp(x), "functions of tg.formula"),
         (lambda x: f.where(x == 0, 1, x), "formula.equal"),
+        (lambda x, y: x if x == y else 0, "formula.equal"),
         (lambda x: x if x > 0 else 0, "cannot branch"),
         (lambda x: x + "1; abort()", "uses a str"),
         (lambda x: x * tg.ones(()), "pass that as an operand"),

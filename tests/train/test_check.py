@@ -14,7 +14,7 @@ import pytest
 
 import typedgrad as tg
 from typedgrad import nn, optim
-from typedgrad.core import isolation
+from typedgrad.core.dry import isolation
 
 
 def stateful_model(device, iterators=True):

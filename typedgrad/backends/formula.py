@@ -103,8 +103,8 @@ class Term:
         return Term("invert", self)
 
     def __eq__(self, other: object) -> bool:
-        # Terms are keys, and so compare as objects. `if x == 0` would then always be False.
-        if isinstance(other, numbers.Real):
+        # Terms are keys by identity, so `if x == 0` or `if x == y` would always be False.
+        if isinstance(other, numbers.Real | Term) and other is not self:
             raise TypeError("a formula cannot use == or !=; use tg.formula.equal or not_equal")
         return self is other
 

@@ -12,7 +12,7 @@ from typing import Any
 from typedgrad.cli import places
 from typedgrad.cli.places import Place
 from typedgrad.context import context
-from typedgrad.core import rehearsal
+from typedgrad.core.dry import script_check
 from typedgrad.core.variable import Variable
 from typedgrad.rules.errors import MismatchError
 
@@ -50,8 +50,8 @@ class Attempt:
 class Probes:
     """The rewritten code calls it. Its marks are in a file, so all processes set the same ones."""
 
-    shortened = staticmethod(rehearsal.shortened)
-    Loop = rehearsal.Loop
+    shortened = staticmethod(script_check.shortened)
+    Loop = script_check.Loop
 
     def __init__(self, scratch: str, give_up: Callable[[], None] = lambda: None) -> None:
         self.scratch, self.give_up = scratch, give_up
@@ -96,7 +96,7 @@ class Probes:
 
         def watched(variable: Variable, *args: Any) -> None:
             original(variable, *args)
-            if context.flops_skipped or rehearsal.has_run_backward():
+            if context.flops_skipped or script_check.has_run_backward():
                 self.marks[_HAS_RUN_OPS] = self.marks[_HAS_RUN_LAYERS] = 1
                 Variable.__init__ = original  # type: ignore[method-assign]
             elif not self.has_run_ops and _is_an_op(sys._getframe(1)):

@@ -26,8 +26,8 @@ from typedgrad.cli.rewriting import compile_probed, probe_imports
 from typedgrad.cli.sandbox.overlay import direct
 from typedgrad.cli.sources import Sources
 from typedgrad.context import context
-from typedgrad.core import rehearsal
-from typedgrad.core.dry_run import dry_run
+from typedgrad.core.dry import script_check
+from typedgrad.core.dry.observer import dry_run
 from typedgrad.io import dry_checkpoints
 from typedgrad.rules.errors import MismatchError
 
@@ -64,7 +64,7 @@ class _Check:
     def __init__(self, settings: Settings, leader: int) -> None:
         self.settings, self.leader = settings, leader  # The leader is the script's first process.
         self.probes = Probes(settings.scratch, lambda: self.end(Ending.FINISHED, []))
-        self.rehearsal = rehearsal.Rehearsal(settings.steps, self.probes.note_skip)
+        self.check = script_check.ScriptCheck(settings.steps, self.probes.note_skip)
         self.programs: list[tuple[list[Place], subprocess.Popen[Any]]] = []
         self.failed_commands: list[list[Place]] = []
         self._dry_runs = contextlib.ExitStack()
@@ -79,7 +79,7 @@ class _Check:
 
     def _join(self) -> None:
         self._dry_runs.enter_context(dry_run())
-        rehearsal.begin(self.rehearsal)
+        script_check.begin(self.check)
 
     def _watch_threads(self) -> None:
         def on_start(*event: object) -> None:
@@ -170,7 +170,7 @@ class _Check:
 
     def _dry_run_excuse(self, error: BaseException) -> str:
         skips, is_blind = [*self.probes.skips], context.placeholders_read > 0
-        saved = [*self.rehearsal.saved.values()]
+        saved = [*self.check.saved.values()]
         if type(error).__name__ == "SafetensorError" and not all(
             map(dry_checkpoints.is_whole, saved)
         ):
@@ -204,7 +204,7 @@ class _Check:
                 lines = failure or [*self._notes(sources), *lines]
             if ending == Ending.FINISHED and self._failed_programs():
                 ending = Ending.PROGRAM_FAILED
-            report = Report(ending, lines, self.rehearsal.steps, self.probes.has_run_ops)
+            report = Report(ending, lines, self.check.steps, self.probes.has_run_ops)
             with direct:
                 report.write(self.settings.scratch)
         except Exception:

@@ -7,8 +7,8 @@ from typedgrad.annotations.ranks import D0
 from typedgrad.backends.array import Array
 from typedgrad.backends.formula import ADD, COPY
 from typedgrad.context import context
-from typedgrad.core import rehearsal
 from typedgrad.core.check import check
+from typedgrad.core.dry import script_check
 from typedgrad.core.graph import Edge, Edges, Gradients, Node, edge_to, propagate
 from typedgrad.core.hooks import hooks_of, through_hooks
 from typedgrad.core.modes import remember
@@ -145,7 +145,7 @@ def _run(
             "this Variable has no graph to differentiate: it was made under no_grad(), or from "
             "nothing with requires_grad=True"
         )
-    rehearsal.count_backward()
+    script_check.count_backward()
     if seed is None:
         seed = Variable(backend_for(y).elementwise(COPY, (1,), y.raw.dtype)[0])
     previous, context.recording = context.recording, create_graph

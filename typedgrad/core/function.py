@@ -11,7 +11,7 @@ from typedgrad.annotations.guards import guard_methods, guard_of
 from typedgrad.backends.array import Array
 from typedgrad.context import context, will_replay
 from typedgrad.core.check import check
-from typedgrad.core.dry_run import dry_run
+from typedgrad.core.dry.observer import dry_run
 from typedgrad.core.graph import (
     Differentiable,
     Edges,

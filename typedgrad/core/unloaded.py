@@ -15,7 +15,7 @@ from typedgrad.backends.devices import backend_of
 from typedgrad.backends.dry import DryStorage
 from typedgrad.context import Observer, Run, context, observing
 from typedgrad.core import random_stream
-from typedgrad.core.dry_run import DryRun
+from typedgrad.core.dry.observer import DryRun
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable
 

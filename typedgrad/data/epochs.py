@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import CPU, Device, backend_of
-from typedgrad.core import random_stream, rehearsal
+from typedgrad.core import random_stream
 from typedgrad.core.check import check
+from typedgrad.core.dry import script_check
 from typedgrad.core.modes import is_dry, remember
 from typedgrad.core.state_dicts import flatten, host_values, number, wrap_unsigned
 from typedgrad.core.variable import Variable
@@ -93,7 +94,7 @@ class Batches(ABC, Generic[Batch_co]):
         """A batch for each span of positions in the epoch's order."""
 
     def _epoch(self, order: Order, done: int) -> Iterator[Batch_co]:
-        spans = map(self._span, rehearsal.shortened(range(done, len(self))))
+        spans = map(self._span, script_check.shortened(range(done, len(self))))
         for given, batch in enumerate(self._read(order, spans), done + 1):
             remember(self._cursor, "place")
             self._cursor.place = _Place(order, given)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from typedgrad.core import rehearsal
+from typedgrad.core.dry import script_check
 from typedgrad.core.variable import Variable
 from typedgrad.io import opening, safetensors_format
 from typedgrad.io.files import PathLike
@@ -22,7 +22,7 @@ _TICKET_WITHIN = 256  # Bytes from the start.
 
 def keep(path: PathLike, state: Mapping[str, Variable], metadata: Mapping[str, str]) -> None:
     """Outside `typedgrad check` it does nothing."""
-    saved = rehearsal.saved_states()
+    saved = script_check.saved_states()
     if saved is None:
         return
     ticket, target = os.urandom(16).hex(), Path(path).expanduser().resolve()
@@ -48,7 +48,7 @@ def is_whole(state: Mapping[str, Variable]) -> bool:
 
 def kept(path: PathLike) -> Mapping[str, Variable] | None:
     """What `keep` got for the file that is now at this path."""
-    saved = rehearsal.saved_states()
+    saved = script_check.saved_states()
     if saved and os.path.isdir(os.path.expanduser(path)):
         path = opening.checkpoint_in(path)
     if not saved or not os.path.isfile(os.path.expanduser(path)):

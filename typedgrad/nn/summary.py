@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from typedgrad.context import Observer, Run, context, observing
-from typedgrad.core.dry_run import dry_run, traceless_dry_run
+from typedgrad.core.dry.isolation import Inconclusive
+from typedgrad.core.dry.observer import dry_run, traceless_dry_run
 from typedgrad.core.graph import saved_in
-from typedgrad.core.isolation import Inconclusive
 from typedgrad.nn.module import Module
 from typedgrad.rules.sizes import show_shape
 
@@ -66,7 +66,7 @@ def summary(model: Module, /, *inputs: Any, **options: Any) -> Summary:
             "iterators and other threads is not taken back",
             stacklevel=2,
         )
-    from typedgrad.core.rollback import rolled_back_where_possible  # Most models never need it.
+    from typedgrad.core.dry.rollback import rolled_back_where_possible  # Most models never need it.
 
     return Summary(*rolled_back_where_possible(dry_run()(measure)))
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.formula import Formula, Term, maximum, where
-from typedgrad.core import rehearsal
+from typedgrad.core.dry import script_check
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
 from typedgrad.optim.repeating import RepeatedStep
@@ -83,7 +83,7 @@ class FusedOptimizer(Optimizer):
                 backend = backend_of(layout.device)
                 backend.elementwise(update.formula, operands, update.dtype, written)
                 state["step"] = step
-        rehearsal.count_step()
+        script_check.count_step()
         return loss
 
     def _repeated(self, step: Callable[..., object]) -> Callable[..., object]:

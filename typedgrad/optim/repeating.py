@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel
 from typedgrad.backends.devices import own_backend
-from typedgrad.core import rehearsal
+from typedgrad.core.dry import script_check
 from typedgrad.core.variable import Variable
 from typedgrad.jit.binding import joined
 from typedgrad.jit.watches import Watches
@@ -79,7 +79,7 @@ class RepeatedStep:
         if batches and not self._watches.changed() and all(map(_Batch.plan_next, batches)):
             for batch in batches:
                 batch.run()
-            rehearsal.count_step()
+            script_check.count_step()
             return
         self._batches = []
         self._step()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.core import random_stream
-from typedgrad.core.rollback import rolled_back_where_possible
+from typedgrad.core.dry.rollback import rolled_back_where_possible
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.jit.trees import fill, flatten, parts_of
 from typedgrad.nn.module import Module

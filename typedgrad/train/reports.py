@@ -10,7 +10,7 @@ from typing import SupportsFloat, TypeVar
 
 import numpy as np
 
-from typedgrad.core import rehearsal
+from typedgrad.core.dry import script_check
 from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import from_host, host_values
 from typedgrad.core.variable import Variable
@@ -25,7 +25,7 @@ _COUNTERS = ("epoch", "step", "seconds")
 def progress(items: Iterable[_Item], title: str = "") -> Iterator[_Item]:
     """`items`, with a progress bar on stderr."""
     if not processes.writes():
-        yield from rehearsal.shortened(items)
+        yield from script_check.shortened(items)
         return
     with progress_bar(title, len(items) if isinstance(items, Sized) else None) as advance:
         for item in items:

@@ -14,10 +14,11 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVarTuple, cast
 
 from typedgrad.annotations.typevars import f64
 from typedgrad.context import real_work
-from typedgrad.core import random_stream, rehearsal
+from typedgrad.core import random_stream
 from typedgrad.core.check import check
+from typedgrad.core.dry import script_check
+from typedgrad.core.dry.isolation import Inconclusive
 from typedgrad.core.graph import saved_in
-from typedgrad.core.isolation import Inconclusive
 from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable, gradient_of
@@ -193,7 +194,7 @@ class Trainer(Generic[*_Columns]):
         self._need_long_enough_schedules(epochs)
         self._is_current = False
         with self._board.opened(self.steps) if self._board else contextlib.nullcontext():
-            for _ in rehearsal.shortened(range(self.epoch, epochs)):
+            for _ in script_check.shortened(range(self.epoch, epochs)):
                 if self._stopping is not None and self._stopping.should_stop:
                     self._say(f"stopped early: {self._stopping.metric} no longer improves")
                     break

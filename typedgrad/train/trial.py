@@ -9,8 +9,8 @@ from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import CPU, Device
 from typedgrad.backends.dry import NoValuesError
 from typedgrad.context import Observer, observing
-from typedgrad.core.dry_run import dry_run, guesses_so_far, traceless_dry_run
-from typedgrad.core.isolation import Inconclusive, in_a_copy
+from typedgrad.core.dry.isolation import Inconclusive, in_a_copy
+from typedgrad.core.dry.observer import dry_run, guesses_so_far, traceless_dry_run
 from typedgrad.core.modes import is_dry
 from typedgrad.rules.errors import MismatchError
 

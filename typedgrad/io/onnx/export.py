@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from typedgrad.core.dry_run import guesses_so_far, traceless_dry_run
-from typedgrad.core.isolation import Inconclusive
+from typedgrad.core.dry.isolation import Inconclusive
+from typedgrad.core.dry.observer import guesses_so_far, traceless_dry_run
 from typedgrad.core.modes import is_dry
 from typedgrad.io.extras import import_extra
 from typedgrad.io.files import PathLike

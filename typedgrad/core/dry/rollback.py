@@ -29,7 +29,7 @@ import numpy as np
 
 from typedgrad.backends.array import Array, Layout
 from typedgrad.backends.devices import Device
-from typedgrad.core.isolation import Inconclusive, outward_effect
+from typedgrad.core.dry.isolation import Inconclusive, outward_effect
 from typedgrad.core.variable import Variable
 
 _Result = TypeVar("_Result")

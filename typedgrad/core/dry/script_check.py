@@ -20,7 +20,7 @@ _FEW = 8  # A loop this short may go over models or settings, so every item is t
 _SKIP_SECONDS = 0.5  # How long to look for the end of an iterator that may have none.
 
 
-class Rehearsal:
+class ScriptCheck:
     def __init__(self, steps_per_loop: int, on_skip: Callable[[], None]) -> None:
         self.steps_per_loop = steps_per_loop
         self.on_skip = on_skip  # Called from within each loop that leaves out turns.
@@ -29,7 +29,7 @@ class Rehearsal:
 
 
 class _Current(threading.local):
-    rehearsal: Rehearsal | None = None
+    check: ScriptCheck | None = None
     steps = 0
     passes = 0
 
@@ -37,20 +37,20 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def begin(rehearsal: Rehearsal) -> None:
+def begin(check: ScriptCheck) -> None:
     """Turn the check on for the rest of this thread's life."""
-    _current.rehearsal = rehearsal
+    _current.check = check
 
 
 def count_step() -> None:
     """Call at the end of each optimizer step."""
-    if _current.rehearsal is not None:
-        _current.rehearsal.steps += 1
+    if _current.check is not None:
+        _current.check.steps += 1
         _current.steps += 1
 
 
 def count_backward() -> None:
-    if _current.rehearsal is not None:
+    if _current.check is not None:
         _current.passes += 1
 
 
@@ -60,31 +60,31 @@ def has_run_backward() -> bool:
 
 def saved_states() -> dict[bytes, Any] | None:
     """What `tg.save` has been given during the check, by the ticket that each file holds."""
-    return None if _current.rehearsal is None else _current.rehearsal.saved
+    return None if _current.check is None else _current.check.saved
 
 
 class Loop:
     """One run of a loop. It is cut short once it has trained for a few steps."""
 
     def __init__(self) -> None:
-        self.rehearsal = _current.rehearsal
+        self.check = _current.check
         self.start = _current.steps, _current.passes
         self.reads = context.host_reads
         self.blind_turns = 0
 
-    def has_trained(self, rehearsal: Rehearsal) -> bool:
+    def has_trained(self, check: ScriptCheck) -> bool:
         steps, passes = _current.steps - self.start[0], _current.passes - self.start[1]
-        return max(steps, passes // _PASSES) >= rehearsal.steps_per_loop
+        return max(steps, passes // _PASSES) >= check.steps_per_loop
 
     def goes_on(self) -> bool:
         """Whether a `while` loop should take another turn."""
-        if self.rehearsal is None:
+        if self.check is None:
             return True
         self.blind_turns += context.host_reads != self.reads
         self.reads = context.host_reads
-        ends = self.blind_turns > _BLIND_TURNS or self.has_trained(self.rehearsal)
+        ends = self.blind_turns > _BLIND_TURNS or self.has_trained(self.check)
         if ends:
-            self.rehearsal.on_skip()
+            self.check.on_skip()
         return not ends
 
 
@@ -93,26 +93,26 @@ def shortened(items: Iterable[_Item]) -> Iterable[_Item]:
 
     A loop that does not train gets them all, since its results may have to add up.
     """
-    return items if _current.rehearsal is None else _first_and_last(items, _current.rehearsal)
+    return items if _current.check is None else _first_and_last(items, _current.check)
 
 
-def _first_and_last(items: Iterable[_Item], rehearsal: Rehearsal) -> Iterator[_Item]:
+def _first_and_last(items: Iterable[_Item], check: ScriptCheck) -> Iterator[_Item]:
     loop, remaining, taken = Loop(), iter(items), 0
     for item in remaining:
         yield item
         taken += 1
-        if loop.has_trained(rehearsal):
+        if loop.has_trained(check):
             break
     else:
         return
     if isinstance(items, range):
         if items[taken:-1]:
-            rehearsal.on_skip()
+            check.on_skip()
         yield from cast("Iterable[_Item]", items[taken:][-1:])
         return
     ahead = list(itertools.islice(remaining, max(_FEW - taken, 1) + 1))
     if taken + len(ahead) > _FEW and len(ahead) > 1:
-        rehearsal.on_skip()
+        check.on_skip()
         deadline = time.monotonic() + _SKIP_SECONDS
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, remaining)
         ahead = [*collections.deque(itertools.chain(ahead, in_time), maxlen=1)]

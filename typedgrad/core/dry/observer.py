@@ -10,8 +10,8 @@ from typedgrad.backends.array import Array, layout_of
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dry import DryBackend, DryStorage, placeholder
 from typedgrad.context import Observer, Run, context, observing
+from typedgrad.core.dry.isolation import CannotFork, in_a_copy
 from typedgrad.core.graph import saved_in
-from typedgrad.core.isolation import CannotFork, in_a_copy
 from typedgrad.core.modes import is_dry
 from typedgrad.core.op import Op
 from typedgrad.rules.spec import Spec
@@ -44,7 +44,8 @@ class DryRun(Observer):
     def effect(self, run: Run, *details: object) -> None:
         pass
 
-    real_work = effect
+    def real_work(self, run: Run, *details: object) -> None:
+        pass
 
     def writes(self, owner: object, attribute: str) -> None:
         if (id(owner), attribute) not in self.undo:
@@ -70,7 +71,7 @@ def traceless_dry_run(function: Callable[[], _Result], echo: bool = False) -> _R
     try:
         return in_a_copy(dry, echo)
     except CannotFork:
-        from typedgrad.core.rollback import rolled_back  # Most systems never need it.
+        from typedgrad.core.dry.rollback import rolled_back  # Most systems never need it.
     return rolled_back(dry, echo)
 
 

@@ -1,0 +1,1 @@
+"""The dry run, the ways in which a check leaves no trace, and what `typedgrad check` adds."""
