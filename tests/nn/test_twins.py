@@ -195,7 +195,7 @@ LAYERS = [name for name in nn.__all__ if isinstance(getattr(nn, name), type) and
 
 def test_every_layer_is_tested():
     elsewhere = {"CTCLoss", "TransformerEncoder", "TransformerDecoder"}
-    unruled = {"Buffer", "Module", "Parameter", "Sequential", "init", "utils"}
+    unruled = {"Buffer", "Module", "Parameter", "Sequential", "init", "skip_init", "utils"}
     assert {name for name, _, _ in CASES} | elsewhere == set(LAYERS) == set(nn.__all__) - unruled
 
 
