@@ -16,8 +16,8 @@ from typedgrad.rules.spec import FLOAT
 
 Result = TypeVar("Result", default=Variable)
 _FLOATS = FLOAT.dtypes
-# Making an instance in these two steps is faster than calling its class.
-_new, _init_variable, _init_node = object.__new__, Variable.__init__, Node.__init__
+# This and a call of `__init__` are faster than calling the class.
+_new = object.__new__
 
 
 class Op(Generic[Result]):
@@ -74,14 +74,14 @@ def apply(op: Op[Result], inputs: Sequence[Any], arrays: list[Any], tracked: boo
     if type(output) is not Array:
         return _several(op, inputs, arrays, tracked, output)
     result: Any = _new(Variable)
-    _init_variable(result, output)
+    Variable.__init__(result, output)
     if tracked and context.recording and output.layout.dtype in _FLOATS:
         edges: list[Edge | None] = []
         for x in inputs:
             is_tracked = isinstance(x, Variable) and x._requires_grad
             edges.append((x._node or x, x._index) if is_tracked else None)
         result._node, result._requires_grad = (node := _new(Node)), True
-        _init_node(node, op, edges, (output.layout,), op.saves(arrays, output, edges))
+        Node.__init__(node, op, edges, (output.layout,), op.saves(arrays, output, edges))
         for observer in observers:
             observer.recorded(node)
     return result  # type: ignore[no-any-return]
