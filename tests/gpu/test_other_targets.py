@@ -48,7 +48,9 @@ def test_both_builds_of_pocl_are_installed(tmp_path):
 )
 def test_op_table_on_pocl(variant, from_pip, tmp_path):
     environment = only_pocl_from_pip(tmp_path) if from_pip else {}
-    passes(variant, DEVICE_TESTS, "-k", variant, **environment)
+    # Each dtype builds every kernel again, so the second build of PoCL gets the table in f32 only.
+    chosen = f"{variant} and (not test_op_table or test_f32)" if from_pip else variant
+    passes(variant, DEVICE_TESTS, "-k", chosen, **environment)
 
 
 def test_register_tiles_of_narrower_processors():
