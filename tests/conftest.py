@@ -3,6 +3,8 @@ import os
 # Tests run side by side, where the spinning threads of NumPy and PyTorch would starve each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MKL_NUM_THREADS", "1")
+# Otherwise ONNX Runtime starts a thread that sends reports over the network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import re
 import sysconfig

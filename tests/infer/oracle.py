@@ -47,10 +47,11 @@ class _Watching(ast.NodeTransformer):
 @contextlib.contextmanager
 def as_a_script(folder, arguments=()):
     """The process as `python main.py` in `folder` would have it, and as it was afterwards."""
-    modules = set(sys.modules)
+    own = {path.stem for path in folder.iterdir()}
+    modules, environment = set(sys.modules) - own, dict(os.environ)
     with (
+        without_modules(own),
         contextlib.chdir(folder),
-        mock.patch.dict(os.environ),
         mock.patch.multiple(sys, argv=["main.py", *arguments], path=[str(folder), *sys.path]),
         mock.patch.object(sys, "dont_write_bytecode", True),
     ):
@@ -59,6 +60,10 @@ def as_a_script(folder, arguments=()):
         except SystemExit as stop:
             assert not stop.code
         finally:
+            # Not `mock.patch.dict`: that empties the environment under the threads of C libraries.
+            for name in os.environ.keys() - environment.keys():
+                del os.environ[name]
+            os.environ.update(environment.items() - os.environ.items())
             for name in sys.modules.keys() - modules:
                 places = [getattr(sys.modules[name], "__file__", None) or ""]
                 places += vars(sys.modules[name]).get("__path__", ())

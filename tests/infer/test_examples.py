@@ -55,8 +55,7 @@ def test_nine_in_ten_of_their_expressions_are_known(tmp_path):
     for path in (ROOT / "examples").glob("*.py"):
         (tmp_path / path.name).write_text(without_annotations(path.read_text()))
     (tmp_path / "main.py").write_text(DRIVER)
-    with oracle.without_modules(path.stem for path in tmp_path.iterdir()):
-        findings, wrong, known = oracle.compare(tmp_path)
+    findings, wrong, known = oracle.compare(tmp_path)
     assert (findings.faults, wrong) == ([], [])
     known = {span: answer for span, answer in known.items() if span.path.name != "main.py"}
     unknown = sorted({(span.path.name, span.line) for span in known if not known[span]})

@@ -113,6 +113,9 @@ class Contract:
 
     def match(self, declared: Type, actual: Type, place: Place) -> None:
         options = walk.definite(declared)
+        if len(options) > 1 and isinstance(_item_of(actual), TupleType):
+            # Of `Batches[tuple[...]] | Batches[Mapping[...]]`, only the first can take tuples.
+            options = [t for t in options if not walk.derives(_item_of(t), "typing.Mapping")]
         if len(options) == 1:
             self._match_one(options[0], actual, place, len(walk.alternatives(declared)) > 1)
         elif isinstance(self.values.value(actual), Pattern):
@@ -253,6 +256,12 @@ def _results(protocol: Instance, actual: Instance) -> list[tuple[Type, Type]]:
             if method and not method.variables and walk.mentions_variable(method.ret_type):
                 pairs.append((wanted.ret_type, method.ret_type))
     return pairs
+
+
+def _item_of(t: Type) -> ProperType | None:
+    """The only type argument of a generic instance."""
+    t = get_proper_type(t)
+    return get_proper_type(t.args[0]) if isinstance(t, Instance) and len(t.args) == 1 else None
 
 
 def _paired(declared: ProperType, actual: ProperType) -> list[tuple[Type, Type]]:
