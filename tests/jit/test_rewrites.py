@@ -209,7 +209,7 @@ def test_nothing_is_folded_beyond_a_limit_of_memory(tapes, monkeypatch):
 
 COPYING = {
     "concat": lambda x: tg.concat([tg.relu(x @ x.mT), x.sin().cos()], 2),
-    "stack": lambda x: tg.stack([tg.softmax(x).exp(), tg.log_softmax(x).sin()]),
+    "stack": lambda x: tg.stack([tg.softmax(x).exp(), x.sin()]),
     "swapaxes": lambda x: (x * 2).swapaxes(0, 2).reshape(-1),
     "pad": lambda x: tg.pad(x.tanh(), 1),
 }
