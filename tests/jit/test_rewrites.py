@@ -209,16 +209,18 @@ def test_nothing_is_folded_beyond_a_limit_of_memory(tapes, monkeypatch):
 
 COPYING = {
     "concat": lambda x: tg.concat([tg.relu(x @ x.mT), x.sin().cos()], 2),
-    "stack": lambda x: tg.stack([tg.softmax(x).exp(), x.sin()]),
+    "stack": lambda x: tg.stack([tg.softmax(x).exp(), tg.log_softmax(x).sin()]),
     "swapaxes": lambda x: (x * 2).swapaxes(0, 2).reshape(-1),
     "pad": lambda x: tg.pad(x.tanh(), 1),
 }
 
 
 @pytest.mark.parametrize("function", COPYING.values(), ids=COPYING)
-def test_a_formula_writes_where_its_copy_would_go(function, tapes, device):
+def test_a_formula_writes_where_its_copy_would_go(function, tapes, device, target):
     assert_replays(function, tg.randn((2, 3, 4), device=device), exact=device is tg.CPU())
     copies = [step for step in tapes[-1] if formulas_in([step]) == ["copy"]]
+    if target == "numpy" and function is COPYING["stack"]:
+        del copies[0]  # NumPy runs the second softmax as a live step, which nothing moves past.
     assert all(isinstance(step.operands[0], int | float) for step in copies)
 
 
