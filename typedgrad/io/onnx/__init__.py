@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from typedgrad.io.files import PathLike
+from typedgrad.nn.module import Module
 
 Axes: TypeAlias = int | Sequence[int] | Mapping[int, str] | None
 
@@ -13,7 +14,7 @@ class ExportError(RuntimeError):
 
 
 def export_onnx(
-    model: Callable[..., object],
+    model: Module | Callable[..., object],  # pyright does not count a module as a Callable.
     path: PathLike,
     *inputs: object,
     dynamic: bool | Axes | Sequence[Axes] | Mapping[str, Axes] | Mapping[int, Axes] = True,
