@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from tests.cpu.compare import assert_close, draw, scrambled
 from tests.cpu.test_convolutions import window_of
+from typedgrad.backends.cpu import sequences
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.fused import Blend
 
@@ -156,6 +157,17 @@ def test_attention(tuned, rng, sizes, causal, masked):
     check(rng, lambda *a: tuned.attention(*a, causal, 0.4), peer, *arrays, mask)
 
 
+@pytest.mark.parametrize(("heads", "threads"), [(1, 2), (3, 2), (2, 8)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_threads_share_the_gradient_of_few_heads(tuned, rng, monkeypatch, heads, threads, causal):
+    def peer(query, key, value, mask):
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=causal, scale=1)
+
+    monkeypatch.setattr(sequences, "get_num_threads", lambda: threads)
+    arrays = [draw(rng, (1, heads, *shape)) for shape in ((290, 9), (270, 9), (270, 20))]
+    check(rng, lambda *a: tuned.attention(*a, causal, 1), peer, *arrays, None)
+
+
 @pytest.mark.parametrize("queries", [2, 100])
 def test_attention_with_shared_heads(tuned, rng, queries):
     def peer(query, key, value, mask):
@@ -200,6 +212,27 @@ def test_group_norm(tuned, rng, shape, offset, affine):
             x,
             *vectors,
         )
+
+
+@pytest.mark.parametrize("shape", [(20, 6, 33), (8, 6, 70, 50)])
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_group_norm_of_planes_keeps_their_order(tuned, rng, shape, offset):
+    def kernel(x, *vectors):
+        fused = tuned.group_norm(tuned.contiguous(x), *vectors, 3, 1e-5)
+        assert fused.outputs[0].layout.contiguous
+        return fused
+
+    arrays = draw(rng, shape) + offset, draw(rng, (6,)), draw(rng, (6,))
+    check(rng, kernel, lambda x, *rest: functional.group_norm(x, 3, *rest), *arrays)
+
+
+def test_unused_planes_of_nan_pass_on_no_gradient(tuned, rng):
+    x, gy = draw(rng, (2, 16, 6, 40))
+    x[1, 2, 7], gy[1, 2:4] = np.nan, 0
+    fused = tuned.group_norm(adopt(x), adopt(draw(rng, (6,))), None, 3, 1e-5)
+    gx, weight_grad, _ = fused.backward([adopt(gy)], [True, True, False])
+    np.testing.assert_array_equal(as_numpy(gx) == 0, gy == 0)
+    assert np.isfinite(as_numpy(gx)).all() and np.isfinite(as_numpy(weight_grad)).all()
 
 
 @pytest.mark.parametrize("channels", [1, 75])

@@ -44,11 +44,14 @@ class NormKernels(Launcher):
     ) -> Fused | None:
         if not takes(x):
             return None
-        (batch, channels), order = x.shape[:2], (0, *range(2, len(x.shape)), 1)
-        x, weight, bias = self.laid_out(x, order), self.plain(weight), self.plain(bias)
+        (batch, channels), rank = x.shape[:2], len(x.shape)
         rows = x.size // batch // channels
-        parts = 1 if batch >= 4 * get_num_threads() else _parts(rows, channels)
-        numbers = real(eps) + integers(batch, groups, rows, channels, parts)
+        # Planes serve where each fills some vectors, and each thread gets a group.
+        in_planes = x.layout.contiguous and rows >= 32 and batch * groups >= get_num_threads()
+        order = tuple(range(rank)) if in_planes else (0, *range(2, rank), 1)
+        x, weight, bias = self.laid_out(x, order), self.plain(weight), self.plain(bias)
+        parts = 1 if in_planes or batch >= 4 * get_num_threads() else _parts(rows, channels)
+        numbers = real(eps) + integers(batch, groups, in_planes, rows, channels, parts)
         moments = self.empty((batch, 3, channels), "f32")
 
         def run(gy: Array | None, totals: Array | None) -> Array:

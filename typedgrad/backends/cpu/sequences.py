@@ -1,5 +1,6 @@
 """LSTM, GRU and attention."""
 
+import math
 from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
@@ -9,6 +10,7 @@ from typedgrad.backends.fused import Fused, only_needed
 
 _HEADS_INSIDE = (0, 2, 1, 3)  # Then joining the heads afterwards is a view.
 _WIDEST_HEAD = 4096  # A block of queries must fit a thread's scratch memory.
+_QUERIES = 96  # As in attention.c.
 
 
 class SequenceKernels(Launcher):
@@ -83,9 +85,10 @@ class SequenceKernels(Launcher):
         (batch, heads, queries, features), (keys, values) = query.shape, value.shape[2:]
         mask = mask and mask.broadcast_to((batch, heads, queries, keys))
         inputs, dtype = (query, key, value, mask), query.dtype
-        parts = min(batch * heads, 8 * get_num_threads())
+        parts, pieces = _shares(batch * heads, queries)
         numbers = integers(batch, heads, queries, keys, features, values, causal)
-        numbers += integers(heads // key.shape[1], heads // value.shape[1], parts) + real(scale)
+        numbers += integers(heads // key.shape[1], heads // value.shape[1], parts, pieces)
+        numbers += real(scale)
         numbers += integers(*(step for x in inputs for step in (x.strides if x else (0, 0, 0, 0))))
         y = self.empty((batch, heads, queries, values), dtype, _HEADS_INSIDE)
         moments = self.empty((batch, heads, queries, 2), "f32")
@@ -115,3 +118,11 @@ class SequenceKernels(Launcher):
             return grad
         groups = self.reshape(grad, (batch, own, heads // own, *matrix))
         return self.reshape(self.reduce("sum", groups, (2,)), x.shape)
+
+
+def _shares(heads: int, queries: int) -> tuple[int, int]:
+    """The `parts` and `pieces` of attention.c. Few heads are cut, so that no thread is idle."""
+    threads = get_num_threads()
+    even = threads // math.gcd(heads, threads)
+    pieces = min(even, ceil_div(queries, _QUERIES)) if heads < 4 * threads else 1
+    return heads * pieces if pieces > 1 else min(heads, 8 * threads), pieces

@@ -14,7 +14,9 @@ typedef struct {
 typedef struct {
   i64 batch, heads, queries, keys, features, values, causal;
   i64 key_group, value_group; /* So many heads of the query share one of the key, and the value. */
-  i64 parts;                  /* What the heads are cut into, going backward. */
+  /* Going backward, the heads are cut into parts. If they are few, each is cut into `pieces`, which
+   * take its blocks of queries in turn, and each piece is a part. */
+  i64 parts, pieces;
   f64 scale;
   Strides query_strides, key_strides, value_strides, mask_strides;
   const Item *query, *key, *value, *mask;
@@ -174,25 +176,43 @@ INLINE void write_rows(const Attention *p, Item *to, const f32 *sums, i64 rows, 
     copy_floats(to + r * p->heads * columns, sums + r * padded(columns), columns);
 }
 
+/* Zeros after the scores that a query sees, as far as `mix` reads. */
 INLINE void clear_beyond(f32 *row, i64 length, i64 keys) {
   for (i64 i = length; i < min(keys, length + STRIP); i += LANES) store(row + i, splat(0));
 }
 
-/* Scales and masks the scores that a query sees, pads them to whole vectors with minus infinity,
- * and gives their number. Beyond them it leaves zeros, as far as `mix` reads. */
-INLINE i64 mask_row(const Attention *p, const Head *h, Block b, i64 row, f32 *scores, f32 *spare) {
+/* The keys of a block that a query sees, and its mask for them, which may be absent. */
+typedef struct {
+  i64 seen;
+  f32 scale;
+  const f32 *mask;
+} Sight;
+
+INLINE Sight sight_of(const Attention *p, const Head *h, Block b, i64 row, f32 *spare) {
   const i64 seen = seen_by(p, b, row);
-  const f32 scale = p->scale, *mask = NULL;
-  if (h->mask.start) {
-    const Stored own = corner(h->mask, b.query + row, b.key);
-    mask = (own.column == 1 ? as_floats(spare, 0, own, 1, seen) : pack(spare, own, 1, seen)).start;
+  if (!h->mask.start) return (Sight){seen, p->scale};
+  const Stored own = corner(h->mask, b.query + row, b.key);
+  const Matrix mask = own.column == 1 ? as_floats(spare, 0, own, 1, seen) : pack(spare, own, 1, seen);
+  return (Sight){seen, p->scale, mask.start};
+}
+
+/* Runs `body` on each vector of a row's scores, scaled and masked, and padded with minus infinity. */
+#define EACH_SCORE(i, score, products, sight, body)                                  \
+  {                                                                                  \
+    i64 i = 0;                                                                       \
+    for (; i + LANES <= sight.seen; i += LANES) {                                    \
+      const Vector score = masked(products, sight, i, LANES);                        \
+      body;                                                                          \
+    }                                                                                \
+    if (i < sight.seen) {                                                            \
+      const Vector some = masked(products, sight, i, sight.seen - i);                \
+      const Vector score = pick(first_lanes(sight.seen - i), some, splat(-INFINITY)); \
+      body;                                                                          \
+    }                                                                                \
   }
-  EACH_VECTOR(i, left, seen) {
-    const Vector masked = load(scores + i) * scale + load_or(mask, i, left, 0);
-    store(scores + i, left >= LANES ? masked : pick(first_lanes(left), masked, splat(-INFINITY)));
-  }
-  clear_beyond(scores, padded(seen), b.keys);
-  return padded(seen);
+
+INLINE Vector masked(const f32 *products, Sight sight, i64 i, i64 count) {
+  return load(products + i) * sight.scale + load_or(sight.mask, i, count, 0);
 }
 
 /* The two arrays may differ in type. */
@@ -218,8 +238,12 @@ TASK(forward_blocks) {
       const Block b = {query, queries, key, min(KEYS, last - key)};
       compare(p, b, own_queries, corner(h.key, key, 0), p->features, scores, room.panel);
       for (i64 r = 0; r < queries; r++) {
-        lengths[r] = mask_row(p, &h, b, r, scores + r * SCORE_ROW, room.panel);
-        const f32 top = max_floats(scores + r * SCORE_ROW, lengths[r]);
+        const Sight sight = sight_of(p, &h, b, r, room.panel);
+        f32 *row = scores + r * SCORE_ROW;
+        Vector best = splat(-INFINITY); /* It skips NaN, which shows again in the odds. */
+        EACH_SCORE(i, score, row, sight, (store(row + i, score), best = greater(score, best)))
+        clear_beyond(row, lengths[r] = padded(sight.seen), b.keys);
+        const f32 top = max_lanes(best);
         if (key && top > tops[r]) {
           const f32 fade = vector_odds(splat(tops[r] - top))[0];
           sums[r] *= fade;
@@ -246,7 +270,18 @@ TASK(forward_blocks) {
   }
 }
 
-static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room) {
+static void write_key_grads(const Attention *p, i64 head, const f32 *sums) {
+  const Head h = head_of(p, head);
+  write_rows(p, p->key_grad + place(p, &h, 0, p->keys, p->features), sums, p->keys, p->features);
+  sums += p->keys * padded(p->features);
+  write_rows(p, p->value_grad + place(p, &h, 0, p->keys, p->values), sums, p->keys, p->values);
+}
+
+INLINE i64 sums_of_a_part(const Attention *p) {
+  return p->keys * (padded(p->features) + padded(p->values));
+}
+
+static void backward_head(const Attention *p, i64 head, i64 piece, f32 *key_sums, Room room) {
   const i64 features = p->features, values = p->values, value_row = p->heads * values;
   const Head h = head_of(p, head);
   f32 *weights = room.scores, *grads = room.grads;
@@ -254,8 +289,8 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
   Item *query_grad = p->query_grad + place(p, &h, 0, p->queries, features);
   Item *key_grad = p->key_grad + place(p, &h, 0, p->keys, features);
   Item *value_grad = p->value_grad + place(p, &h, 0, p->keys, values);
-  clear_floats(key_sums, p->keys * (padded(features) + padded(values)));
-  for (i64 query = 0; query < p->queries; query += QUERIES) {
+  clear_floats(key_sums, sums_of_a_part(p));
+  for (i64 query = piece * QUERIES; query < p->queries; query += p->pieces * QUERIES) {
     const i64 queries = min(QUERIES, p->queries - query);
     const i64 at = place(p, &h, query, p->queries, values);
     const Rows own_queries = rows_of(corner(h.query, query, 0), queries, features, room.queries);
@@ -273,17 +308,18 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
       compare(p, b, gy, corner(h.value, key, 0), values, grads, room.panel);
       for (i64 r = 0; r < queries; r++) {
         f32 *weight = weights + r * SCORE_ROW, *grad = grads + r * SCORE_ROW;
-        const i64 length = mask_row(p, &h, b, r, weight, room.panel);
+        const Sight sight = sight_of(p, &h, b, r, room.panel);
         const f32 top = moments[2 * r], share = moments[2 * r + 1], mean = means[r];
         if (!key) {
           fetch_row(p, query_grad, query + r, features);
           fetch_row(p, key_grad, query + r, features), fetch_row(p, value_grad, query + r, values);
         }
-        for (i64 i = 0; i < length; i += LANES) {
-          const Vector w = vector_odds(load(weight + i) - top) * share;
+        EACH_SCORE(i, score, weight, sight, ({
+          const Vector w = vector_odds(score - top) * share;
           store(weight + i, w), store(grad + i, w * (load(grad + i) - mean) * scale);
-        }
-        clear_beyond(grad, length, b.keys);
+        }))
+        clear_beyond(weight, padded(sight.seen), b.keys);
+        clear_beyond(grad, padded(sight.seen), b.keys);
       }
       mix(p, b, 1, weights, gy.stored, values, value_sums + key * padded(values), 0, room.panel);
       mix(p, b, 1, grads, own_queries.stored, features, key_sums + key * padded(features), 0,
@@ -292,18 +328,38 @@ static void backward_head(const Attention *p, i64 head, f32 *key_sums, Room room
     }
     write_rows(p, query_grad + query * p->heads * features, room.sums, queries, features);
   }
-  write_rows(p, key_grad, key_sums, p->keys, features);
-  write_rows(p, value_grad, value_sums, p->keys, values);
 }
 
 TASK(backward_parts) {
   const Attention *p = arguments;
-  const i64 heads = p->batch * p->heads, size = p->keys * (padded(p->features) + padded(p->values));
+  const i64 heads = p->batch * p->heads;
+  f32 *sums = p->key_sums + begin * sums_of_a_part(p);
   for (i64 head = share(heads, begin, p->parts); head < share(heads, end, p->parts); head++)
-    backward_head(p, head, p->key_sums + begin * size, room_in(scratch, p));
+    backward_head(p, head, 0, sums, room_in(scratch, p)), write_key_grads(p, head, sums);
+}
+
+TASK(backward_pieces) {
+  const Attention *p = arguments;
+  for (i64 part = begin; part < end; part++)
+    backward_head(p, part / p->pieces, part % p->pieces, p->key_sums + part * sums_of_a_part(p),
+                  room_in(scratch, p));
+}
+
+TASK(add_pieces) {
+  const Attention *p = arguments;
+  for (i64 head = begin, size = sums_of_a_part(p); head < end; head++) {
+    f32 *sums = p->key_sums + head * p->pieces * size;
+    for (i64 piece = 1; piece < p->pieces; piece++) add_floats(sums, sums + piece * size, size);
+    write_key_grads(p, head, sums);
+  }
 }
 
 KERNEL(forward, Attention, forward_blocks, p->batch * p->heads * ceil_div(p->queries, QUERIES),
        (min(p->queries, QUERIES) + 8) * p->keys * (p->features + 32) / 8)
-KERNEL(backward, Attention, backward_parts, p->parts,
-       p->batch * p->heads / p->parts * (p->queries + 8) * p->keys * (p->features + 32) / 4)
+
+EXPORT void backward(const Attention *p) {
+  const i64 heads = p->batch * p->heads;
+  const i64 cost = heads * (p->queries + 8) * p->keys * (p->features + 32) / 4 / p->parts;
+  tg_parallel(p->pieces > 1 ? backward_pieces : backward_parts, p, p->parts, cost);
+  if (p->pieces > 1) tg_parallel(add_pieces, p, heads, p->pieces * sums_of_a_part(p));
+}

@@ -1,9 +1,9 @@
-/* Group normalisation of (batch, rows, channels). */
+/* Group normalisation of (batch, rows, channels), or of planes: (batch, channels, rows). */
 #include "columns.h"
 
 typedef struct {
   f64 eps;
-  i64 batch, groups;
+  i64 batch, groups, in_planes;
   /* Of the first image. Each mean is followed by what rounding took from it, and 1 / deviation. */
   Columns first;
   const Item *weight, *bias;
@@ -20,14 +20,19 @@ static Columns image_of(const GroupNorm *p, i64 image) {
 
 INLINE f64 weight_of(const GroupNorm *p, i64 c) { return p->weight ? get(p->weight + c) : 1; }
 
+/* The first value of a channel, from which its distances are taken. */
+INLINE f32 origin_of(const GroupNorm *p, const Columns *own, i64 c) {
+  return get(own->x + c * (p->in_planes ? own->rows : 1));
+}
+
 static void settle_forward(const GroupNorm *p, const Columns *own, i64 first, i64 last) {
   const i64 channels = own->channels;
   const f64 *firsts = own->sums, *seconds = firsts + channels, each = 1.0 / own->rows;
   f64 mean = 0, variance = 0;
-  for (i64 c = first; c < last; c++) mean += get(own->x + c) + firsts[c] * each;
+  for (i64 c = first; c < last; c++) mean += origin_of(p, own, c) + firsts[c] * each;
   mean /= last - first;
   for (i64 c = first; c < last; c++) {
-    const f64 shift = firsts[c] * each, gap = get(own->x + c) + shift - mean;
+    const f64 shift = firsts[c] * each, gap = origin_of(p, own, c) + shift - mean;
     variance += seconds[c] * each - shift * shift + gap * gap;
   }
   const f64 spread = 1 / __builtin_sqrt((variance < 0 ? 0 : variance) / (last - first) + p->eps);
@@ -96,15 +101,60 @@ TASK(whole_images) {
   }
 }
 
+/* As `sum_part`, for all of one channel. */
+static void sum_plane(const Columns *p, i64 c) {
+  const i64 rows = p->rows;
+  const Item *x = p->x + c * rows;
+  f64 *first = p->sums + c, *second = first + p->channels;
+  if (p->gy) {
+    const Item *gy = p->gy + c * rows;
+    const f32 mean = p->mean[c];
+    *first = SUM_OVER(i, left, rows, load_some(gy + i, left));
+    *second = SUM_OVER(i, left, rows, load_some(gy + i, left) * (load_some(x + i, left) - mean));
+    return;
+  }
+  const f32 middle = SUM_OVER(i, left, rows, load_some(x + i, left)) / rows;
+#define DISTANCE (load_some(x + i, left) - middle)
+  const f64 shift = (f64)middle - get(x), sum = SUM_OVER(i, left, rows, DISTANCE);
+  *first = sum + rows * shift;
+  *second = SUM_OVER(i, left, rows, DISTANCE * DISTANCE) + shift * (2 * sum + rows * shift);
+#undef DISTANCE
+}
+
+static void apply_plane(const Columns *columns, i64 c) {
+  const Columns p = *columns;
+  const f32 mean = p.mean[c], gain = p.factors[c], shift = p.factors[p.channels + c];
+  const f32 share = p.gy ? p.factors[2 * p.channels + c] : 0;
+  EACH_VECTOR(i, left, p.rows) {
+    const i64 at = c * p.rows + i;
+    const Vector y = (load_some(p.x + at, left) - mean) * gain + shift;
+    store_some(p.y + at, p.gy ? y + load_some(p.gy + at, left) * share : y, left);
+  }
+}
+
+/* A group lies in one piece, and is still in the cache for its second pass. */
+TASK(groups_of_planes) {
+  const GroupNorm *p = arguments;
+  for (i64 item = begin, size = p->first.channels / p->groups; item < end; item++) {
+    const i64 image = item / p->groups, first = item % p->groups * size, last = first + size;
+    const Columns own = image_of(p, image);
+    for (i64 c = first; c < last; c++) sum_plane(&own, c);
+    if (own.gy) settle_backward(p, &own, first, last, p->totals + 2 * image * own.channels);
+    else settle_forward(p, &own, first, last);
+    for (i64 c = first; c < last; c++) apply_plane(&own, c);
+  }
+}
+
 /* A group that is NaN, and on which the loss does not depend, passes on no gradient. */
 static void clear_unused_groups(const GroupNorm *p, i64 image) {
   const Columns own = image_of(p, image);
   const i64 channels = own.channels, size = channels / p->groups, end = own.rows * channels;
+  const i64 spread = p->in_planes ? own.rows : 1, run = size * spread, step = channels * spread;
   for (i64 c = 0; c < channels; c += size) {
     int unused = own.mean[2 * channels + c] != own.mean[2 * channels + c];
-    for (i64 at = c; unused && at < end; at += channels) unused = are_zeros(own.gy + at, size);
+    for (i64 at = c * spread; unused && at < end; at += step) unused = are_zeros(own.gy + at, run);
     if (!unused) continue;
-    for (i64 at = c; at < end; at += channels) clear_floats(own.y + at, size);
+    for (i64 at = c * spread; at < end; at += step) clear_floats(own.y + at, run);
     clear_floats(p->totals + 2 * image * channels + c, size);
     clear_floats(p->totals + (2 * image + 1) * channels + c, size);
   }
@@ -113,7 +163,9 @@ static void clear_unused_groups(const GroupNorm *p, i64 image) {
 /* Either direction. */
 EXPORT void normalise(const GroupNorm *p) {
   const i64 parts = p->first.parts, cost = (p->first.rows / parts + 8) * p->first.channels;
-  if (parts == 1) {
+  if (p->in_planes) {
+    tg_parallel(groups_of_planes, p, p->batch * p->groups, 2 * cost / p->groups);
+  } else if (parts == 1) {
     tg_parallel(whole_images, p, p->batch, 2 * cost);
   } else {
     tg_parallel(sum_parts, p, p->batch * parts, cost);
