@@ -74,6 +74,25 @@ def test_functions_are_within_three_ulps_everywhere(tuned, rng, name):
     assert ulps.max() <= 3
 
 
+def test_powers_are_within_one_ulp_everywhere(tuned, rng):
+    edges = [0, 1e-45, 0.5, 1, 2, 3, 2.5, 127, 128, 149, 2**24 - 1, 2**24, 3e38, np.inf, np.nan]
+    pairs = np.meshgrid(*[[*edges, *np.negative(edges)]] * 2)
+    bases = np.abs(rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32))
+    bases[::2] = rng.uniform(0.9, 1.1, 25_000)
+    with np.errstate(all="ignore"):
+        drawn = bases, rng.uniform(-155, 130, bases.size) / np.log2(bases)
+        a, b = (
+            np.concatenate([x.ravel(), y], dtype="f") for x, y in zip(pairs, drawn, strict=True)
+        )
+        (y,) = tuned.elementwise(Formula("power", lambda a, b: a**b), (adopt(a), adopt(b)), "f32")
+        actual, rounded = as_numpy(y), (a.astype("d") ** b).astype("f")
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
+    np.testing.assert_array_max_ulp(actual[finite], rounded[finite], 1)
+    assert np.mean(actual[finite] == rounded[finite]) > 0.98
+
+
 def test_large_integer_scalars_stay_exact(tuned):
     (y,) = tuned.elementwise(ADD, (adopt(np.array([1])), 2**62 + 1), "i64")
     assert as_numpy(y).tolist() == [2**62 + 2]

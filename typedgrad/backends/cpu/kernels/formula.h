@@ -91,9 +91,34 @@ INLINE f32 wave(f64 t, f64 shift) {
 INLINE f32 tg_sin_f32(f32 x) { return choose(x == 0, x, wave(half_turns(x), 0)); }
 INLINE f32 tg_cos_f32(f32 x) { return wave(half_turns(x), 0.5); }
 
-/* The exponent is mostly a scalar, so the compiler takes these tests out of the loop. */
+/* |a| ** b, as 2 ** (b * log2|a|). In f64, since b magnifies the error of the logarithm. */
+INLINE f32 size_of_power(f32 a, f32 b) {
+  const f32 size = MAGNITUDE(a), normal = size * choose(size < 0x1p-126f, 0x1p23f, 1);
+  const i32 n = (BITS(normal) - 0x3f3504f3) >> 23; /* Leaves a factor within sqrt(2) of 1. */
+  const f64 factor = REAL(BITS(normal) - n * (1 << 23)), s = (factor - 1) / (factor + 1);
+  const f32 edge = choose(size == 0, -INFINITY, size);
+  const f32 exponent = choose((size > 0) & (size < INFINITY), n - 23 * (size < 0x1p-126f), edge);
+  f64 odd = 1.0 / 13, series = 1.0 / 362880;
+  UNROLLED for (int k = 11; k > 0; k -= 2) odd = odd * (s * s) + 1.0 / k;
+  const f64 t = b * (exponent + odd * s * 2.8853900817779268); /* That is 2 / log(2). */
+  const f32 rough = t, whole = choose(MAGNITUDE(rough) < 160, __builtin_rintf(rough), 0);
+  const f64 r = (t - whole) * 0.69314718055994531;
+  UNROLLED for (int k = 8, factorial = 40320; k >= 0; factorial /= k + !k, k--)
+    series = series * r + 1.0 / factorial;
+  const i32 m = (i32)whole;
+  const f32 y = (f32)series * POWER_OF_TWO(m >> 1) * POWER_OF_TWO(m - (m >> 1));
+  return choose(size == 1, 1, choose(rough >= 160, INFINITY, choose(rough <= -160, 0, y)));
+}
+
+INLINE f32 any_power(f32 a, f32 b) {
+  const i32 is_whole = __builtin_rintf(b) == b, is_even = __builtin_rintf(b / 2) * 2 == b;
+  const f32 size = size_of_power(a, b), y = choose(is_whole & !is_even, WITH_SIGN_OF(a, size), size);
+  return choose(b == 0, 1, choose((a < 0) & (a > -INFINITY) & !is_whole, NAN, y));
+}
+
+/* A formula's constant exponent leaves one of these to compile. */
 INLINE f32 tg_power_f32(f32 a, f32 b) {
-  return b == 2 ? a * a : b == 1 ? a : b == 3 ? a * a * a : __builtin_powf(a, b);
+  return choose(b == 2, a * a, choose(b == 1, a, choose(b == 3, a * a * a, any_power(a, b))));
 }
 
 #define tg_abs_f64 __builtin_fabs
