@@ -8,7 +8,7 @@ from typedgrad.backends.formula import Term
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.conversion import narrowed, widened
+from typedgrad.ops.conversion import narrowed
 from typedgrad.ops.support.exponentials import logistic
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.value_checks import need_between
@@ -80,7 +80,7 @@ def mse_loss(
 ) -> Variable[F, Any, Dev]:
     """`(x - target) ** 2`. As in every loss, `reduction` is "mean", "sum" or "none"."""
     check(rules.paired_loss, x, target, reduction, name="mse_loss")
-    return reduced(_SQUARED.apply(widened(x), target), reduction, x)
+    return reduced(_SQUARED.widely(x, target), reduction, x)
 
 
 def l1_loss(
@@ -88,7 +88,7 @@ def l1_loss(
 ) -> Variable[F, Any, Dev]:
     """`abs(x - target)`."""
     check(rules.paired_loss, x, target, reduction, name="l1_loss")
-    return reduced(_ABSOLUTE.apply(widened(x), target), reduction, x)
+    return reduced(_ABSOLUTE.widely(x, target), reduction, x)
 
 
 def huber_loss(
@@ -96,7 +96,7 @@ def huber_loss(
 ) -> Variable[F, Any, Dev]:
     """Half the squared error up to `delta`, and from there a line with the slope `delta`."""
     check(rules.huber_loss, x, target, reduction, delta)
-    return reduced(_HUBER.apply(widened(x), target, float(delta), 1.0), reduction, x)
+    return reduced(_HUBER.widely(x, target, float(delta), 1.0), reduction, x)
 
 
 def smooth_l1_loss(
@@ -110,7 +110,7 @@ def smooth_l1_loss(
     check(rules.smooth_l1_loss, x, target, reduction, beta)
     if beta == 0:
         return l1_loss(x, target, reduction=reduction)
-    return reduced(_HUBER.apply(widened(x), target, float(beta), 1 / float(beta)), reduction, x)
+    return reduced(_HUBER.widely(x, target, float(beta), 1 / float(beta)), reduction, x)
 
 
 def binary_cross_entropy(
@@ -124,7 +124,7 @@ def binary_cross_entropy(
     check(rules.binary_loss, x, target, weight, reduction, name="binary_cross_entropy")
     need_between(x, 0, 1, "probabilities as its input", "binary_cross_entropy")
     need_between(target, 0, 1, "probabilities as its target", "binary_cross_entropy")
-    losses = _BINARY.apply(widened(x), target)
+    losses = _BINARY.widely(x, target)
     return reduced(losses if weight is None else WEIGHED.apply(losses, weight), reduction, x)
 
 
@@ -139,7 +139,7 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(x)`. `pos_weight` multiplies the term of the target 1."""
     name = "binary_cross_entropy_with_logits"
     check(rules.binary_loss, x, target, weight, reduction, pos_weight, name=name)
-    losses = _LOGISTIC.apply(widened(x), target, 1.0 if pos_weight is None else pos_weight)
+    losses = _LOGISTIC.widely(x, target, 1.0 if pos_weight is None else pos_weight)
     return reduced(losses if weight is None else WEIGHED.apply(losses, weight), reduction, x)
 
 
@@ -155,7 +155,7 @@ def kl_div(
     The reduction "batchmean" divides the sum by the batch size, which gives the KL divergence.
     """
     check(rules.kl_div, x, target, reduction)
-    losses = (_LOG_DIVERGENCE if log_target else _DIVERGENCE).apply(widened(x), target)
+    losses = (_LOG_DIVERGENCE if log_target else _DIVERGENCE).widely(x, target)
     if reduction == "batchmean":
         return narrowed(losses.sum() / math.prod(x.shape[:1]), x)
     return reduced(losses, reduction, x)

@@ -45,7 +45,7 @@ class Extreme(Op):
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         x, y = node.saved
-        winners = TIES.apply(_widened(Variable(x)), Variable(y))
+        winners = TIES.widely(Variable(x), Variable(y))
         shared = multiply(divide(_widened(gy), _sum(winners, self.axes)), winners)
         return (converted(shared, gy.raw.dtype),)
 
@@ -127,11 +127,13 @@ def prod(x: Variable, axis: AxisOrAxes = None, *, keepdims: bool = False) -> Var
     return _reduce("prod", rules.total, _prod, x, axis, keepdims)
 
 
+_less = Pointwise("subtract", FLOAT, lambda x, y: x - y)
+
+
 def _centred(x: Variable, axes: _Axes) -> Variable:
     # Centring first keeps a large mean from cancelling the variance. The second mean takes out the
     # rounding error of the first.
-    x = _widened(x)
-    roughly = subtract(x, _mean(x.detach(), axes))
+    roughly = _less.widely(x, _mean(x.detach(), axes))
     return subtract(roughly, _mean(roughly, axes))
 
 
@@ -220,9 +222,8 @@ _log_of_total = Pointwise(
 
 
 def _logsumexp(x: Variable, axes: _Axes) -> Variable:
-    x = _widened(x)
-    shift = _finite_or(_extreme("max", x.detach(), axes), 0) if _count(x, axes) else 0.0
-    return add(_log_of_total(_sum(exp(subtract(x, shift)), axes)), shift)
+    shift = _finite_or.widely(_extreme("max", x.detach(), axes), 0) if _count(x, axes) else 0.0
+    return add(_log_of_total(_sum(exp(_less.widely(x, shift)), axes)), shift)
 
 
 @typed_as(signatures.float_reduction)

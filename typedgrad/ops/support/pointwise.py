@@ -18,6 +18,7 @@ from typedgrad.core.variable import Variable, zeros_for
 from typedgrad.ops.support import derivatives
 from typedgrad.ops.support.broadcasting import sum_to
 from typedgrad.rules import elementwise as rules
+from typedgrad.rules.dtypes import computed_as
 from typedgrad.rules.spec import FLOAT, Kind
 
 _Write = Callable[..., TermLike]
@@ -75,6 +76,11 @@ class Pointwise:
         """Run unchecked, in the dtype of `x`. The others broadcast freely, and are converted."""
         layout = x.raw.layout
         return self.run(layout.device, layout.dtype, (x, *others))
+
+    def widely(self, x: Variable, *others: Variable | float) -> Variable:
+        """As `apply`, but halves give f32, with no f32 copy of them."""
+        layout = x.raw.layout
+        return self.run(layout.device, computed_as(layout.dtype), (x, *others))
 
     def run(self, device: Device, dtype: str, operands: Sequence[Variable | float]) -> Variable:
         key: tuple[object, ...] = (device, dtype)
