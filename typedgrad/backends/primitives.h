@@ -7,6 +7,11 @@
  *   erf floor ceil rint, and for power, fmod and arctan2, which take two arguments.
  */
 
+/* Chooses between two f32. A prelude may have a form with no branch, for a compiler to vectorise. */
+#ifndef PICK
+#define PICK(condition, a, b) ((condition) ? (a) : (b))
+#endif
+
 /* A NaN on either side wins, as in NumPy. */
 #define TG_ORDERED(T)                                                        \
   TG_INLINE T tg_maximum_##T(T a, T b) { return ((a > b) | (a != a)) ? a : b; } \

@@ -50,6 +50,8 @@ def _expression(step: Step, program: Program) -> str:
             return _literal(step.value, step.dtype)
         case "convert":
             return _conversion(args[0], program.steps[step.args[0]].dtype, step.dtype)
+        case "where" if step.dtype == "f32":
+            return f"PICK({args[0]} != 0, {args[1]}, {args[2]})"
         case "where":
             return f"{args[0]} ? {args[1]} : {args[2]}"
         case "negative":
