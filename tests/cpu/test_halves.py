@@ -218,17 +218,16 @@ def test_recurrences(tuned, rng, half, sizes):
         check(rng, half, kernel, x, *states, *weights, *biases, slack=1, grad_slack=3)
 
 
-def test_no_op_of_a_training_step_widens_a_whole_array(tuned, monkeypatch, half):
-    dtype, allocate, widest = NUMPY_TYPES[half], storage.blocks.take, [0]
-    monkeypatch.setattr(storage.blocks, "take", lambda n: widest.append(n) or allocate(n))
+def test_no_op_of_a_training_step_widens_a_whole_array(tuned, half):
+    dtype, blocks = NUMPY_TYPES[half], storage.blocks
     with targets.using("c"):
         table, scale = (nn.Parameter(tg.ones(shape, dtype)) for shape in ((512, 512), (512,)))
         words = tg.randint(0, 512, (512,))
         optimizer = optim.SGD([table, scale], lr=0.1)
         for _ in range(2):  # The first step makes the master copies.
-            del widest[1:]
+            start = blocks.clock()
             x = tg.rms_norm(tg.embedding(words, table), 512, scale)
             logits = tg.softmax(tg.gelu(tg.linear(x, table / 512)))
             (tg.cross_entropy(logits, words) + x.mean() + x.sum(axis=0).mean()).backward()
             optimizer.step()
-    assert max(widest) == 512 * 512 * 2
+    assert max(size for size, when in blocks.asked.items() if when > start) == 512 * 512 * 2

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from typedgrad.backends.array import layout_of
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.storage import as_numpy
 from typedgrad.backends.formula import ADD
@@ -63,6 +64,7 @@ def test_the_shortcut_leaks_no_reference(tuned, size):
         for _ in range(500):
             (y,) = tuned.elementwise(ADD, [x, scalar], "f32")
             tuned.elementwise(ADD, (y, x), "f32", [y])
+            tuned.reduce("sum", x.narrow(0, 1, size - 1), (0,))
             with pytest.raises((TypeError, struct.error)):
                 tuned.elementwise(ADD, (x, "two"), "f32")
         return y
@@ -77,6 +79,21 @@ def test_the_shortcut_leaks_no_reference(tuned, size):
     gc.collect()
     assert counts() == before
     assert sys.getallocatedblocks() - allocated < 200
+
+
+@pytest.mark.skipif(storage.SMALL < 0, reason="no block is kept under a sanitizer")
+def test_the_shortcut_keeps_the_accounts_of_blocks(tuned):
+    gc.collect()
+    lent = storage.blocks.lent
+    for size in (4097, 4608, 4609, 70_001):
+        address = storage.allocate(layout := layout_of(tuned.device, "u8", (size,))).storage.buffer
+        x = tuned.allocate(layout)
+        assert x.storage.buffer == address
+        assert storage.blocks.lent - lent == x.storage.memory.size
+        del x
+    for _ in range(2 * storage.SWEEP + 1):
+        tuned.allocate(layout)
+    assert storage.blocks.lent == lent and 4608 not in storage.blocks.idle
 
 
 def test_the_shortcut_marks_what_it_writes(tuned):

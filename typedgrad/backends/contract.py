@@ -7,8 +7,9 @@ f32. The same arguments give the same bits twice.
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,6 +44,13 @@ class Properties(NamedTuple):
     memory: int  # In bytes.
     features: frozenset[str]  # Of "f16" and "f64".
     capability: tuple[int, int] | None = None  # CUDA's compute capability.
+
+
+class Repeated(NamedTuple):
+    """Launches for a replay. Their scalars lie on the device, and so can change between runs."""
+
+    put: Callable[..., object]  # Takes the scalars for the next run.
+    launch: Callable[[], None]
 
 
 class Backend(FusedKernels, ABC):
@@ -236,6 +244,52 @@ class Backend(FusedKernels, ABC):
         """From `size // 2 + 1` terms. Only `scale` divides it."""
         return fourier.irfft(self, real, imag, size, scale)
 
+    def update(
+        self, formula: Formula, arrays: Sequence[Array], scalars: Sequence[float], dtype: str
+    ) -> None:
+        """An optimizer's step. `arrays` holds row after row of the formula's first operands.
+
+        The scalars are its others. Its results replace the arrays of a row, except the first.
+        """
+        for row in rows_of(arrays, formula.arity - len(scalars)):
+            self.elementwise(formula, (*row, *scalars), dtype, row[1:])
+
+    def repeated_update(
+        self, formula: Formula, arrays: Sequence[Array], scalars: Sequence[float], dtype: str
+    ) -> Repeated:
+        """`update` for a replay, which itself marks the arrays as written."""
+        whole = self.empty((len(scalars),), dtype)
+        held = [whole.view((), (), position) for position in range(len(scalars))]
+        _, fill = self.prepare(_copies(len(held)), scalars, dtype, held)
+        latest: list[str] = []
+
+        def put(*numbers: float) -> None:
+            values = [*map(float, numbers)]
+            if latest != [text := repr(values)]:  # By their text, since 0.0 equals -0.0.
+                fill(values, held)
+                latest[:] = [text]
+
+        def launch() -> None:
+            for row in rows_of(arrays, formula.arity - len(held)):
+                operands = (*row, *held)
+                self.prepare(formula, operands, dtype, row[1:])[1](operands, row[1:])
+
+        return Repeated(put, launch)
+
+    def repeated_random(self, y: Array) -> Repeated | None:
+        """`random` into `y`, whose scalars are the key and the draw. None keeps it a live step."""
+        return None
+
+    def range_check(
+        self, x: Array, low: float, high: float, ignored: int | None
+    ) -> Callable[[], None] | None:
+        """What launches a check that `x`, which is not empty, lies from `low` to `high`.
+
+        A run of prepared launches stops at one that fails, and returns how many it has made. None
+        keeps the check a live step.
+        """
+        return None
+
     def to_dlpack(self, x: Array) -> Any:
         """An object with `__dlpack__`, on the memory of `x`."""
         raise DeviceError(f"{self.device.label} has no DLPack; use .to(CPU())")
@@ -340,6 +394,15 @@ class _Filling(NamedTuple):
 
     def __exit__(self, *error: object) -> None:
         self.storage.version = 0
+
+
+def rows_of(arrays: Sequence[Array], width: int) -> Iterator[Sequence[Array]]:
+    return (arrays[start : start + width] for start in range(0, len(arrays), width))
+
+
+@functools.cache
+def _copies(count: int) -> Formula:
+    return Formula("copy", lambda *operands: operands, count)
 
 
 def _do_nothing(operands: Sequence[Operand], results: Sequence[Array]) -> None:

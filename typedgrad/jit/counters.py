@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from typedgrad.core.splits import Split, splits
 from typedgrad.jit.steps import Call
 from typedgrad.jit.watches import Watches
 
@@ -30,7 +31,7 @@ class Counters:
             if now is not then:
                 self._moved.append(counter)
                 if type(now) is int and type(then) is int:
-                    steps.append(Call(functools.partial(_add, counter, now - then), (), None))
+                    steps.append(Call(_add, (counter, now - then), None))
         return steps
 
     def misused(self, watches: Watches) -> str | None:
@@ -55,6 +56,19 @@ class Counters:
 def _add(counter: Counter, amount: int) -> None:
     if isinstance(value := counter.read(), int):
         counter.write(value + amount)
+
+
+@splits(_add)
+class _Addition(Split):
+    def __init__(self, counter: Counter, amount: int) -> None:
+        self._counter, self._amount = counter, amount
+
+    def begin(self) -> bool:
+        _add(self._counter, self._amount)
+        return True
+
+    def undo(self) -> None:
+        _add(self._counter, -self._amount)
 
 
 def _is_int(counter: Counter) -> bool:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, overload
 
+from typedgrad.backends.array import Array
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.formula import Formula, Term, maximum, where
+from typedgrad.context import observed
 from typedgrad.core.dry import script_check
+from typedgrad.core.splits import Split
 from typedgrad.core.variable import Variable, backend_for
 from typedgrad.optim.optimizer import Loss, Optimizer, Table, evaluated, state_for
 from typedgrad.optim.repeating import RepeatedStep
@@ -32,6 +36,16 @@ class _Update(NamedTuple):
     slots: Mapping[str, float]
     scalars: tuple[float, ...]
     dtype: str
+
+
+class Batch(NamedTuple):
+    """The parameters of a group that one formula updates with the same scalars."""
+
+    group: Group
+    step: int
+    update: _Update
+    arrays: list[Array]  # For each parameter: its gradient, itself, and its state.
+    states: list[Table]
 
 
 class FusedOptimizer(Optimizer):
@@ -63,37 +77,60 @@ class FusedOptimizer(Optimizer):
         """Update the parameters. A `closure` is called first, and its result is returned."""
         loss = None if closure is None else evaluated(closure)
         for group in self.param_groups:
-            update, planned_for = None, None
-            for parameter in group["params"]:
-                gradient = parameter._grad
-                if gradient is None or not parameter._requires_grad:
-                    continue
-                state = self.state[parameter]
-                # PyTorch's SGD saves a momentum, but no count.
-                step = state.get("step", 1 if state else 0) + 1
-                array = parameter.raw
-                layout = array.layout
-                if update is None or (step, layout.dtype) != planned_for:
-                    planned_for = step, layout.dtype
-                    update = self._plan(group, *planned_for)
-                if not update.slots.keys() <= state.keys():
-                    _start(parameter, state, update.slots)
-                written = [array, *[state[name].raw for name in update.slots]]
-                operands = (gradient.raw, *written, *update.scalars)
-                backend = backend_of(layout.device)
-                backend.elementwise(update.formula, operands, update.dtype, written)
-                state["step"] = step
+            stepped = [
+                (x, x._grad.raw)
+                for x in group["params"]
+                if x._grad is not None and x._requires_grad
+            ]
+            for batch in self._batches(group, stepped) or ():
+                formula, _, scalars, dtype = batch.update
+                backend_of(batch.arrays[0].layout.device).update(
+                    formula, batch.arrays, scalars, dtype
+                )
+                put = operator.setitem if observed else dict.__setitem__
+                for state in batch.states:
+                    put(state, "step", batch.step)
         script_check.count_step()
         return loss
 
-    def _repeated(self, step: Callable[..., object]) -> Callable[..., object]:
-        plain = super()._repeated(step)
-        return RepeatedStep(self, plain) if step is inspect.unwrap(FusedOptimizer.step) else plain
+    def _batches(
+        self, group: Group, stepped: Sequence[tuple[Variable, Array]], starts: bool = True
+    ) -> Collection[Batch] | None:
+        """For parameters with their gradients. Unless it `starts` state, None if any is missing."""
+        batches: dict[object, Batch] = {}
+        for parameter, gradient in stepped:
+            state, array = self.state[parameter], parameter.raw
+            # PyTorch's SGD saves a momentum, but no count.
+            step, layout = state.get("step", 1 if state else 0) + 1, array.layout
+            batch = batches.get(key := (step, layout.dtype, layout.device))
+            if batch is None:
+                update = self._plan(group, step, layout.dtype)
+                batch = batches[key] = Batch(group, step, update, [], [])
+            arrays = batch.arrays
+            arrays += gradient, array
+            for name in batch.update.slots:
+                if name not in state:
+                    if not starts:
+                        return None
+                    _start(parameter, state, batch.update.slots)
+                arrays.append(state[name].raw)
+            batch.states.append(state)
+        return batches.values()
 
-    def _plan(self, group: Group, step: int, dtype: str) -> _Update:
-        slots, scalars = self._slots(group), self._scalars(group, step)
+    def _split(
+        self, step: Callable[..., object], found: Sequence[tuple[Variable, Array | None]]
+    ) -> Split | None:
+        return RepeatedStep(self, found) if step is inspect.unwrap(FusedOptimizer.step) else None
+
+    def _recipe(self, group: Group, step: int) -> tuple[object, dict[str, float]]:
+        """All that decides the formula, and the scalars that it takes."""
+        scalars = self._scalars(group, step)
         if group["weight_decay"] and "shrink" not in scalars:
             scalars["weight_decay"] = group["weight_decay"]
+        return (*self._slots(group), *scalars, bool(group["maximize"])), scalars
+
+    def _plan(self, group: Group, step: int, dtype: str) -> _Update:
+        slots, (_, scalars) = self._slots(group), self._recipe(group, step)
         if dtype in HALVES:
             slots = {**slots, _MASTER: 0}
         maximize = bool(group["maximize"])

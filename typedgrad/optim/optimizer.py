@@ -10,10 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from typedgrad.backends.array import Array
-from typedgrad.context import live_step, will_replay
+from typedgrad.context import live_step, observed, will_replay
 from typedgrad.core.check import check
 from typedgrad.core.modes import recording, remember
 from typedgrad.core.overflow import narrowed, warn
+from typedgrad.core.splits import Split, splits
 from typedgrad.core.state_dicts import flatten, host_values, leaves
 from typedgrad.core.variable import Borrowed, Variable, backend_for, gradient_of
 from typedgrad.ops.creation import zeros_like
@@ -110,9 +111,10 @@ class Optimizer:
         """Set the gradient of every parameter to None, or else those that there are to zeros."""
         if not set_to_none:
             return zero_gradients(self._parameters())
+        name = "grad" if observed else "_grad"  # The property only tells the observers.
         for group in self.param_groups:
             for parameter in group["params"]:
-                parameter.grad = None
+                setattr(parameter, name, None)
 
     def state_dict(self) -> dict[str, Variable]:
         """A copy of the state and the options, under PyTorch's keys joined by dots."""
@@ -196,9 +198,11 @@ class Optimizer:
     def _parameters(self) -> list[Variable]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    def _repeated(self, step: Callable[..., object]) -> Callable[..., object]:
-        """What one record of a jitted function calls for this `step`, always on the same arrays."""
-        return functools.partial(step, self)
+    def _split(
+        self, step: Callable[..., object], found: Sequence[tuple[Variable, Array | None]]
+    ) -> Split | None:
+        """This `step` as launches on these gradients, for one record of a jitted function."""
+        return None
 
     def _check_options(self, group: dict[str, Any]) -> None:
         """Raise if a group's options make no sense."""
@@ -223,16 +227,24 @@ def zero_gradients(parameters: Iterable[Variable]) -> None:
             parameter.grad = zeros_like(parameter)
 
 
+@live_step
+def _step_on(
+    found: Sequence[Any], step: Callable[..., object], /, *args: Any, **kwargs: Any
+) -> None:
+    for parameter, gradient in found:
+        parameter._grad = gradient and Borrowed(gradient)
+    step(*args, **kwargs)
+
+
+@splits(_step_on)
+def _split_step(
+    found: Sequence[Any], step: Callable[..., object], optimizer: Optimizer, *args: Any
+) -> Split | None:
+    return None if args else optimizer._split(step, found)
+
+
 def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
     """A replay calls `step` again on its own gradients, so rates, counts and state stay live."""
-
-    @live_step
-    def step_on(
-        live: Callable[..., object], found: Sequence[Any], *args: Any, **kwargs: Any
-    ) -> None:
-        for parameter, gradient in found:
-            parameter._grad = gradient and Borrowed(gradient)
-        live(*args, **kwargs)
 
     @functools.wraps(step)
     def stepping(optimizer: Optimizer, *args: Any, **kwargs: Any) -> object:
@@ -247,7 +259,7 @@ def _live_under_jit(step: Callable[..., object]) -> Callable[..., object]:
         loss = None if closure is None else evaluated(closure)
         gradients = [(x, gradient_of(x)) for x in optimizer._parameters()]
         found = [(x, None if g is None else g.raw) for x, g in gradients]
-        step_on(optimizer._repeated(step), found, *args, **kwargs)
+        _step_on(found, step, optimizer, *args, **kwargs)
         return loss
 
     return stepping

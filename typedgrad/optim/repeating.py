@@ -1,95 +1,45 @@
-"""A fused optimizer's step in the replays of a jitted function, where its arrays stay the same."""
+"""The steps of built-in optimizers and schedules, split for the replays of a jitted function."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from typedgrad.backends.array import Array
-from typedgrad.backends.contract import ElementwiseKernel
+from typedgrad.backends.array import Array, Storage, latest_write, tick
+from typedgrad.backends.contract import Repeated
 from typedgrad.backends.devices import own_backend
-from typedgrad.core.dry import script_check
+from typedgrad.context import context
+from typedgrad.core.splits import Split, splits
 from typedgrad.core.variable import Variable
-from typedgrad.jit.binding import joined
 from typedgrad.jit.watches import Watches
+from typedgrad.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR, SequentialLR
 
 if TYPE_CHECKING:
     from typedgrad.optim.fused import FusedOptimizer, Group
+    from typedgrad.optim.optimizer import Table
+
+_put = dict.__setitem__  # Nobody observes a replay.
+_VERSION = operator.attrgetter("version")
 
 
-class _Batch:
-    """The parameters of a group that have one dtype and one count of steps, and so one formula."""
+class RepeatedStep(Split):
+    """Serves while the optimizer has the same parameters and state, and its formulas stay."""
 
-    def __init__(self, optimizer: FusedOptimizer, group: Group, step: int, dtype: str) -> None:
-        self._plan = functools.partial(optimizer._plan, group, dtype=dtype)
-        self.update = self._plan(step + 1)
-        self._states: list[dict[str, Any]] = []
-        self._launches: list[tuple[ElementwiseKernel, tuple[Array, ...], list[Array]]] = []
-        self._joined: list[Callable[[], object]] | None = None
-        self._step, self._same_scalars = step, False
-
-    def add(self, parameter: Variable, gradient: Array, state: dict[str, Any]) -> None:
-        formula, slots, scalars, dtype = self.update
-        written = [parameter.raw, *(state[name].raw for name in slots)]
-        backend = own_backend(parameter.raw.layout.device)
-        _, kernel = backend.prepare(formula, (gradient, *written, *scalars), dtype, written)
-        self._launches.append((kernel, (gradient, *written), written))
-        self._states.append(state)
-
-    def plan_next(self) -> bool:
-        """Whether the same kernels serve the next step."""
-        steps = {state.get("step") for state in self._states}
-        if len(steps) > 1 or None in steps:
-            return False
-        self._step = steps.pop() + 1  # type: ignore[operator]
-        before, self.update = self.update, self._plan(self._step)
-        self._same_scalars = self.update.scalars == before.scalars
-        return self.update.formula is before.formula
-
-    def run(self) -> None:
-        if self._same_scalars:  # As with SGD at a fixed rate. Then the launches are the same too.
-            self._joined = self._joined or joined(self._launch)
-            for run in self._joined:
-                run()
-        else:
-            self._joined = None
-            self._launch()
-        for state, (_, _, written) in zip(self._states, self._launches, strict=True):
-            dict.__setitem__(state, "step", self._step)  # Nobody observes a replay.
-            for array in written:
-                array.storage.mark_written()
-
-    def _launch(self) -> None:
-        for kernel, arrays, written in self._launches:
-            kernel((*arrays, *self.update.scalars), written)
-
-
-class RepeatedStep:
-    """Keeps the kernels of a step while the optimizer has the same parameters and state."""
-
-    def __init__(self, optimizer: FusedOptimizer, step: Callable[[], object]) -> None:
-        self._optimizer, self._step = optimizer, step
-        self._is_replay = False
-        self._batches: list[_Batch] = []
+    def __init__(
+        self, optimizer: FusedOptimizer, found: Sequence[tuple[Variable, Array | None]]
+    ) -> None:
+        self._optimizer, self._gradients = optimizer, {id(x): g for x, g in found}
+        self._batches: list[tuple[Group, list[Table], object, Repeated]] = []
+        self._states: list[Table] = []
         self._watches = Watches()
+        self._written: list[Storage] = []
+        self._versions: list[int] = []
 
-    def __call__(self) -> None:
-        batches = self._batches
-        if batches and not self._watches.changed() and all(map(_Batch.plan_next, batches)):
-            for batch in batches:
-                batch.run()
-            script_check.count_step()
-            return
-        self._batches = []
-        self._step()
-        if self._is_replay:  # The recorded call has other gradients, and must not keep them.
-            self._prepare()
-        self._is_replay = True
-
-    def _prepare(self) -> None:
+    def plan(self) -> bool:
         optimizer, watches = self._optimizer, Watches()
-        batches: dict[object, _Batch] = {}
+        self._batches, self._states, self._written, self._watches = [], [], [], watches
 
         def watch(read: Callable[..., Any], *arguments: object) -> Any:
             reader = functools.partial(read, *arguments)
@@ -98,16 +48,106 @@ class RepeatedStep:
 
         states, groups = (watch(getattr, optimizer, name) for name in ("state", "param_groups"))
         watches.add_contents("the parameters", groups)
-        for position, group in enumerate(groups):
-            watches.add_contents("the parameters", watch(group.get, "params"))
-            for parameter in group["params"]:
-                if parameter._grad is None or not watch(getattr, parameter, "_requires_grad"):
-                    continue
-                state = watch(states.get, parameter)
-                key = (position, state["step"], watch(getattr, parameter, "raw").dtype)
-                if key not in batches:
-                    batches[key] = _Batch(optimizer, group, *key[1:])
-                for name in batches[key].update.slots:
-                    watch(state.get, name)
-                batches[key].add(parameter, parameter._grad.raw, state)
-        self._batches, self._watches = list(batches.values()), watches
+        for group in groups:
+            watches.add_contents("the parameters", parameters := watch(group.get, "params"))
+            if not self._gradients.keys() >= {*map(id, parameters)}:
+                return False
+            if any(isinstance(option, Variable) for option in group.values()):
+                return False
+            stepped = []
+            for parameter in parameters:
+                gradient = self._gradients[id(parameter)]
+                if gradient is not None and watch(getattr, parameter, "_requires_grad"):
+                    if "step" not in (watch(states.get, parameter) or ()):
+                        return False
+                    watch(getattr, parameter, "raw")
+                    stepped.append((parameter, gradient))
+            batches = optimizer._batches(group, stepped, starts=False)
+            if batches is None:
+                return False
+            for batch in batches:
+                formula, slots, scalars, dtype = batch.update
+                for state in batch.states:
+                    for name in slots:
+                        watch(state.get, name)
+                backend = own_backend(batch.arrays[0].layout.device)
+                repeated = backend.repeated_update(formula, batch.arrays, scalars, dtype)
+                form, _ = optimizer._recipe(group, batch.step)
+                self._batches.append((group, batch.states, form, repeated))
+                self._states += batch.states
+                width = len(slots) + 2
+                self._written += [x.storage for i, x in enumerate(batch.arrays) if i % width]
+        return True
+
+    def launch(self) -> None:
+        for *_, repeated in self._batches:
+            repeated.launch()
+
+    def begin(self) -> bool:
+        if self._watches.changed():
+            return False
+        reads = context.host_reads
+        for group, states, planned, repeated in self._batches:
+            count = states[0]["step"]
+            for state in states:
+                if state["step"] != count:
+                    return False
+            form, scalars = self._optimizer._recipe(group, count + 1)
+            if form != planned:
+                return False
+            repeated.put(*scalars.values())
+        if context.host_reads != reads:  # An option is a Variable, which a launch may yet write.
+            return False
+        for state in self._states:
+            _put(state, "step", state["step"] + 1)
+        self._versions = [*map(_VERSION, self._written)]
+        now = latest_write[0] = tick()
+        for storage in self._written:
+            storage.version = now
+        return True
+
+    def undo(self) -> None:
+        for state in self._states:
+            _put(state, "step", state["step"] - 1)
+        for storage, version in zip(self._written, self._versions, strict=True):
+            storage.version = version
+
+
+@splits(LRScheduler.step)
+@splits(OneCycleLR.step)
+def _split_schedule(schedule: LRScheduler) -> Split | None:
+    """Only typedgrad's own code runs early: a user's might read values, or not be undone."""
+    return _EarlyRates(schedule) if all(map(_is_built_in, _parts_of(schedule))) else None
+
+
+class _EarlyRates(Split):
+    def __init__(self, schedule: LRScheduler) -> None:
+        self._schedule = schedule
+        self._before: list[tuple[dict[str, Any], dict[str, Any]]] = []
+
+    def begin(self) -> bool:
+        parts, groups = _parts_of(self._schedule), self._schedule.optimizer.param_groups
+        if not all(map(_is_built_in, parts)) or any(type(x["lr"]) is Variable for x in groups):
+            return False
+        self._before = [(table, {**table}) for table in (*map(vars, parts), *groups)]
+        try:
+            self._schedule.step()
+        except Exception:
+            self.undo()
+            raise
+        return True
+
+    def undo(self) -> None:
+        for table, contents in self._before:
+            table.update(contents)
+
+
+def _parts_of(schedule: LRScheduler) -> list[LRScheduler]:
+    inner = schedule.schedulers if isinstance(schedule, SequentialLR) else ()
+    return [schedule, *(part for one in inner for part in _parts_of(one))]
+
+
+def _is_built_in(schedule: LRScheduler) -> bool:
+    kind = type(schedule)
+    is_own = kind.__module__ == LambdaLR.__module__ and kind is not LambdaLR
+    return is_own and "get_lr" not in vars(schedule) and "step" not in vars(schedule)

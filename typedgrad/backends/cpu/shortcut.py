@@ -1,22 +1,26 @@
-"""Serves repeated elementwise calls from C: on small arrays, Python is nearly all their cost."""
+"""Launches and allocates from C: on small arrays, Python is nearly all the cost of both."""
 
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from typedgrad.backends.array import Array
+from typedgrad.backends.array import Array, Layout, Storage
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
 from typedgrad.backends.cpu.launcher import integers
 from typedgrad.backends.cpu.library import Library, address_of
 from typedgrad.backends.formula import Formula
+from typedgrad.context import observed
 from typedgrad.rules.dtypes import DTYPES
 
 _PLANS_KEPT = 8192
-_ARRAY_SLOTS = ("layout", "storage", "offset")
-_STORAGE_SLOTS = ("buffer", "memory", "version", "bounds")
+_SLOTS: dict[type, tuple[str, ...]] = {
+    Array: ("layout", "storage", "offset"),
+    storage.HostStorage: ("buffer", "memory", "version", "bounds"),
+    Layout: ("nbytes", "size"),
+}
 
 
 def is_possible() -> bool:
@@ -25,8 +29,8 @@ def is_possible() -> bool:
     return sys.implementation.name == "cpython" and not is_free_threaded
 
 
-def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
-    """A stand-in for `backend.elementwise`, which does not go through `backend.launch`."""
+def take_over(backend: FormulaKernels) -> None:
+    """Give it stand-ins for `allocate`, `launch` and `elementwise`, which skips its `launch`."""
     plans: dict[object, tuple[object, ...]] = {}
 
     def plan_anew(
@@ -43,20 +47,25 @@ def shortcut(backend: FormulaKernels) -> Callable[..., Sequence[Array]]:
             widths = bytes(
                 DTYPES[x.dtype].itemsize if x else 0 for x in (*layouts[: len(operands)], *made)
             )
-            nbytes = max(layout.nbytes for layout in made)
-            small_bytes = nbytes if nbytes <= storage.SMALL else 0
-            plans[key] = address_of(walk.kernel), walk.numbers, widths, made, small_bytes
+            is_brief = max(layout.nbytes for layout in made) <= storage.SMALL
+            plans[key] = address_of(walk.kernel), walk.numbers, widths, made, is_brief
         return results
 
     _link_to_cpython(backend.library)
     # The items of both tuples are named in shortcut.c.
-    given = (plans, plan_anew, backend.allocate, backend.mark_written, Array, storage.HostStorage)
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
-        address_of(backend.library.kernel("shortcut", "make_elementwise"))
+    blocks = storage.blocks
+    given = (
+        *(plans, plan_anew, backend.launch, storage.allocate, Storage.mark_written, observed),
+        *(Array, storage.HostStorage, storage.LentStorage, ctypes._CFuncPtr, bytes),  # type: ignore[attr-defined]
+        *(blocks, blocks.idle, blocks.asked, blocks.clock, blocks.sweep, storage.SWEEP, "lent"),
+        *(storage.SMALL, None, 0, b"".join(map(_places, _SLOTS, _SLOTS.values()))),
     )
-    places = _places(Array, _ARRAY_SLOTS) + _places(storage.HostStorage, _STORAGE_SLOTS)
-    function: Callable[..., Sequence[Array]] = make((*given, None, 0, places))
-    return function
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+        address_of(backend.library.kernel("shortcut", "make_functions"))
+    )
+    elementwise, launch, allocate, give_back = make(given)
+    vars(backend).update(elementwise=elementwise, launch=launch, allocate=allocate)
+    storage.LentStorage.__del__ = give_back  # type: ignore[method-assign]
 
 
 def _link_to_cpython(library: Library) -> None:

@@ -4,6 +4,7 @@ Large blocks are kept for reuse, since touching fresh pages costs more than most
 """
 
 import ctypes
+import functools
 import itertools
 from collections import defaultdict
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ SMALL = 4096  # Up to this size, Python's own allocator is faster.
 MEMORY = machine.memory_bytes()
 _HUGE = MEMORY // 16  # A block of this size goes back to the system as soon as it is freed.
 _SLACK = 32 << 20  # Idle bytes that are always allowed.
-_SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
+SWEEP = 8192  # Sizes that none of so many allocations asked for are let go.
 _SMALL_TYPES = [ctypes.c_int64 * (8 * lines + 8) for lines in range(SMALL // 64 + 1)]
 # NumPy's array interface has no code for bf16, so that is seen as its bits.
 _TYPE_CODES = {
@@ -58,8 +59,8 @@ class _Blocks:
 
     def take(self, size: int) -> _Block:
         now = self.asked[size] = self.clock()
-        if now % _SWEEP == 0:
-            self._sweep(now)
+        if now % SWEEP == 0:
+            self.sweep(now)
         try:
             block = self.idle[size].pop()
         except IndexError:
@@ -94,16 +95,16 @@ class _Blocks:
                 if excess > 0:
                     excess -= size * len(self.idle.pop(size, ()))
 
-    def _sweep(self, now: int) -> None:
+    def sweep(self, now: int) -> None:
         for size, when in self.asked.copy().items():
-            if now - when > _SWEEP:
+            if now - when > SWEEP:
                 self.idle.pop(size, None)
 
 
 blocks = _Blocks()
 
 
-class _LentStorage(HostStorage):
+class LentStorage(HostStorage):
     """Gives its block back when it dies."""
 
     __slots__ = ()
@@ -143,6 +144,7 @@ def _holding(memory: NDArray[np.uint8]) -> HostStorage:
 
 
 def allocate(layout: Layout) -> Array:
+    """shortcut.c does the same for a small array, and for a block that is idle."""
     nbytes = layout.nbytes
     if nbytes <= SMALL:
         memory = _SMALL_TYPES[nbytes >> 6]()
@@ -150,16 +152,25 @@ def allocate(layout: Layout) -> Array:
     if nbytes >= _HUGE:
         return Array(HostStorage(*_fresh(nbytes, 0)), layout)
     step = (1 << (nbytes.bit_length() - 4)) - 1  # Eight sizes to each doubling.
-    return Array(_LentStorage(*blocks.take((nbytes + step) & ~step)), layout)
+    return Array(LentStorage(*blocks.take((nbytes + step) & ~step)), layout)
 
 
 def as_numpy(x: Array) -> NDArray[Any]:
     """A writable view, which keeps the memory alive."""
-    dtype = x.layout.dtype
-    if not x.layout.size:
-        return np.empty(x.shape, NUMPY_TYPES[dtype])
+    layout, storage = x.layout, x.storage
+    if not layout.size:
+        return np.empty(x.shape, NUMPY_TYPES[layout.dtype])
+    if type(storage) is HostStorage:  # Nothing reuses its memory while NumPy refers to that.
+        dtype, strides = _numpy_form(layout)
+        return np.ndarray(layout.shape, dtype, storage.memory, x.offset * dtype.itemsize, strides)
     values = np.asarray(_Window(x))
-    return values.view(NUMPY_TYPES[dtype]) if dtype == "bf16" else values
+    return values.view(NUMPY_TYPES["bf16"]) if layout.dtype == "bf16" else values
+
+
+@functools.lru_cache(maxsize=4096)
+def _numpy_form(layout: Layout) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    dtype = np.dtype(NUMPY_TYPES[layout.dtype])
+    return dtype, tuple([stride * dtype.itemsize for stride in layout.strides])
 
 
 def adopt(values: NDArray[Any]) -> Array:

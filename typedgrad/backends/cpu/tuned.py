@@ -11,11 +11,11 @@ from typedgrad.backends.cpu import shortcut, storage
 from typedgrad.backends.cpu.arrays import ArrayKernels
 from typedgrad.backends.cpu.convolutions import ConvolutionKernels
 from typedgrad.backends.cpu.distances import DistanceKernels
-from typedgrad.backends.cpu.formulas import FormulaKernels
 from typedgrad.backends.cpu.fourier import FourierKernels
 from typedgrad.backends.cpu.library import Library
 from typedgrad.backends.cpu.norms import NormKernels
 from typedgrad.backends.cpu.order import OrderKernels
+from typedgrad.backends.cpu.repeats import RepeatKernels
 from typedgrad.backends.cpu.resampling import ResamplingKernels
 from typedgrad.backends.cpu.sequences import SequenceKernels
 from typedgrad.backends.cpu.triangular import TriangularKernels
@@ -24,7 +24,7 @@ from typedgrad.backends.dtypes import dtype_name
 
 
 class TunedBackend(
-    FormulaKernels,
+    RepeatKernels,
     ArrayKernels,
     ConvolutionKernels,
     DistanceKernels,
@@ -42,7 +42,7 @@ class TunedBackend(
         is_wanted = os.environ.get("TYPEDGRAD_CPU_SHORTCUT") != "0"
         # A subclass may watch launches, which the shortcut would hide from it.
         if is_wanted and type(self) is TunedBackend and shortcut.is_possible():
-            vars(self)["elementwise"] = shortcut.shortcut(self)
+            shortcut.take_over(self)
 
     def upload(self, values: NDArray[Any]) -> Array:
         x = self.empty(values.shape, dtype_name(values.dtype))

@@ -1,7 +1,7 @@
-/* `Backend.elementwise` for calls that Python has planned before, without running any Python.
+/* The usual cases of `elementwise`, `launch` and `allocate`, without running any Python.
  *
  * It needs neither Python.h nor Python's library, which many machines lack: it is told where the few
- * functions of CPython that it calls lie, and where the slots of an Array and of its storage do.
+ * functions of CPython that it calls lie, and where the slots of an Array and of its parts do.
  */
 #include "base.h"
 
@@ -15,12 +15,24 @@ typedef __INTPTR_TYPE__ Size;
   F(Object *, PyType_GenericAlloc, Object *, Size) \
   F(int, PyType_IsSubtype, Object *, Object *) \
   F(Object *, PyErr_Occurred, void) \
+  F(void, PyErr_Clear, void) \
   F(Object *, PySequence_Tuple, Object *) \
   F(Object *, PyTuple_New, Size) \
   F(Object *, PyTuple_GetItem, Object *, Size) \
   F(int, PyTuple_SetItem, Object *, Size, Object *) \
   F(Size, PyTuple_Size, Object *) \
   F(Object *, PyDict_GetItem, Object *, Object *) \
+  F(int, PyDict_SetItem, Object *, Object *, Object *) \
+  F(Object *, PyObject_GetItem, Object *, Object *) \
+  F(Object *, PyObject_GetAttr, Object *, Object *) \
+  F(int, PyObject_SetAttr, Object *, Object *, Object *) \
+  F(Size, PyObject_Size, Object *) \
+  F(int, PyObject_GetBuffer, Object *, void *, int) \
+  F(void, PyBuffer_Release, void *) \
+  F(Object *, PyList_GetItem, Object *, Size) \
+  F(int, PyList_SetSlice, Object *, Size, Size, Object *) \
+  F(int, PyList_Append, Object *, Object *) \
+  F(Object *, PyLong_FromSsize_t, Size) \
   F(Object *, PyLong_FromVoidPtr, void *) \
   F(Size, PyLong_AsSsize_t, Object *) \
   F(double, PyFloat_AsDouble, Object *) \
@@ -29,6 +41,7 @@ typedef __INTPTR_TYPE__ Size;
   F(char *, PyBytes_AsString, Object *) \
   F(Size, PyBytes_Size, Object *) \
   F(Object *, PyCFunction_NewEx, void *, Object *, Object *) \
+  F(Object *, PyInstanceMethod_New, Object *) \
   F(void, Py_IncRef, Object *) \
   F(void, Py_DecRef, Object *) \
   F(void *, PyEval_SaveThread, void) \
@@ -43,11 +56,15 @@ EXPORT const char cpython_names[] = CPYTHON(NAME);
 EXPORT void set_cpython(void *const *addresses) { CPYTHON(SET) }
 
 /* The items of the two tuples that shortcut.py makes, and the slots whose places it gives. */
-enum { PLANS, PLAN_ANEW, ALLOCATE, MARK_WRITTEN, ARRAY_TYPE, STORAGE_TYPE, NONE, ZERO, PLACES };
-enum { KERNEL, NUMBERS, WIDTHS, RESULTS, SMALL_BYTES };
-enum { LAYOUT, STORAGE, OFFSET, BUFFER, MEMORY, VERSION, BOUNDS };
+enum {
+  PLANS, PLAN_ANEW, LAUNCH, ALLOCATE, MARK_WRITTEN, OBSERVED,
+  ARRAY_TYPE, STORAGE_TYPE, LENT_TYPE, KERNEL_TYPE, BYTES_TYPE,
+  BLOCKS, IDLE, ASKED, CLOCK, SWEEP, SWEEP_PERIOD, LENT, SMALL, NONE, ZERO, PLACES
+};
+enum { KERNEL, NUMBERS, WIDTHS, RESULTS, IS_BRIEF };
+enum { LAYOUT, STORAGE, OFFSET, BUFFER, MEMORY, VERSION, BOUNDS, NBYTES, SIZE };
 
-static u8 places[BOUNDS + 1];
+static u8 places[SIZE + 1];
 
 #define GIVEN(name) PyTuple_GetItem(given, name)
 #define SLOT(x, name) ((Object **)(x))[places[name]]
@@ -75,26 +92,77 @@ static Object *key_of(Object *given, Object *const *arguments, Object *const *va
   return key;
 }
 
-/* As `storage.allocate` makes a small array. */
-static Object *small_array(Object *given, Object *layout, Size bytes) {
-  Object *memory = PyByteArray_FromStringAndSize(NULL, bytes);
-  Object *address = memory ? PyLong_FromVoidPtr(PyByteArray_AsString(memory)) : NULL;
-  Object *storage = address ? PyType_GenericAlloc(GIVEN(STORAGE_TYPE), 0) : NULL;
-  Object *x = storage ? PyType_GenericAlloc(GIVEN(ARRAY_TYPE), 0) : NULL;
-  if (!x) return Py_DecRef(memory), Py_DecRef(address), Py_DecRef(storage), NULL;
+/* It takes over both references, either of which may be NULL after an error. */
+static Object *array_on(Object *given, int type, Object *layout, Object *address, Object *memory) {
+  Object *storage = address && memory ? PyType_GenericAlloc(GIVEN(type), 0) : NULL;
+  if (!storage) return Py_DecRef(memory), Py_DecRef(address), NULL;
   SLOT(storage, MEMORY) = memory, SLOT(storage, BUFFER) = address;
   SLOT(storage, VERSION) = held(GIVEN(ZERO)), SLOT(storage, BOUNDS) = held(GIVEN(NONE));
+  Object *x = PyType_GenericAlloc(GIVEN(ARRAY_TYPE), 0);
+  if (!x) return Py_DecRef(storage), NULL;
   SLOT(x, STORAGE) = storage, SLOT(x, LAYOUT) = held(layout), SLOT(x, OFFSET) = held(GIVEN(ZERO));
   return x;
 }
 
+static int add_to_lent(Object *given, Size bytes) {
+  Object *before = PyObject_GetAttr(GIVEN(BLOCKS), GIVEN(LENT));
+  Object *after = before ? PyLong_FromSsize_t(PyLong_AsSsize_t(before) + bytes) : NULL;
+  const int done = after && !PyObject_SetAttr(GIVEN(BLOCKS), GIVEN(LENT), after);
+  return Py_DecRef(before), Py_DecRef(after), done;
+}
+
+/* As `_Blocks.take` does when a block is idle. */
+static Object *lent_array(Object *given, Object *layout, Object *size, Object *idle) {
+  const Size last = PyObject_Size(idle) - 1;
+  Object *block = held(PyList_GetItem(idle, last)), *x = NULL, *now = NULL;
+  if (!PyList_SetSlice(idle, last, last + 1, NULL) && add_to_lent(given, PyLong_AsSsize_t(size)))
+    x = array_on(given, LENT_TYPE, layout, held(PyTuple_GetItem(block, 0)),
+                 held(PyTuple_GetItem(block, 1)));
+  Py_DecRef(block);
+  if (x) now = PyObject_Vectorcall(GIVEN(CLOCK), NULL, 0, NULL);
+  Object *done = now && !PyDict_SetItem(GIVEN(ASKED), size, now) ? held(now) : NULL;
+  if (done && PyLong_AsSsize_t(now) % PyLong_AsSsize_t(GIVEN(SWEEP_PERIOD)) == 0)
+    Py_DecRef(done), done = PyObject_CallOneArg(GIVEN(SWEEP), now);
+  Py_DecRef(now), Py_DecRef(done);
+  return done ? x : (Py_DecRef(x), NULL);
+}
+
+/* `storage.allocate`. */
+static Object *allocate(Object *given, Object *layout) {
+  const Size bytes = PyLong_AsSsize_t(SLOT(layout, NBYTES));
+  if (bytes <= 0) /* Or too many for a word. */
+    return PyErr_Clear(), PyObject_CallOneArg(GIVEN(ALLOCATE), layout);
+  if (bytes <= PyLong_AsSsize_t(GIVEN(SMALL))) {
+    Object *memory = PyByteArray_FromStringAndSize(NULL, bytes);
+    Object *address = memory ? PyLong_FromVoidPtr(PyByteArray_AsString(memory)) : NULL;
+    return array_on(given, STORAGE_TYPE, layout, address, memory);
+  }
+  const Size step = ((Size)1 << max(60 - __builtin_clzll(bytes), 0)) - 1;
+  Object *size = PyLong_FromSsize_t((bytes + step) & ~step);
+  if (!size) return NULL;
+  Object *idle = held(PyDict_GetItem(GIVEN(IDLE), size));
+  Object *x = idle && PyObject_Size(idle) ? lent_array(given, layout, size, idle)
+                                          : PyObject_CallOneArg(GIVEN(ALLOCATE), layout);
+  return Py_DecRef(size), Py_DecRef(idle), x;
+}
+
+/* The finaliser of lent storage. */
+static Object *give_back(Object *given, Object *storage) {
+  Object *memory = SLOT(storage, MEMORY);
+  if (!memory) return held(GIVEN(NONE));
+  Object *block = PyTuple_New(2), *size = block ? PyLong_FromSsize_t(PyObject_Size(memory)) : NULL;
+  Object *idle = size ? PyObject_GetItem(GIVEN(IDLE), size) : NULL;
+  const int done = idle && !PyTuple_SetItem(block, 0, held(SLOT(storage, BUFFER))) &&
+                   !PyTuple_SetItem(block, 1, held(memory)) && !PyList_Append(idle, block) &&
+                   add_to_lent(given, -PyObject_Size(memory));
+  Py_DecRef(block), Py_DecRef(size), Py_DecRef(idle);
+  return done ? held(GIVEN(NONE)) : NULL;
+}
+
 static Object *allocate_results(Object *given, Object *plan) {
   Object *layouts = PyTuple_GetItem(plan, RESULTS), *results = PyTuple_New(PyTuple_Size(layouts));
-  const Size bytes = PyLong_AsSsize_t(PyTuple_GetItem(plan, SMALL_BYTES));
   for (Size i = 0; results && i < PyTuple_Size(layouts); i++) {
-    Object *layout = PyTuple_GetItem(layouts, i);
-    Object *y = bytes ? small_array(given, layout, bytes)
-                      : PyObject_CallOneArg(GIVEN(ALLOCATE), layout);
+    Object *y = allocate(given, PyTuple_GetItem(layouts, i));
     if (!y) return Py_DecRef(results), NULL;
     PyTuple_SetItem(results, i, y);
   }
@@ -107,8 +175,7 @@ static i64 address_of(Object *x, i64 width) {
 }
 
 /* Packs the block as `Launcher.launch` does. A width of 0 marks a scalar. */
-static int launch(Object *given, Object *plan, Object *const *operands, Size count,
-                  Object *results) {
+static int walk(Object *plan, Object *const *operands, Size count, Object *results) {
   Object *numbers = PyTuple_GetItem(plan, NUMBERS);
   const char *widths = PyBytes_AsString(PyTuple_GetItem(plan, WIDTHS));
   const Size total = count + PyTuple_Size(results);
@@ -124,7 +191,7 @@ static int launch(Object *given, Object *plan, Object *const *operands, Size cou
   }
   if (PyErr_Occurred()) return 0;
   void (*kernel)(const Word *) = (void *)PyLong_AsSsize_t(PyTuple_GetItem(plan, KERNEL));
-  const int brief = PyTuple_GetItem(plan, SMALL_BYTES) != GIVEN(ZERO);
+  const int brief = PyLong_AsSsize_t(PyTuple_GetItem(plan, IS_BRIEF));
   void *thread = brief ? NULL : PyEval_SaveThread();
   kernel(block);
   if (thread) PyEval_RestoreThread(thread);
@@ -156,7 +223,7 @@ static Object *run(Object *given, Object *const *arguments, Object *operands, Ob
     return PyObject_Vectorcall(GIVEN(PLAN_ANEW), all, 4, NULL);
   }
   Object *results = written ? held(targets) : allocate_results(given, plan);
-  if (results && !(launch(given, plan, values, count, results) && mark_written(given, targets)))
+  if (results && !(walk(plan, values, count, results) && mark_written(given, targets)))
     Py_DecRef(results), results = NULL;
   Py_DecRef(plan);
   return results;
@@ -172,14 +239,58 @@ static Object *elementwise(Object *given, Object *const *arguments, Size count, 
   return results;
 }
 
-EXPORT Object *make_elementwise(Object *given) {
-  enum { METH_KEYWORDS = 0x2, METH_FASTCALL = 0x80 };
+/* `Launcher.launch`, while nobody observes. */
+static Object *launch(Object *given, Object *const *arguments, Size count) {
+  enum { MOST_WORDS = 4096 };
+  int usable = count >= 2 && !PyObject_Size(GIVEN(OBSERVED)) &&
+               PyType_IsSubtype(type_of(arguments[0]), GIVEN(KERNEL_TYPE)) &&
+               type_of(arguments[1]) == GIVEN(BYTES_TYPE);
+  for (Size i = 2; usable && i < count; i++)
+    usable = arguments[i] == GIVEN(NONE) ||
+             (type_of(arguments[i]) == GIVEN(ARRAY_TYPE) &&
+              PyType_IsSubtype(type_of(SLOT(arguments[i], STORAGE)), GIVEN(STORAGE_TYPE)));
+  Size used = usable ? PyBytes_Size(arguments[1]) / 8 : 0;
+  if (!usable || used + count > MOST_WORDS)
+    return PyObject_Vectorcall(GIVEN(LAUNCH), arguments, count, NULL);
+  i64 block[used + count];
+  memcpy(block, PyBytes_AsString(arguments[1]), 8 * used);
+  for (Size i = 2; i < count; i++) {
+    Object *x = arguments[i], *layout = x == GIVEN(NONE) ? NULL : SLOT(x, LAYOUT);
+    const Size size = layout ? max(PyLong_AsSsize_t(SLOT(layout, SIZE)), 1) : 1;
+    block[used++] = layout ? address_of(x, PyLong_AsSsize_t(SLOT(layout, NBYTES)) / size) : 0;
+  }
+  void *view[16]; /* A Py_buffer, which begins with the address of the function pointer. */
+  if (PyErr_Occurred() || PyObject_GetBuffer(arguments[0], view, 0)) return NULL;
+  void (*kernel)(const i64 *) = *(void **)view[0];
+  PyBuffer_Release(view);
+  void *thread = PyEval_SaveThread();
+  kernel(block);
+  PyEval_RestoreThread(thread);
+  return held(GIVEN(NONE));
+}
+
+/* A tuple of the functions in `methods`. The last is to be put on a class. */
+EXPORT Object *make_functions(Object *given) {
+  enum { METH_KEYWORDS = 0x2, METH_O = 0x8, METH_FASTCALL = 0x80, COUNT = 4 };
   static struct {
     const char *name;
     void *function;
     int flags;
     const char *doc;
-  } method = {"elementwise", (void *)elementwise, METH_FASTCALL | METH_KEYWORDS, NULL};
+  } methods[COUNT] = {
+      {"elementwise", (void *)elementwise, METH_FASTCALL | METH_KEYWORDS, NULL},
+      {"launch", (void *)launch, METH_FASTCALL, NULL},
+      {"allocate", (void *)allocate, METH_O, NULL},
+      {"give_back", (void *)give_back, METH_O, NULL},
+  };
   memcpy(places, PyBytes_AsString(GIVEN(PLACES)), sizeof places);
-  return PyCFunction_NewEx(&method, given, NULL);
+  Object *functions = PyTuple_New(COUNT);
+  for (Size i = 0; functions && i < COUNT; i++) {
+    Object *made = PyCFunction_NewEx(&methods[i], given, NULL);
+    Object *function = made && i == COUNT - 1 ? PyInstanceMethod_New(made) : held(made);
+    Py_DecRef(made);
+    if (!function) return Py_DecRef(functions), NULL;
+    PyTuple_SetItem(functions, i, function);
+  }
+  return functions;
 }

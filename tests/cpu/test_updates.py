@@ -1,0 +1,35 @@
+"""An update of many parameters in one launch gives the bits of one launch for each."""
+
+import numpy as np
+import pytest
+
+from typedgrad.backends.contract import Backend
+from typedgrad.backends.formula import Formula, sqrt
+
+MOVE = Formula("move", lambda g, p, v, rate: (p - rate * g / sqrt(v + g * g), v + g * g))
+SHAPES = [(1,), (0, 3), (2048,), (7, 5), (3, 2049), (), (300, 301), (33,)]
+
+
+def rows(backend, dtype):
+    values = np.random.default_rng(0)
+    arrays = [backend.upload(values.random(x).astype(dtype)) for x in SHAPES for _ in range(3)]
+    turned = [backend.upload(values.random((9, 4)).astype(dtype)).swapaxes(0, 1) for _ in range(5)]
+    return [*arrays, *turned, backend.upload(values.random((4, 9)).astype(dtype))]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize("tied", [False, True])
+def test_all_rows_at_once(tuned, dtype, tied):
+    def repeated(backend, formula, arrays, scalars, dtype):
+        put, launch = backend.repeated_update(formula, arrays, [7.0], dtype)
+        put(*scalars)
+        launch()
+
+    found = []
+    for update in (Backend.update, type(tuned).update, repeated):
+        arrays = rows(tuned, {"f32": np.float32, "f64": np.float64}[dtype])
+        if tied:
+            arrays += arrays[18:21]
+        update(tuned, MOVE, arrays, [0.1], dtype)
+        found.append([tuned.download(x).tobytes() for x in arrays])
+    assert found[0] == found[1] == found[2]
