@@ -32,9 +32,10 @@ class Aliases:
             for view in step.results if isinstance(step, Elementwise) else ():
                 if not view.slot.made_inside or view.slot in self._inputs:
                     self._first_write.setdefault(view.slot, time)
+        self.can_be_stale = bool(self._first_write)
 
     def refuse_in(self, given: Sequence[Array]) -> None:
-        if not self._first_write:
+        if not self.can_be_stale:
             return
         storages = {x.storage for x in given}
         if len(storages) == len(given) and self._state.keys().isdisjoint(storages):

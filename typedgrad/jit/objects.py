@@ -3,6 +3,7 @@
 import array
 import functools
 import gc
+import itertools
 import operator
 import weakref
 from collections import deque
@@ -103,9 +104,16 @@ def parts_of(value: Any) -> list[object]:
     return [attributes_of(value).get("__wrapped__")]
 
 
-def item_of(container: Any, key: object) -> object:
+def item_reader(container: Any, key: object) -> Callable[[], object]:
+    """Each replay calls it, so where it can be it is no Python function."""
     if isinstance(container, dict):
-        return dict.get(container, key, ABSENT)
+        return partial(dict.get, container, key, ABSENT)
+    if isinstance(container, tuple):
+        return itertools.repeat(_item_of(container, key)).__next__
+    return partial(_item_of, container, key)
+
+
+def _item_of(container: Any, key: object) -> object:
     return container[key] if key in range(-len(container), len(container)) else ABSENT
 
 

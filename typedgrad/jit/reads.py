@@ -27,6 +27,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from typedgrad.jit.counters import Counter, Counters
+from typedgrad.jit.listings import Listing
 from typedgrad.jit.objects import (
     ADDING,
     CONTAINERS,
@@ -39,7 +40,7 @@ from typedgrad.jit.objects import (
     is_leaf,
     is_library,
     is_typedgrads,
-    item_of,
+    item_reader,
     item_setter,
     parts_of,
 )
@@ -126,10 +127,9 @@ class Reads:
             label = f"the layers and weights of {type(owner).__name__}"
             key = (function, id(owner), *arguments[1:])
             if self._is_first(key):
-                found = function(*arguments)
-                flat = [part for pair in found for part in pair]
-                self.watches.add(label, partial(_gives, partial(function, *arguments), flat), True)
-                for name, value in found:
+                listing = Listing(function, arguments)
+                self.watches.add(label, listing.holds, True)
+                for name, value in listing.found:
                     self._age(value, name)
 
     def _follow(self) -> None:
@@ -164,7 +164,7 @@ class Reads:
             if (type(value) in (list, tuple, deque) and type(key) is int) or is_dict(value):
                 self._check_additions(value)
                 write = item_setter(value, key) if inner.only_counts() else None
-                item = self._place_in(value, ("item", key), partial(item_of, value, key), write)
+                item = self._place_in(value, ("item", key), item_reader(value, key), write)
                 self._waiting.append((item, inner, uses))
             else:
                 self._keep_rest(inner, uses)
@@ -343,13 +343,6 @@ class Reads:
 
 _UNUSED = Use()
 _NO_CODE = uses_in((lambda: None).__code__)
-
-
-def _gives(function: Callable[[], list[tuple[str, object]]], flat: list[object]) -> bool:
-    found = function()
-    return [name for name, _ in found] == flat[::2] and all(
-        value is old for (_, value), old in zip(found, flat[1::2], strict=True)
-    )
 
 
 def _flat(state: object) -> object:

@@ -1,17 +1,20 @@
 """The records of one jitted function, and the choice to replay, to record or to just run a call."""
 
+import functools
 import operator
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from typedgrad.context import context
 from typedgrad.core.variable import Variable
 from typedgrad.jit import trees
 from typedgrad.jit.record import Record
+
+_Key: TypeAlias = tuple[int, trees.Form, bool]  # With the hash, and whether a graph is recorded.
 
 _RECORDS_KEPT = 8
 # A recording costs several plain calls. After the first few, each has to be earned by this many
@@ -32,7 +35,8 @@ class Records:
         self.step, self.exact = step, exact
         self.lock = threading.Lock()  # A record has one set of buffers, so threads take turns.
         self._name = getattr(step, "__name__", type(step).__name__)
-        self._records: list[tuple[Any, Record]] = []  # The latest used comes last.
+        self._records: list[tuple[_Key, Record]] = []  # The latest used comes last.
+        self._keys: dict[object, _Key] = {}  # By the layouts of the arguments.
         self._kept_state: list[trees.Form] = []
         self._sightings: dict[int, int] = {}  # By the hash of a form, for those with no record.
         self._outlines: dict[int, object] = {}  # Likewise, for those with one.
@@ -45,25 +49,32 @@ class Records:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if context.observers:  # A dry run, a profile or an outer jit wants to see each op.
             return self.step(*args, **kwargs)
-        given: list[Variable] = []
-        form = trees.flatten((args, kwargs), given, trees.varies)
-        try:
-            key = (hash(form), form, context.recording)
-        except TypeError as error:
-            raise TypeError(
-                f"jit cannot tell calls of {self._name} apart by an argument of {error}; pass "
-                "Variables, or values that can be hashed"
-            ) from None
+        # Most calls pass plain Variables only, and their layouts then stand for the form.
+        layouts: tuple[object, ...] | None = None if kwargs else (context.recording,)
+        for x in args:
+            if layouts is None or type(x) is not Variable or x._requires_grad:
+                layouts = None
+                break
+            layouts += (x.raw.layout,)
+        given: Sequence[Variable] = args
+        if (key := self._keys.get(layouts)) is None:
+            given, key = self._key_of(args, kwargs)
+            if layouts is not None:
+                if len(self._keys) >= _FORMS_COUNTED:
+                    self._keys.clear()
+                self._keys[layouts] = key
+        form = key[1]
         with self.lock:
             try:
                 if self._credit < _FULL_CREDIT:
                     self._credit += 1
                 records, changed = self._records, None
-                for position in reversed(range(len(records))):
-                    if records[position][0] == key:
-                        if (found := records[position][1].changed()) is None:
-                            records.append(records.pop(position))
-                            return records[-1][1].replay(given)
+                for entry in reversed(records):
+                    if entry[0] is key or entry[0] == key:
+                        if (found := entry[1].changed()) is None:
+                            if entry is not records[-1]:
+                                records.sort(key=functools.partial(operator.is_, entry))
+                            return entry[1].replay(given)
                         changed = changed or found
                 is_due = changed is not None or self._is_due(key[0], form)
                 if is_due and self._credit >= _CALLS_PER_RECORDING:
@@ -80,6 +91,17 @@ class Records:
                 stacklevel=3,
             )
         return self.step(*args, **kwargs)
+
+    def _key_of(self, args: Any, kwargs: Any) -> tuple[list[Variable], _Key]:
+        given: list[Variable] = []
+        form = trees.flatten((args, kwargs), given, trees.varies)
+        try:
+            return given, (hash(form), form, context.recording)
+        except TypeError as error:
+            raise TypeError(
+                f"jit cannot tell calls of {self._name} apart by an argument of {error}; pass "
+                "Variables, or values that can be hashed"
+            ) from None
 
     def _is_due(self, digest: int, form: trees.Form) -> bool:
         """Whether to record a call for which there is no record."""
@@ -99,7 +121,7 @@ class Records:
     def _has_too_many_forms(self) -> bool:
         return len(self._sightings) + len(self._outlines) > _RECORDS_KEPT
 
-    def _record(self, key: Any, given: list[Variable], args: Any, kwargs: Any) -> Any:
+    def _record(self, key: _Key, given: Sequence[Variable], args: Any, kwargs: Any) -> Any:
         record, form = Record(self.exact), key[1]
         del self._records[: 1 - _RECORDS_KEPT]
         result = record.take(self.step, given, args, kwargs)

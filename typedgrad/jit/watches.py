@@ -3,7 +3,8 @@
 import functools
 import operator
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
@@ -11,9 +12,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 ABSENT = object()
+_END = (object(),)  # Follows the items of each container, so that its length counts too.
 
 _BY_VALUE = (int, str, bytes, frozenset, range, MethodType, BuiltinMethodType)
 _LARGEST_COPIED = 1 << 20  # In bytes. Of a larger array only a checksum is kept.
+
+
+class Contents:
+    """The items that some containers had. One pass in C tells whether all still have them."""
+
+    def __init__(self, containers: Iterable[Any] = ()) -> None:
+        self.parts: list[Collection[object]] = []
+        self.items: list[object] = []
+        for container in containers:
+            self.add(container)
+
+    def add(self, container: Any) -> None:
+        for part in _parts_of(container):
+            self.parts += part, _END
+            self.items += *part, *_END
+
+    def are_kept(self) -> bool:
+        return all(map(operator.is_, chain.from_iterable(self.parts), self.items))
 
 
 class Watches:
@@ -21,6 +41,8 @@ class Watches:
         self._readers: list[Callable[[], object]] = []
         self._values: list[object] = []
         self._labels: list[str] = []
+        self._containers: list[tuple[str, Any, list[list[object]]]] = []
+        self._contents = Contents()
 
     def add(self, label: str, read: Callable[[], object], value: object) -> None:
         self._readers.append(read)
@@ -29,23 +51,29 @@ class Watches:
 
     def add_contents(self, label: str, container: Any) -> None:
         """Watch the items of a list, dict, set or the like, but not what is inside those."""
-        parts = (container, container.values()) if isinstance(container, Mapping) else (container,)
-        for part in parts:
-            self.add(label, functools.partial(_same_items, part, list(part)), True)
+        self._containers.append((label, container, [*map(list, _parts_of(container))]))
+        self._contents.add(container)
 
     def add_array(self, label: str, array: NDArray[Any]) -> None:
         self.add(label, functools.partial(_digest, array), _digest(array))
 
     def changed(self) -> str | None:
-        """The label of the first that has changed. Every replay asks, so C does the usual case."""
-        if all(map(operator.is_, map(operator.call, self._readers), self._values)):
-            return None
-        for position, read in enumerate(self._readers):
-            now = read()
-            if not same(now, self._values[position]):
-                return self._labels[position]
-            self._values[position] = now
+        """The label of one that has changed. Every replay asks, so C does the usual case."""
+        if not all(map(operator.is_, map(operator.call, self._readers), self._values)):
+            for position, read in enumerate(self._readers):
+                now = read()
+                if not same(now, self._values[position]):
+                    return self._labels[position]
+                self._values[position] = now
+        if self._containers and not self._contents.are_kept():
+            for label, container, then in self._containers:
+                if not all(map(_same_items, _parts_of(container), then)):
+                    return label
         return None
+
+
+def _parts_of(container: Any) -> tuple[Collection[object], ...]:
+    return (container, container.values()) if isinstance(container, Mapping) else (container,)
 
 
 def same(a: Any, b: Any) -> bool:
