@@ -143,7 +143,7 @@ def _runs_of(steps: Sequence[Launch | Call]) -> list[tuple[Run, int]]:
             runs.append((group[0].prepare([launch.arguments for launch in group]), first))
         for position, call in enumerate(group, first):
             if isinstance(call, Call):
-                run = functools.partial(call.function, *call.arguments)
+                run: Run = functools.partial(call.function, *call.arguments)
                 if call.result is not None:
                     run = functools.partial(_into, call.result.array(), run)
                 runs.append((run, position))

@@ -123,7 +123,8 @@ class RepeatKernels(FormulaKernels):
     ) -> list[_Job]:
         """One for all the rows that lie plainly, and a walk for each of the others."""
         width = formula.arity - len(scalars)
-        jobs, counts, positions = [], [], []
+        jobs, counts = [], []
+        positions: list[int] = []
         loop = 0
         for index, row in enumerate(rows_of(arrays, width)):
             own = range(index * width, (index + 1) * width)
