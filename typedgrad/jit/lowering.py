@@ -15,6 +15,7 @@ from typedgrad.core.variable import Variable
 from typedgrad.jit import rewrites
 from typedgrad.jit.graph import Graph, Node, Value, leaves
 from typedgrad.jit.graph_recorder import Escape, GraphRecorder, written_by
+from typedgrad.jit.packing import Packer
 from typedgrad.jit.recorder import Recorder
 from typedgrad.jit.steps import Slot, Step, View
 from typedgrad.ops.support.pointwise import Elementwise
@@ -111,16 +112,18 @@ class PureGraph(GraphRecorder):
                 graph = rewrite(graph)
             fixed, main = rewrites.split_constants(graph)
             made = [y for node in fixed.nodes for y in node.outputs if not y.is_view]
-            if sum(y.layout.nbytes for y in made) <= _MOST_BYTES:
+            room = _MOST_BYTES - sum(y.layout.nbytes for y in made)
+            if room >= 0:
                 break
         else:
             return None
-        if not made and len(graph.nodes) == len(self.graph.nodes):  # All rewrites show in these.
+        is_rewritten = made or len(graph.nodes) != len(self.graph.nodes)  # All show in these.
+        if not is_rewritten and (exact or not rewrites.has_weights(main)):
             return None
         arrays = {value: view.array() for value, view in self._constants.items()}
         arrays.update(zip(graph.inputs, inputs, strict=True))
-        before, _ = _recorded(fixed, arrays)
-        return Lowered(before, *_recorded(main, arrays))
+        lowered = _recorded(graph, arrays, Packer(0 if exact else room))
+        return lowered if is_rewritten or lowered.before.steps else None
 
 
 class Tape(NamedTuple):
@@ -135,22 +138,27 @@ class Lowered(NamedTuple):
     outputs: list[View]
 
 
-def _recorded(graph: Graph, arrays: dict[Value, Array]) -> tuple[Tape, list[View]]:
-    """Run a graph, and add its outputs to `arrays`."""
-    recorder, alive = Recorder(), dict(arrays)
+def _recorded(graph: Graph, alive: dict[Value, Array], main: Packer) -> Lowered:
+    """Run a graph. Folded weights that only their packing reads are let go on the way."""
     last_use = {x: node for node in graph.nodes for x in (*node.outputs, *node.operands)}
-    with no_grad(), observing(recorder):
-        for node in graph.nodes:
+    for node in graph.nodes:
+        for x in node.operands:
+            if not x.varies:
+                main.note_constant(alive[x])
+        with no_grad(), observing(main.before if rewrites.is_fixed(node) else main):
             alive.update(zip(node.outputs, _results(node, alive), strict=True))
-            for x in {*node.outputs, *node.operands}.difference(graph.outputs):
-                if last_use[x] is node:
-                    del alive[x]
-    outputs = [recorder.view(alive[y]) for y in graph.outputs]
-    arrays.update(alive)
+        for x in {*node.outputs, *node.operands}.difference(graph.outputs):
+            if last_use[x] is node:
+                del alive[x]
+    outputs = [main.view(alive[y]) for y in graph.outputs]
+    return Lowered(_tape_of(main.before), _tape_of(main), outputs)
+
+
+def _tape_of(recorder: Recorder) -> Tape:
     for storage, slot in dict(recorder.slots).items():
         slot.storage = storage
     sources = [slot.storage for slot in recorder.outside if slot.storage is not None]
-    return Tape(recorder.steps, set(recorder.slots.values()), sources), outputs
+    return Tape(recorder.steps, set(recorder.slots.values()), sources)
 
 
 def _results(node: Node, arrays: dict[Value, Array]) -> list[Array]:

@@ -17,6 +17,7 @@ from typedgrad.jit.arguments import Arguments
 from typedgrad.jit.binding import bind
 from typedgrad.jit.border import Sources, stand_in
 from typedgrad.jit.copies import drop_copies
+from typedgrad.jit.endings import end_launches
 from typedgrad.jit.fusion import fuse
 from typedgrad.jit.lowering import PureGraph, Tape
 from typedgrad.jit.memory import plan_memory
@@ -244,7 +245,7 @@ class _Refresh:
 
 
 def _planned(steps: Sequence[Step], outliving: set[Slot]) -> list[Step]:
-    steps = drop_copies(fuse(steps, outliving), outliving)
+    steps = end_launches(drop_copies(fuse(steps, outliving), outliving), outliving)
     plan_memory(steps, outliving)
     return steps
 

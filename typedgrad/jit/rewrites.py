@@ -8,10 +8,10 @@ from typedgrad.backends import formula as f
 from typedgrad.backends.array import layout_of
 from typedgrad.core.variable import Variable
 from typedgrad.jit.graph import Graph, Node, Value, kind_of
-from typedgrad.ops.convolution import _convolved
+from typedgrad.ops.convolution import _convolved, _transposed
 from typedgrad.ops.joining import Concat, Split
 from typedgrad.ops.normalization import batch_norm
-from typedgrad.ops.products import Linear
+from typedgrad.ops.products import Linear, MatMul
 from typedgrad.ops.support.broadcasting import Reshape, with_shape
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules.dtypes import HALVES
@@ -19,6 +19,7 @@ from typedgrad.rules.spec import FLOAT
 
 # Where the weight stands among the inputs of a layer. The bias comes next.
 _WEIGHT_AT = {kind_of(_convolved): 2, Linear: 1}
+_LAYERS = (*_WEIGHT_AT, MatMul, kind_of(_transposed))
 _SCALED = Pointwise(
     "fold", FLOAT, lambda x, mean, variance, eps, gain, shift: (
         (x - mean) * (gain / f.sqrt(variance + eps)) + shift
@@ -26,10 +27,21 @@ _SCALED = Pointwise(
 )  # fmt: skip
 
 
+def is_fixed(node: Node) -> bool:
+    """Whether it depends on no input. An effect never counts."""
+    return bool(node.outputs) and not node.outputs[0].varies
+
+
+def has_weights(graph: Graph) -> bool:
+    """Whether a product or a convolution has a constant operand, which its kernel may pack."""
+    layers = (node for node in graph.nodes if node.kind in _LAYERS)
+    return any(not x.varies for node in layers for x in node.operands)
+
+
 def split_constants(graph: Graph) -> tuple[Graph, Graph]:
     """The nodes that depend on no input, and the others, which take the results of the first."""
-    fixed = [node for node in graph.nodes if node.outputs and not node.outputs[0].varies]
-    others = [node for node in graph.nodes if not node.outputs or node.outputs[0].varies]
+    fixed = [node for node in graph.nodes if is_fixed(node)]
+    others = [node for node in graph.nodes if not is_fixed(node)]
     read = {x for node in others for x in node.operands} | set(graph.outputs)
     handed = [y for node in fixed for y in node.outputs if y in read]
     return Graph([], fixed, handed), Graph([*graph.inputs, *handed], others, graph.outputs)

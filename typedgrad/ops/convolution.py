@@ -44,11 +44,10 @@ class Convolve(_Windowed):
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         x, weight = node.inputs()
-        return (
-            needs[0] and DataGradient(self.window)(gy, weight),
-            needs[1] and FilterGradient(self.window)(gy, x),
-            needs[2] and with_shape(Sum((0, *range(2, gy.ndim)))(gy), gy.shape[1:2]),
-        )
+        gb = needs[2] and with_shape(Sum((0, *range(2, gy.ndim)))(gy), gy.shape[1:2])
+        gw = needs[1] and FilterGradient(self.window)(gy, x)
+        # Last, so that under `tg.jit` the gradient of an activation can end its kernel.
+        return needs[0] and DataGradient(self.window)(gy, weight), gw, gb
 
 
 class DataGradient(_Windowed):

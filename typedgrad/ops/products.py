@@ -60,11 +60,10 @@ class Linear(Bilinear):
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
         if context.recording or context.observers:
             x, weight = node.inputs()
-            return (
-                needs[0] and MatMul()(gy, weight),
-                needs[1] and MatMul(flip_a=True)(gy, x),
-                needs[2] and sum_to(gy, gy.shape[1:]),
-            )
+            for_bias = needs[2] and sum_to(gy, gy.shape[1:])
+            for_weight = needs[1] and MatMul(flip_a=True)(gy, x)
+            # Last, so that under `tg.jit` the gradient of an activation can end its kernel.
+            return needs[0] and MatMul()(gy, weight), for_weight, for_bias
         # Every training step comes here, so it calls the kernels itself.
         (x, weight), g, backend = node.saved, gy.raw, gy.raw.backend
         gb = needs[2] and Variable(backend.reshape(backend.reduce("sum", g, (0,)), g.shape[1:]))

@@ -10,14 +10,17 @@ from typing import Literal, NamedTuple
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of, merge_axes
 from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
-from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, integers, takes
+from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, endable, integers, takes
 from typedgrad.backends.cpu.library import Kernel
 from typedgrad.backends.fused import Fused
+from typedgrad.context import observed
 from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 
 _SPAN = 4096  # As in index.c.
 _COLUMNS = 1024  # As in reduce.c.
 _PART = 32768  # With fewer items than this, a second thread costs more than it saves.
+_FEW_ROWS = 3  # As in thin.h.
+_SHORT_DOT = 64  # Less deep than this, adding up a vector's lanes is most of a dot product.
 _RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 _BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
 
@@ -79,10 +82,27 @@ class ArrayKernels(Launcher):
         return self._product(x, weight, self.plain(bias), transposed=True)
 
     def _product(self, a: Array, b: Array, bias: Array | None, transposed: bool = False) -> Array:
-        numbers, layout = _product_pass(a.layout, b.layout, transposed)
+        panels = self._kept_panels(a, b, transposed) if observed else None
+        numbers, layout = _product_pass(a.layout, b.layout, transposed, panels and panels.layout)
         y = self.allocate(layout)
-        self.run("gemm", "matmul", numbers, a, b, bias, y, dtype=layout.dtype)
+        self.run("gemm", "matmul", numbers, a, panels or b, bias, y, None, dtype=layout.dtype)
         return y
+
+    def _kept_panels(self, a: Array, b: Array, transposed: bool) -> Array | None:
+        # Halves would take twice the memory. Thin products read b once, where it lies.
+        if b.dtype != "f32" or len(b.shape) > 2:
+            return None
+        (rows, depth), b = a.shape, b.swapaxes(0, 1) if transposed else b
+        is_thin = rows <= _FEW_ROWS and depth >= _SHORT_DOT
+        return None if is_thin or b.shape[1] <= 2 else self.kept(self._panels, b)
+
+    def _panels(self, b: Array) -> Array:
+        (depth, columns), (lanes, most) = b.shape, self.library.widths
+        count = ceil_div(columns, most)
+        width = ceil_div(columns, count * lanes) * lanes
+        panels = self.empty((count, depth, width), "f32")
+        self.run("gemm", "pack_weight", integers(depth, columns, *b.strides, width), b, panels)
+        return panels
 
     def gather(self, x: Array, index: Array, axis: int) -> Array:
         if not (x.size and index.size):
@@ -190,22 +210,29 @@ def _reduction_passes(x: Layout, axes: tuple[int, ...], dtype: str) -> Sequence[
 
 
 @functools.lru_cache(maxsize=4096)
-def _product_pass(a: Layout, b: Layout, transposed: bool) -> _Pass:
+def _product_pass(a: Layout, b: Layout, transposed: bool, panels: Layout | None) -> _Pass:
     """The numbers of gemm.c's `Matmul`."""
     *batch, rows, depth = a.shape
     columns = b.shape[-2 if transposed else -1]
     result = layout_of(a.device, a.dtype, (*batch, rows, columns))
-    (a_row, a_column), b_strides = a.strides[-2:], b.strides[-2:]
+    (a_row, a_column), b_strides = a.strides[-2:], b.strides[-2:][:: -1 if transposed else 1]
     sizes, (a_steps, b_steps) = merge_axes(batch, [a.strides[:-2], b.strides[:-2]])
     if sizes[-1] > 1 and not b_steps[-1] and (rows == 1 or a_steps[-1] == rows * a_row):
         # Matrices that share their b are one taller matrix.
         a_row = a_steps[-1] if rows == 1 else a_row
         rows, sizes = rows * sizes[-1], (*sizes[:-1], 1)
     numbers = integers(
-        *(rows, columns, depth, a_row, a_column, *(b_strides[::-1] if transposed else b_strides)),
-        *(math.prod(sizes), len(sizes), *sizes, *a_steps, *b_steps),
+        *(
+            rows,
+            columns,
+            depth,
+            a_row,
+            a_column,
+            *((panels.shape[2], depth) if panels else b_strides),
+        ),
+        *(panels is not None, math.prod(sizes), len(sizes), *sizes, *a_steps, *b_steps),
     )
-    return _Pass(numbers, result)
+    return _Pass(endable(numbers, columns), result)
 
 
 @functools.lru_cache(maxsize=4096)

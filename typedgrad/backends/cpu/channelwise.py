@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from typedgrad.backends.array import Array
-from typedgrad.backends.cpu.launcher import Launcher, integers, real, takes
+from typedgrad.backends.cpu.launcher import Launcher, endable, integers, real, takes
 from typedgrad.backends.cpu.storage import adopt, as_numpy
 from typedgrad.backends.cpu.taps import taps_of
 from typedgrad.backends.cpu.threads import get_num_threads
@@ -39,7 +39,7 @@ class ChannelwiseKernels(Launcher):
     def depthwise(
         self, x: Array, weight: Array, bias: Array | None, window: Window, adjoint: bool
     ) -> Array:
-        taps = self.laid_out(weight, (1, 2, 3, 0))
+        taps = self.packed(self.laid_out, weight, (1, 2, 3, 0))
         return self._gather("depthwise", x, window, adjoint, taps, self.plain(bias))
 
     def depthwise_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
@@ -68,8 +68,9 @@ class ChannelwiseKernels(Launcher):
         else:  # Copies, which a jitted step can hold after the cache has let the tables go.
             geometry, *tables = _latest_tables(window, adjoint)
             down, across = (self.upload(as_numpy(table)) for table in tables)
-        numbers, source = integers(batch, channels) + geometry, self.laid_out(x, CHANNELS_LAST)
-        self.run("channelwise", name, numbers, down, across, source, y, extra, bias, dtype=x.dtype)
+        numbers = endable(integers(batch, channels) + geometry, channels)
+        arrays = (down, across, self.laid_out(x, CHANNELS_LAST), extra, bias, y, None)
+        self.run("channelwise", name, numbers, *arrays, dtype=x.dtype)
         return y
 
 

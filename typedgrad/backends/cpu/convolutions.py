@@ -5,12 +5,13 @@ import math
 from typing import Literal
 
 from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of
-from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels
+from typedgrad.backends.cpu.channelwise import CHANNELS_LAST, ChannelwiseKernels, describe
 from typedgrad.backends.cpu.direct import DirectKernels
-from typedgrad.backends.cpu.launcher import takes
+from typedgrad.backends.cpu.launcher import integers, takes
 from typedgrad.backends.cpu.settings import uses_winograd
 from typedgrad.backends.cpu.winograd import WinogradKernels, suits_winograd
-from typedgrad.backends.windows import Window, fold, unfold
+from typedgrad.backends.windows import Window, fold
+from typedgrad.context import observed
 
 _Method = Literal["pointwise", "depthwise", "winograd", "few pixels", "direct", "composed"]
 
@@ -20,7 +21,14 @@ _MOST_TAPS = 16384  # A panel of one channel's must fit a thread's scratch memor
 class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
     def conv2d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         batch, channels, filters = *x.layout.shape[:2], weight.layout.shape[0]
-        match _method(window, batch, channels, filters) if takes(x, weight) else "composed":
+        method = _method(window, batch, channels, filters) if takes(x, weight) else "composed"
+        if (
+            observed
+            and method in ("few pixels", "direct")
+            and self._keeps_points(x, weight, window)
+        ):
+            method = "winograd"
+        match method:
             case "composed":
                 return super().conv2d(x, weight, bias, window)
             case "depthwise":
@@ -35,8 +43,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
                 return _images(
                     self.linear(self._patches(x, window), flat, bias), batch, window.output
                 )
-        joined = _joined(window, channels, filters, self.library.widths.lanes)
-        return self.direct(x, self._on_diagonal(weight, window, joined), bias, joined, False)
+        return self.direct(x, weight, bias, window, adjoint=False)
 
     def conv2d_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
         (batch, filters), channels = gy.shape[:2], weight.shape[1] * window.groups
@@ -61,8 +68,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
         phases = math.prod(window.stride)  # Those beyond the kernel are all zeros.
         if is_plain and 2 * channels <= lanes and 1 < phases <= math.prod(window.kernel):
             return self.data_grad_by_phases(gy, weight, window)
-        joined = _joined(window, channels, filters, lanes)
-        return self.direct(gy, self._on_diagonal(weight, window, joined), None, joined, True)
+        return self.direct(gy, weight, None, window, adjoint=True)
 
     def conv2d_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         (batch, filters), channels, groups = gy.shape[:2], x.shape[1], window.groups
@@ -80,11 +86,7 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
             case "few pixels":
                 rows = self.matmul(self._pixels(gy).swapaxes(0, 1), self._patches(x, window))
                 return self.reshape(rows, shape)
-        joined = _joined(window, channels, filters, self.library.widths.lanes)
-        wide = self.direct_filter_grad(gy, x, joined)
-        if joined is window:
-            return wide
-        return self.reshape(self.contiguous(_diagonal(wide, window, joined)), shape)
+        return self.direct_filter_grad(gy, x, window)
 
     def conv3d(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         if takes(x, weight) and _has_winograd(window, x, weight.shape[0]):
@@ -102,24 +104,23 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
             return self.winograd_filter_grad(gy, x, window)
         return super().conv3d_filter_grad(gy, x, window)
 
+    def _keeps_points(self, x: Array, weight: Array, window: Window) -> bool:
+        """Winograd pays for fewer tiles where its filters need no transforming."""
+        suits = suits_winograd(window, x.shape[0], x.shape[1], weight.shape[0], is_packed=True)
+        return suits and uses_winograd() and self.kept(self.winograd_points, weight) is not None
+
     def _pixels(self, x: Array) -> Array:
         rows = self.laid_out(x, CHANNELS_LAST)
         return Array(rows.storage, _pixel_rows(x.layout), rows.offset)
 
     def _patches(self, x: Array, window: Window) -> Array:
         """In the weight's own order: slow to gather, but the larger weight need not move."""
-        patches = unfold(self, x, window).permute((0, 2, 3, 1, 4, 5))
-        return self.reshape(patches, (math.prod(patches.shape[:3]), math.prod(patches.shape[3:])))
-
-    def _on_diagonal(self, weight: Array, window: Window, joined: Window) -> Array:
-        if joined is window:
-            return weight
-        filters, channels, *kernel = weight.shape
-        shape = (filters, channels * window.groups // joined.groups, *kernel)
-        wide = self.full(shape, 0, weight.dtype)
-        blocks = _diagonal(wide, window, joined)
-        self.write(blocks, self.reshape(weight, blocks.shape))
-        return wide
+        batch, channels = x.shape[:2]
+        shape = (batch * math.prod(window.output), channels * math.prod(window.kernel))
+        patches = self.empty(shape, x.dtype)
+        numbers = describe(window, batch, channels, 0) + integers(*x.strides)
+        self.run("conv", "unfold", numbers, x, patches, dtype=x.dtype)
+        return patches
 
 
 def _has_winograd(window: Window, x: Array, filters: int) -> bool:
@@ -147,22 +148,6 @@ def _best_method(
     if window.groups == 1 and 2 * pixels <= filters:
         return "few pixels"
     return "direct"
-
-
-def _joined(window: Window, channels: int, filters: int, lanes: int) -> Window:
-    """Groups too thin to fill a vector are joined, with weights of zero between them."""
-    most = lanes * window.groups // max(channels, filters)
-    size = next((size for size in range(most, 1, -1) if window.groups % size == 0), 1)
-    return window if size == 1 else window._replace(groups=window.groups // size)
-
-
-def _diagonal(wide: Array, window: Window, joined: Window) -> Array:
-    """The blocks of a joined weight that belong to the thin groups."""
-    size, (filter_step, channel_step, *tap_steps) = window.groups // joined.groups, wide.strides
-    filters, channels = wide.shape[0] // window.groups, wide.shape[1] // size
-    steps = (size * filters * filter_step, filters * filter_step + channels * channel_step)
-    shape = (joined.groups, size, filters, channels, *window.kernel)
-    return wide.view(shape, (*steps, filter_step, channel_step, *tap_steps))
 
 
 @functools.lru_cache(maxsize=1024)

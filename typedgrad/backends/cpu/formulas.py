@@ -11,7 +11,7 @@ import numpy as np
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import ElementwiseKernel
 from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, integers
-from typedgrad.backends.cpu.library import Kernel
+from typedgrad.backends.cpu.library import Kernel, Library
 from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.backends.program import Plan, Program
 from typedgrad.backends.render import primitives, render
@@ -31,7 +31,7 @@ class FormulaKernels(Launcher):
             return super().elementwise_kernel(plan)
         has_halves = HALVES.intersection((*program.operand_dtypes, *program.result_dtypes))
         walk = self.library.kernel("elementwise", "walk", STORED_AS["f16" if has_halves else "f32"])
-        loop = 0 if _is_copy(program) else self.library.loop(_source(program))
+        loop = 0 if _is_copy(program) else loop_for(self.library, program)
         numbers = _describe_walk(plan, loop)
         return Walk(self, walk, numbers, plan)
 
@@ -43,7 +43,7 @@ class Walk:
         self.launcher, self.kernel, self.numbers = launcher, kernel, numbers
         self.arrays = [i for i, layout in enumerate(plan.operands) if layout is not None]
         self.scalars = [i for i, layout in enumerate(plan.operands) if layout is None]
-        self.pack = _scalar_packer(plan.program.scalar_dtype, len(self.scalars))
+        self.pack = scalar_packer(plan.program.scalar_dtype, len(self.scalars))
 
     def __call__(self, operands: Sequence[Any], results: Sequence[Array]) -> None:
         numbers = self.numbers
@@ -53,13 +53,18 @@ class Walk:
         self.launcher.launch(self.kernel, numbers, *operands, *results)
 
 
+def loop_for(library: Library, program: Program) -> int:
+    """The address of its compiled loop."""
+    return library.loop(_source(program))
+
+
 def _is_copy(program: Program) -> bool:
     only_moves = all(step.op in ("operand", "convert") for step in program.steps)
     one_to_one = len(program.results) == 1 and program.operand_dtypes == program.result_dtypes
     return only_moves and one_to_one
 
 
-def _scalar_packer(dtype: str, count: int) -> Callable[..., bytes]:
+def scalar_packer(dtype: str, count: int) -> Callable[..., bytes]:
     if DTYPES[dtype].is_float:
         return struct.Struct(f"{count}d").pack
     # NumPy converts them, so that a number out of range fails as it does in the reference.

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from typedgrad.backends.array import Array, Layout
@@ -17,6 +17,21 @@ _address = struct.Struct("q").pack
 _NULL = _address(0)
 # The dtypes that are computed in f32, each with what makes a file of kernels store it (see base.h).
 STORED_AS = {"f32": "", **{name: f"#define HALF {name}\n" for name in sorted(HALVES)}}
+
+
+class Endable(bytes):
+    """The numbers of a kernel whose block ends in an `Ending`: its dense result, and then None.
+
+    `tg.jit` may put a formula there. The kernel finishes blocks of a matrix of so many `columns`.
+    """
+
+    columns: int
+
+
+def endable(numbers: bytes, columns: int) -> Endable:
+    marked = Endable(numbers)
+    marked.columns = columns
+    return marked
 
 
 class Launcher(ReferenceBackend):
@@ -60,6 +75,15 @@ class Launcher(ReferenceBackend):
     ) -> None:
         """Launch a function of kernels/`file`.c, as built for arrays of `dtype`."""
         self.launch(self.library.kernel(file, name, STORED_AS[dtype]), numbers, *arrays)
+
+    def kept(self, pack: Callable[..., Array], weight: Array, *options: Hashable) -> Array | None:
+        """`pack(weight, *options)`, if an observer keeps that from one call to the next."""
+        packs = getattr(context.observers[0], "packs", None) if context.observers else None
+        return packs(pack, weight, options) if packs else None
+
+    def packed(self, pack: Callable[..., Array], weight: Array, *options: Hashable) -> Array:
+        """The same, for a kernel that cannot do without it."""
+        return self.kept(pack, weight, *options) or pack(weight, *options)
 
     def plain(self, x: Array | None) -> Array | None:
         return x and self.contiguous(x)

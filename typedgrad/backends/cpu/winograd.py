@@ -5,7 +5,7 @@ import math
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.cpu.channelwise import describe
-from typedgrad.backends.cpu.launcher import Launcher, ceil_div, integers
+from typedgrad.backends.cpu.launcher import Launcher, ceil_div, endable, integers
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.volumes import in_plane
 from typedgrad.backends.windows import Window
@@ -17,16 +17,21 @@ _SCRATCH = 52_000  # Floats for the inputs at each of the 36 points, in a thread
 class WinogradKernels(Launcher):
     def winograd(self, x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         (batch, channels), filters, order = x.shape[:2], weight.shape[0], _channels_last(window)
+        points = self.packed(self.winograd_points, weight)
         y = self.empty((batch, filters, *window.output), x.dtype, order)
-        # Room for panels of any width up to 64, and for the gaps between their planes.
-        rows = channels * math.prod(window.kernel[:-2])
-        points = self.empty((36 * ceil_div(filters, 64) * 64 * (rows + 2),), "f32")
         numbers = _forward_plan(window, batch, channels, filters, get_num_threads())
-        strides = weight.strides
-        numbers += integers(*strides[:3], *strides[-2:])
-        arrays = (self.laid_out(x, order), weight, y, self.plain(bias), points)
+        arrays = (self.laid_out(x, order), self.plain(bias), points, y, None)
         self.run("winograd", "forward", numbers, *arrays, dtype=x.dtype)
         return y
+
+    def winograd_points(self, weight: Array) -> Array:
+        (filters, channels), strides = weight.shape[:2], weight.strides
+        rows = channels * math.prod(weight.shape[2:-2])
+        # Room for panels of any width up to 64, and for the gaps between their planes.
+        points = self.empty((36 * ceil_div(filters, 64) * 64 * (rows + 2),), "f32")
+        numbers = integers(filters, channels, rows, *strides[:3], *strides[-2:])
+        self.run("winograd", "pack_weight", numbers, weight, points, dtype=weight.dtype)
+        return points
 
     def winograd_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
         flipped = weight.swapaxes(0, 1)
@@ -42,30 +47,33 @@ class WinogradKernels(Launcher):
         shape = (parts, filters, channels, *window.kernel)
         totals = self.empty(shape, "f32", (0, *range(2, len(shape)), 1))
         source, grads = (self.laid_out(one, _channels_last(window)) for one in (x, gy))
-        arrays = (source, None, grads, None, totals)
+        arrays = (source, None, totals, grads, None)
         self.run("winograd", "filter_grad", numbers, *arrays, dtype=x.dtype)
         return self.narrowed(self.total(totals), x.dtype)
 
 
 @functools.lru_cache(maxsize=1024)
-def suits_winograd(window: Window, batch: int, channels: int, filters: int) -> bool:
+def suits_winograd(
+    window: Window, batch: int, channels: int, filters: int, is_packed: bool = False
+) -> bool:
     if window.kernel[-2:] != (3, 3) or {window.groups, *window.stride, *window.dilation} != {1}:
         return False
-    # It must repay transforming the filters, and the tiles' overhang.
+    # It must repay transforming the filters, or reading four times as much, and the overhang.
     tiles, taps = _tiles(window, batch) * _depth(window)[1], _depth(window)[2]
-    repays = tiles >= 24 and batch * math.prod(window.output) >= 7 * tiles and channels >= 8
+    pixels = batch * math.prod(window.output)
+    repays = tiles >= (9 if is_packed else 24) and pixels >= 7 * tiles and channels >= 8
     return repays and max(channels, filters) <= 2048 and taps <= 7
 
 
 @functools.lru_cache(maxsize=1024)
 def _forward_plan(window: Window, batch: int, channels: int, filters: int, threads: int) -> bytes:
-    """The numbers of winograd.c's `Winograd`, up to the weight's strides."""
+    """The numbers of winograd.c's `Winograd`."""
     depth = _depth(window)
     block, run = _block(window, 24, channels)
     blocks = ceil_div(_tiles(window, batch), block) * ceil_div(depth[1], run)
     parts = min(ceil_div(2 * threads, blocks + 1), ceil_div(filters, 64))
     numbers = integers(*depth, block, run, parts, 0)
-    return describe(in_plane(window), batch, channels, filters) + numbers
+    return endable(describe(in_plane(window), batch, channels, filters) + numbers, filters)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -80,7 +88,7 @@ def _gradient_plan(
     squares = ceil_div(channels, side) * ceil_div(filters, 64)
     parts = 1 if squares >= 4 * threads else threads // math.gcd(threads, squares)
     parts = min(parts, ceil_div(_tiles(window, batch), block))
-    numbers = integers(*depth, block, run, parts, side, 0, 0, 0, 0, 0)
+    numbers = integers(*depth, block, run, parts, side)
     return parts, describe(in_plane(window), batch, channels, filters) + numbers
 
 

@@ -3,6 +3,7 @@
  * Each pixel of the target gathers from the source. A table for each axis lists the taps that meet
  * it, so one loop serves both directions, and padding costs nothing.
  */
+#include "ending.h"
 #include "pool.h"
 #include "vector.h"
 #include "window.h"
@@ -18,9 +19,9 @@ typedef struct {
   f64 scale;
   const Taps *down, *across;
   const Item *x;
-  Item *y;
   void *extra; /* The weight (KH, KW, C), or the winning taps of a max pool, as i32. */
   const Item *bias;
+  Ending y;
 } Gathering;
 
 #define ALIKE 5
@@ -65,7 +66,7 @@ INLINE void gather_channels(const int kind, const int vectors, const Gathering *
   UNROLLED for (int v = 0; v < vectors; v++) {
     const i64 at = target * channels + c + v * LANES;
     if (kind == AVERAGE) totals[v] = (earlier[v] + totals[v]) * (f32)p->scale;
-    store_some(p->y + at, totals[v], left);
+    store_some(p->y.result + at, totals[v], left);
     if (kind == MAXIMUM) store_some((f32 *)p->extra + at, (Vector)winners[v], left);
   }
 }
@@ -94,7 +95,7 @@ INLINE void convolve_alike(const int vectors, const Gathering *p, i64 image, Tap
   }
   UNROLLED for (int n = 0; n < ALIKE; n++) {
     UNROLLED for (int v = 0; v < vectors; v++)
-      store_some(p->y + (target + n) * channels + c + v * LANES, totals[n][v], left);
+      store_some(p->y.result + (target + n) * channels + c + v * LANES, totals[n][v], left);
   }
 }
 
@@ -126,6 +127,7 @@ INLINE void gather_pixels(const int kind, const Gathering *arguments, i64 begin,
   locate(at, sizes, 3, begin);
   for (i64 pixel = begin; pixel < end; advance(at, sizes, 2), at[2] = 0) {
     const Taps down = p->down[at[1]];
+    const i64 first = pixel;
     for (i64 column = at[2]; column < p->target.x && pixel < end; column++, pixel++) {
       const Taps across = p->across[column];
       if (kind == WEIGHTED && p->run_step == 1) {
@@ -144,6 +146,7 @@ INLINE void gather_pixels(const int kind, const Gathering *arguments, i64 begin,
       for (; c < p->channels; c += LANES)
         gather_channels(kind, 1, p, at[0], down, across, pixel, c, p->channels - c);
     }
+    end_block(&arguments->y, p->y.result + first * p->channels, pixel - first, p->channels);
   }
 }
 

@@ -29,13 +29,13 @@ typedef struct {
 typedef struct {
   Axis down, across;
   i64 batch, groups, inner, outer; /* A group's channels in the source, and in the target. */
-  i64 image_stride, channel_stride, source_size, adjoint, width;
+  i64 image_stride, channel_stride, source_size, width;
   i64 parts, bands, slices; /* What the images, their rows and the panels are cut into. */
   const Run *down_runs, *across_runs;
   const Item *source;
-  Item *target, *weight;
   f32 *packed;
   const Item *bias;
+  Ending target;
 } Conv;
 
 /* An offset in the source, and one in the target or in the packed weight. */
@@ -106,9 +106,12 @@ static void multiply(const Listed *p) {
 #endif
 }
 
-INLINE i64 kernel_size(const Conv *p) { return p->down.kernel * p->across.kernel; }
-INLINE i64 panel_size(const Conv *p) { return kernel_size(p) * p->inner * p->width; }
-INLINE i64 panel_count(const Conv *p) { return p->groups * ceil_div(p->outer, p->width); }
+INLINE i64 panel_size(const Conv *p) {
+  return p->down.kernel * p->across.kernel * p->inner * p->width;
+}
+
+/* This and the next take a Conv or a Packing. */
+#define panel_count(p) (p->groups * ceil_div(p->outer, p->width))
 
 /* Steps through the panels from `begin` up to `end`, each at a `column` of its `group`. */
 #define EACH_PANEL(p, begin, end)                                                       \
@@ -180,6 +183,22 @@ INLINE const Place *in_patches(Place *room, const Place *taps, i64 depth) {
   return IS_HALF ? room : taps;
 }
 
+INLINE i64 first_channel(const Conv *p, i64 panel) {
+  const i64 in_group = ceil_div(p->outer, p->width);
+  return panel / in_group * p->outer + panel % in_group * p->width;
+}
+
+/* Adjacent pixels go together. */
+static void end_pixels(const Conv *p, const Region *r, const Place *pixels, i64 count) {
+  const i64 channels = p->groups * p->outer, first = first_channel(p, r->first_panel);
+  const i64 columns = first_channel(p, r->last_panel) - first;
+  for (i64 i = 0, run; i < count; i += run) {
+    run = 1;
+    while (i + run < count && pixels[i + run].other == pixels[i].other + run * channels) run++;
+    end_block(&p->target, p->target.result + pixels[i].other + first, run, columns);
+  }
+}
+
 typedef void Visit(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch);
 
 static void sum_over_taps(const Conv *p, const Region *r, Place *pixels, i64 count, f32 *scratch) {
@@ -199,10 +218,11 @@ static void sum_over_taps(const Conv *p, const Region *r, Place *pixels, i64 cou
       multiply(&(Listed){IS_HALF ? rows : pixels, steps, count, depth, columns, slice > 0,
                          source_of(p, group, scratch), r->packed + panel * panel_size(p),
                          p->bias ? p->bias + channel : NULL,
-                         IS_HALF ? sums : (f32 *)p->target + channel,
-                         slice == slices - 1 ? p->target + channel : NULL, pixels});
+                         IS_HALF ? sums : (f32 *)p->target.result + channel,
+                         slice == slices - 1 ? p->target.result + channel : NULL, pixels});
     }
   }
+  if (p->target.formula) end_pixels(p, r, pixels, count);
 }
 
 static void sum_over_pixels(const Conv *p, const Region *r, Place *pixels, i64 count,
@@ -217,7 +237,7 @@ static void sum_over_pixels(const Conv *p, const Region *r, Place *pixels, i64 c
     const Place *rows = in_patches(room, taps, depth);
     EACH_PANEL(p, r->first_panel, r->last_panel) {
       const i64 columns = min(width, p->outer - column);
-      const Item *grads = p->target + group * p->outer + column;
+      const Item *grads = p->target.result + group * p->outer + column;
       for (i64 i = 0; i < count; i++)
         EACH_VECTOR(j, left, columns)
           store(scratch + i * width + j, load_some(grads + pixels[i].other + j, left));
@@ -287,16 +307,25 @@ TASK(filter_grad_items) {
   for (i64 item = begin; item < end; item++) visit_item(arguments, item, sum_over_pixels, scratch);
 }
 
-/* The weight is plain (filters, channels of a group, KH, KW). Some of its `inner` channels at a
- * time are turned in scratch memory, and their rows then go to their places. */
+/* The weight is plain (filters, channels of a group, KH, KW). */
+typedef struct {
+  i64 groups, inner, outer, taps, width, adjoint, pieces;
+  Item *weight;
+  f32 *packed;
+} Packing;
+
+INLINE i64 packed_size(const Packing *p) { return p->taps * p->inner * p->width; }
+
+/* Some of the `inner` channels at a time are turned in scratch memory, and their rows then go to
+ * their places. */
 TASK(pack_panels) {
-  const Conv *p = arguments;
-  const i64 taps = kernel_size(p), inner = p->inner, most = p->adjoint ? 1 : ceil_div(256, taps);
+  const Packing *p = arguments;
+  const i64 taps = p->taps, inner = p->inner, most = p->adjoint ? 1 : ceil_div(256, taps);
   const i64 column_step = p->adjoint ? taps : inner * taps;
   EACH_PANEL(p, begin, end) {
     const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
     const Item *from = p->weight + group * inner * p->outer * taps + column * column_step;
-    f32 *to = p->packed + panel * panel_size(p);
+    f32 *to = p->packed + panel * packed_size(p);
     for (i64 first = 0; first < inner; first += most) {
       const i64 count = min(most, inner - first), at = first * taps * (p->adjoint ? p->outer : 1);
       pack(scratch, (Stored){from + at, 1, column_step}, count * taps, columns);
@@ -312,16 +341,16 @@ DEFINE_TRANSPOSE(transpose_sums, Item, f32)
 
 /* The reverse, which also adds up the pieces. */
 TASK(unpack_panels) {
-  const Conv *p = arguments;
-  const i64 taps = kernel_size(p), inner = p->inner, most = ceil_div(256, taps);
-  const i64 pieces = p->parts * p->bands, piece_size = panel_count(p) * panel_size(p);
+  const Packing *p = arguments;
+  const i64 taps = p->taps, inner = p->inner, most = ceil_div(256, taps);
+  const i64 pieces = p->pieces, piece_size = panel_count(p) * packed_size(p);
   EACH_PANEL(p, begin, end) {
     const i64 columns = min(p->width, p->outer - column), width = round_up(columns, LANES);
     Item *to = p->weight + (group * p->outer + column) * inner * taps;
     for (i64 first = 0; first < inner; first += most) {
       const i64 count = min(most, inner - first);
       for (i64 piece = 0; piece < pieces; piece++) {
-        const f32 *from = p->packed + piece * piece_size + panel * panel_size(p);
+        const f32 *from = p->packed + piece * piece_size + panel * packed_size(p);
         for (i64 tap = 0; tap < taps; tap++)
           for (i64 i = 0; i < count; i++) {
             const f32 *row = from + (tap * inner + first + i) * p->width;
@@ -334,12 +363,41 @@ TASK(unpack_panels) {
   }
 }
 
-EXPORT void correlate(const Conv *p) {
-  tg_parallel(pack_panels, p, panel_count(p), 2 * panel_size(p));
-  tg_parallel(correlate_items, p, p->parts * p->bands * p->slices, HEAVY);
+KERNEL(pack_weight, Packing, pack_panels, panel_count(p), 2 * packed_size(p))
+KERNEL(correlate, Conv, correlate_items, p->parts * p->bands * p->slices, HEAVY)
+KERNEL(filter_grad, Conv, filter_grad_items, p->parts * p->bands * p->slices, HEAVY)
+KERNEL(unpack_weight, Packing, unpack_panels, panel_count(p), (1 + p->pieces) * packed_size(p))
+
+/* For a product with the weight as it lies: the patches are plain (pixels, channels, KH, KW). */
+typedef struct {
+  Window window;
+  i64 image, channel, row, column; /* The strides of x. */
+  const Item *x;
+  Item *patches;
+} Unfolding;
+
+TASK(unfold_pixels) {
+  const Unfolding p = *(const Unfolding *)arguments; /* A copy, which stores cannot alias. */
+  const Window w = p.window;
+  const i64 sizes[] = {w.batch, w.output.y, w.output.x}, taps = area(w.kernel);
+  i64 at[3];
+  locate(at, sizes, 3, begin);
+  for (i64 pixel = begin; pixel < end; pixel++, advance(at, sizes, 3)) {
+    Item *to = p.patches + pixel * w.channels * taps;
+    for (i64 ky = 0; ky < w.kernel.y; ky++)
+      for (i64 kx = 0; kx < w.kernel.x; kx++, to++) {
+        const i64 y = at[1] * w.stride.y - w.padding.y + ky * w.dilation.y;
+        const i64 x = at[2] * w.stride.x - w.padding.x + kx * w.dilation.x;
+        static const Item zero;
+        const int inside = within(y, w.input.y) && within(x, w.input.x);
+        const Item *from = inside ? p.x + at[0] * p.image + y * p.row + x * p.column : &zero;
+        const i64 step = inside ? p.channel : 0;
+        if (taps == 1 && step == 1) memcpy(to, from, w.channels * ITEM_BYTES);
+        else
+          for (i64 c = 0; c < w.channels; c++) to[c * taps] = from[c * step];
+      }
+  }
 }
 
-EXPORT void filter_grad(const Conv *p) {
-  tg_parallel(filter_grad_items, p, p->parts * p->bands * p->slices, HEAVY);
-  tg_parallel(unpack_panels, p, panel_count(p), (1 + p->parts * p->bands) * panel_size(p));
-}
+KERNEL(unfold, Unfolding, unfold_pixels, p->window.batch * area(p->window.output),
+       4 * p->window.channels * area(p->window.kernel))

@@ -4,14 +4,13 @@
  * once, whatever the strides. Halves always do, and are f32 in the buffer, so they use the loop of
  * f32. Only a build with HALF defined, as either half, has the code for that, and it takes both.
  */
+#include "ending.h"
 #include "pool.h"
 #include "vector.h"
 
 #define BUFFER_BYTES (16384 + 192) /* Holds a tile, and keeps buffers off each other's sets. */
 
 enum { PLAIN, F16, BF16 }; /* Formats. */
-
-typedef void Loop(i64 count, char *const *arrays, const Word *scalars);
 
 typedef struct {
   Loop *loop; /* NULL copies. */

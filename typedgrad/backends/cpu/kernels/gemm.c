@@ -120,19 +120,21 @@ INLINE i64 panel_width(i64 left) {
 
 INLINE StoredProduct part_of(const StoredProduct *p, i64 row, i64 rows, i64 column, i64 columns) {
   return (StoredProduct){rows, columns, p->depth, corner(p->a, row, 0), corner(p->b, 0, column),
-                         moved(p->c, row, column), p->ahead};
+                         moved(p->c, row, column), p->ahead, p->ending};
 }
+
+INLINE i64 slice_depth(i64 depth) { return ceil_div(depth, ceil_div(depth, BLOCK_DEPTH)); }
 
 /* Runs `multiply` on nearly equal slices of the depth. */
 INLINE void by_depth(void multiply(const StoredProduct *, f32 *), const StoredProduct *p,
                      f32 *scratch) {
-  const i64 slices = ceil_div(p->depth, BLOCK_DEPTH), depth = ceil_div(p->depth, slices);
-  const i64 step = PANEL * ITEM_BYTES;
+  const i64 depth = slice_depth(p->depth), step = PANEL * ITEM_BYTES;
   StoredProduct part = *p;
   for (i64 k = 0; k < p->depth; k += depth) {
     part.depth = min(depth, p->depth - k);
     part.a = corner(p->a, 0, k), part.b = corner(p->b, k, 0);
     part.c = for_slice(p->c, !k, k + depth >= p->depth);
+    part.ending = k + depth >= p->depth ? p->ending : NULL;
     if (p->ahead.tiles)
       part.ahead = spread(p->ahead.start + k * step, part.depth * step, p->rows, part.depth);
     multiply(&part, scratch);
@@ -184,6 +186,7 @@ static void multiply_block(const StoredProduct *p, f32 *scratch) {
       }
       tg_panel(&part);
     }
+    end_block(p->ending, moved(p->c, row, 0).sums, rows, p->columns);
   }
 }
 
@@ -192,6 +195,7 @@ static void multiply_rows(const StoredProduct *p, f32 *scratch) {
   for (i64 row = 0; row < p->rows; row++) {
     const Matrix a = as_floats(scratch, PACKED_ROW, corner(p->a, row, 0), 1, p->depth);
     weigh_rows(a, p->b, p->depth, p->columns, moved(p->c, row, 0));
+    end_block(p->ending, moved(p->c, row, 0).sums, 1, p->columns);
   }
 }
 
@@ -203,12 +207,48 @@ INLINE int takes_dot_products(const StoredProduct *p) {
 
 /* The width of nearly equal blocks of b that fit the cache. */
 INLINE i64 block_width(const StoredProduct *p) {
-  const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / PANEL * PANEL;
-  return round_up(ceil_div(p->columns, ceil_div(p->columns, most)), PANEL);
+  const i64 panel = p->is_packed ? p->b.row : PANEL;
+  const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / panel * panel;
+  return round_up(ceil_div(p->columns, ceil_div(p->columns, most)), panel);
+}
+
+/* A block of a b that was packed beforehand. No copy brings a panel into the cache, so each is
+ * fetched during the one before. The next block begins at `after`. */
+static void multiply_panels(const StoredProduct *p, const Item *after, f32 *scratch) {
+  const i64 width = p->b.row;
+  for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
+    const i64 rows = min(BLOCK_ROWS, p->rows - row);
+    const Matrix a = block_of_a(p, row, rows, scratch);
+    for (i64 column = 0, turn = 0; column < p->columns; column += width, turn++) {
+      const Stored b = corner(p->b, 0, column);
+      const Item *next = column + width < p->columns ? corner(b, 0, width).start : after;
+      tg_panel(&(Product){rows, min(width, p->columns - column), p->depth, a,
+                          {(const f32 *)b.start, width, 1}, moved(p->c, row, column),
+                          row ? ahead_in_a(p, row + BLOCK_ROWS, turn)
+                              : spread(next, 4 * width * p->depth, rows, p->depth)});
+    }
+    end_block(p->ending, moved(p->c, row, 0).sums, rows, p->columns);
+  }
+}
+
+static void packed_product(const StoredProduct *p, f32 *scratch) {
+  const i64 block = block_width(p), depth = slice_depth(p->depth);
+  for (i64 column = 0; column < p->columns; column += block)
+    for (i64 k = 0; k < p->depth; k += depth) {
+      const int is_last = k + depth >= p->depth;
+      const StoredProduct part = {
+          p->rows, min(block, p->columns - column), min(depth, p->depth - k), corner(p->a, 0, k),
+          corner(p->b, k, column), for_slice(moved(p->c, 0, column), !k, is_last),
+          .ending = is_last ? p->ending : NULL};
+      const Stored after = is_last ? corner(p->b, 0, column + block) : corner(part.b, depth, 0);
+      multiply_panels(&part, after.start, scratch);
+    }
 }
 
 static void dense_product(const StoredProduct *p, f32 *scratch) {
-  if (takes_dot_products(p)) return dot_products(p);
+  if (!IS_HALF && p->is_packed) return packed_product(p, scratch);
+  if (takes_dot_products(p))
+    return dot_products(p), end_block(p->ending, p->c.sums, p->rows, p->columns);
   /* An outer product only waits for memory, which is best written in order. */
   if (p->depth <= 2 && p->b.column == 1 && p->columns >= 32 * LANES)
     return multiply_rows(p, scratch);
@@ -217,9 +257,10 @@ static void dense_product(const StoredProduct *p, f32 *scratch) {
   for (i64 column = 0, width, block = block_width(p); column < p->columns; column += width) {
     width = streams ? panel_width(p->columns - column) : min(block, p->columns - column);
     StoredProduct part = part_of(p, 0, p->rows, column, width);
-    if (streams) part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1};
+    if (streams) part.ahead = (Ahead){corner(part.b, 0, width).start, .tiles = 1}, part.ending = NULL;
     by_depth(p->rows == 1 && p->b.column == 1 ? multiply_rows : multiply_block, &part, scratch);
   }
+  if (streams) end_block(p->ending, p->c.sums, p->rows, p->columns);
 }
 
 static void multiply(const StoredProduct *p, int sparse, f32 *scratch) {
@@ -250,8 +291,8 @@ INLINE void multiply_halves(const StoredProduct *p, const Item *bias, int sparse
 }
 
 typedef struct {
-  i64 rows, columns, depth, a_row, a_column, b_row, b_column, batch, rank;
-  i64 rest[]; /* The batch's sizes, its strides in a and in b; then a, b, the bias and c. */
+  i64 rows, columns, depth, a_row, a_column, b_row, b_column, is_packed, batch, rank;
+  i64 rest[]; /* The batch's sizes, its strides in a and in b; a, b, the bias, and c's Ending. */
 } Matmul;
 
 typedef struct {
@@ -284,6 +325,8 @@ TASK(multiply_parts) {
         .b = corner(b, 0, column),
         .c = IS_HALF ? (Target){scratch, .narrowed = c, .narrowed_row = p->columns}
                      : (Target){(f32 *)c, p->columns, (const f32 *)bias},
+        .ending = (const Ending *)(arrays + 3),
+        .is_packed = p->is_packed,
     };
     if (IS_HALF) multiply_halves(&part, bias, grid->sparse, scratch);
     else multiply(&part, grid->sparse, scratch);
@@ -298,7 +341,7 @@ EXPORT void matmul(const Matmul *p) {
   const int sparse = p->rows >= 16 && p->depth >= 32 && p->columns >= 10 * LANES &&
                      (a.row == 1 || a.column == 1) && is_sparse(a, p->rows, p->depth);
   const i64 unit = p->columns >= 4 * PANEL * threads && !sparse ? PANEL : LANES;
-  Grid grid = {p, {p->batch, 1, 1}, unit, sparse};
+  Grid grid = {p, {p->batch, 1, 1}, p->is_packed ? p->b_row : unit, sparse};
   const i64 reading_a = p->a_column == 1 && p->rows <= BLOCK_ROWS ? 1 : 12, packing_b = 24;
   i64 least = -1;
   /* More parts than threads even out the load, but each part packs or reads its operands anew. */
@@ -317,3 +360,21 @@ EXPORT void matmul(const Matmul *p) {
   const i64 count = p->batch * grid.counts[1] * grid.counts[2];
   tg_parallel(multiply_parts, &grid, count, cost / count + 1);
 }
+
+/* All of a b, to be used many times. */
+typedef struct {
+  i64 depth, columns, b_row, b_column, width;
+  const Item *b;
+  f32 *panels; /* (panels, depth, width) */
+} Packing;
+
+TASK(pack_panels) {
+  const Packing *p = arguments;
+  const Stored b = {p->b, p->b_row, p->b_column};
+  for (i64 column = begin * p->width; column < end * p->width; column += p->width)
+    for (i64 k = 0; k < p->depth; k += BLOCK_DEPTH)
+      pack_rows(p->panels + column * p->depth + k * p->width, p->width, corner(b, k, column),
+                min(BLOCK_DEPTH, p->depth - k), min(p->width, p->columns - column));
+}
+
+KERNEL(pack_weight, Packing, pack_panels, ceil_div(p->columns, p->width), 2 * p->depth * p->width)

@@ -3,6 +3,7 @@
  * Register tiles multiply f32. Stored operands are widened a block at a time, as they are packed.
  */
 #pragma once
+#include "ending.h"
 #include "pool.h"
 #include "vector.h"
 
@@ -96,6 +97,8 @@ typedef struct {
   Stored a, b;
   Target c;
   Ahead ahead;
+  const Ending *ending; /* It may be absent. */
+  int is_packed; /* Then b lies in panels, `b.row` wide, and `corner` finds where each begins. */
 } StoredProduct;
 
 /* A product of at most PANEL columns, where the rows of b are plain and padded to whole vectors.

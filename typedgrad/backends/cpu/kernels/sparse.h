@@ -76,6 +76,18 @@ static void multiply_strip(const Product *p, const u64 *masks) {
   }
 }
 
+/* Some rows and columns of b, as one wide panel. */
+INLINE Matrix strip_of_b(const StoredProduct *p, i64 k, i64 depth, i64 column, i64 columns,
+                         f32 *room) {
+  if (IS_HALF || !p->is_packed) return pack(room, corner(p->b, k, column), depth, columns);
+  const i64 width = p->b.row, row = round_up(columns, LANES);
+  for (i64 i = 0, within = column % width; i < row; i += width - within, within = 0) {
+    const Item *from = corner(p->b, k, column + i - within).start + within;
+    pack_rows(room + i, row, (Stored){from, width, 1}, depth, min(width - within, row - i));
+  }
+  return (Matrix){room, row, 1};
+}
+
 /* For NARROWEST_STRIP vectors of columns or more, and an a with a stride of 1. */
 static void sparse_product(const StoredProduct *p, f32 *scratch) {
   f32 *turned = scratch + STRIP_DEPTH * STRIP_VECTORS * LANES;
@@ -94,8 +106,9 @@ static void sparse_product(const StoredProduct *p, f32 *scratch) {
       for (i64 i = 0; i < strips; i++) {
         const i64 column = share(vectors, i, strips) * LANES;
         const i64 after = min(p->columns, share(vectors, i + 1, strips) * LANES);
-        const Matrix b = pack(scratch, corner(p->b, k, column), depth, after - column);
+        const Matrix b = strip_of_b(p, k, depth, column, after - column, scratch);
         multiply_strip(&(Product){rows, after - column, depth, a, b, moved(c, row, column)}, masks);
       }
+      if (k + depth == p->depth) end_block(p->ending, moved(c, row, 0).sums, rows, p->columns);
     }
 }

@@ -88,11 +88,11 @@ typedef struct {
   i64 block, run; /* The tiles, and the slices of each, that go through the products together. */
   i64 parts;      /* What the filters are cut into, or for their gradient the tiles. */
   i64 side;       /* The channels that a task of the gradient sums for. */
-  i64 filter, channel, slice, row, column; /* The weight's strides. */
-  Item *x, *weight, *y;
+  Item *x;
   const Item *bias;
   /* The evaluated filters, (panels, 36, taps, channels, filters of a panel), or their gradient. */
   f32 *points;
+  Ending y;
 } Winograd;
 
 INLINE i64 count_tiles(const Window *w, i64 counts[3]) {
@@ -186,19 +186,37 @@ static void write_outputs(Planes from, const Winograd *p, Item *y, const Item *b
   }
 }
 
-INLINE Planes filter_panel(const Winograd *p, i64 panel) {
-  const i64 rows = p->depth.taps * p->window.channels;
-  return planes_at(p->points + panel * POINTS * (rows * PANEL + GAP), rows,
-                   min(PANEL, p->window.filters - panel * PANEL));
+/* Tiles that lie side by side go together. */
+static void end_tiles(const Winograd *p, Block b, i64 filter, i64 filters) {
+  const Window *w = &p->window;
+  EACH_TILE(w, b, t, at, z) {
+    if (at[2] && t % b.count) continue;
+    const i64 left = 4 * at[2], width = min(4 * (b.count - t % b.count), w->output.x - left);
+    for (i64 y = 4 * at[1]; y < min(4 * at[1] + 4, w->output.y); y++) {
+      const i64 pixel = ((at[0] * p->depth.output + z) * w->output.y + y) * w->output.x + left;
+      end_block(&p->y, p->y.result + pixel * w->filters + filter, width, filters);
+    }
+  }
 }
 
+INLINE Planes filter_panel(f32 *points, i64 rows, i64 filters, i64 panel) {
+  return planes_at(points + panel * POINTS * (rows * PANEL + GAP), rows,
+                   min(PANEL, filters - panel * PANEL));
+}
+
+typedef struct {
+  i64 filters, channels, rows; /* There is a row for each channel of each tap along the depth. */
+  i64 filter, channel, slice, row, column; /* The weight's strides. */
+  const Item *weight;
+  f32 *points;
+} Filters;
+
 TASK(evaluate_filters) {
-  const Winograd *p = arguments;
+  const Filters *p = arguments;
   for (i64 item = begin; item < end; item++) {
-    const i64 channels = p->window.channels, rows = p->depth.taps * channels;
-    const i64 panel = item / rows, row = item % rows;
-    const Planes to = filter_panel(p, panel);
-    const i64 filters = min(PANEL, p->window.filters - panel * PANEL);
+    const i64 channels = p->channels, panel = item / p->rows, row = item % p->rows;
+    const Planes to = filter_panel(p->points, p->rows, p->filters, panel);
+    const i64 filters = min(PANEL, p->filters - panel * PANEL);
     _Alignas(64) f32 taps[9][PANEL];
     for (int tap = 0; tap < 9; tap++) {
       const Item *weight = p->weight + panel * PANEL * p->filter + row % channels * p->channel +
@@ -210,6 +228,8 @@ TASK(evaluate_filters) {
                 store(to.start + i * to.plane + row * to.width + f, value))
   }
 }
+
+KERNEL(pack_weight, Filters, evaluate_filters, ceil_div(p->filters, PANEL) * p->rows, POINTS * PANEL)
 
 INLINE i64 input_rows(const Winograd *p) { return p->block * (p->run + p->depth.taps - 1); }
 
@@ -224,11 +244,12 @@ TASK(forward_parts) {
   for (i64 item = begin; item < end; item++) {
     locate(at, sizes, 3, item);
     const Block b = block_at(p, at[0] * p->block, tiles, at[1] * p->run);
-    const i64 rows = b.count * b.slices, last = share(panels, at[2] + 1, p->parts);
+    const i64 rows = b.count * b.slices;
+    const i64 first = share(panels, at[2], p->parts), last = share(panels, at[2] + 1, p->parts);
     evaluate_inputs(inputs, p, p->x, w->channels, b, (Item *)scratch);
-    for (i64 panel = share(panels, at[2], p->parts); panel < last; panel++) {
+    for (i64 panel = first; panel < last; panel++) {
       const i64 filter = panel * PANEL, filters = min(PANEL, w->filters - filter);
-      const Planes weights = filter_panel(p, panel);
+      const Planes weights = filter_panel(p->points, p->depth.taps * w->channels, w->filters, panel);
       const Planes sums = planes_at(after_planes(inputs), p->block * p->run, filters);
       const i64 step = w->channels * weights.width;
       Ahead ahead = spread(weights.start, 4 * step, rows, w->channels);
@@ -242,16 +263,16 @@ TASK(forward_parts) {
                               for_slice((Target){sums.start + i * sums.plane, sums.width}, !tap, 0),
                               ahead});
         }
-      write_outputs(sums, p, p->y + filter, p->bias ? p->bias + filter : NULL, filters, b);
+      write_outputs(sums, p, p->y.result + filter, p->bias ? p->bias + filter : NULL, filters, b);
     }
+    if (p->y.formula) end_tiles(p, b, first * PANEL, min(last * PANEL, w->filters) - first * PANEL);
   }
 }
 
 EXPORT void forward(const Winograd *p) {
   i64 counts[3];
-  const i64 panels = ceil_div(p->window.filters, PANEL), runs = ceil_div(p->depth.output, p->run);
+  const i64 runs = ceil_div(p->depth.output, p->run);
   const i64 blocks = ceil_div(count_tiles(&p->window, counts), p->block) * runs;
-  tg_parallel(evaluate_filters, p, panels * p->depth.taps * p->window.channels, POINTS * PANEL);
   tg_parallel(forward_parts, p, blocks * p->parts, HEAVY);
 }
 
@@ -293,7 +314,7 @@ TASK(filter_grad_parts) {
       for (i64 slice = 0; slice < p->depth.output; slice += p->run) {
         const Block b = block_at(p, first, last, slice);
         evaluate_inputs(inputs, p, p->x + channel, channels, b, (Item *)scratch);
-        evaluate_gradients(grads, p, p->y + filter, filters, b, (Item *)scratch);
+        evaluate_gradients(grads, p, p->y.result + filter, filters, b, (Item *)scratch);
         add_products(sums, inputs, grads, channels, taps, b, first == start && !slice);
       }
     for (i64 row = 0; row < channels * taps; row++) {
