@@ -360,17 +360,17 @@ class Backend(FusedKernels, ABC):
     def initialise(self, new: Array, source: Operand) -> Array:
         """Fill new storage. Unlike `write`, this does not bump its version."""
         new.storage.version = UNSEEN
-        self.write(new, source)
+        self.elementwise(COPY, (source,), new.layout.dtype, (new,))
         new.storage.version = 0
         return new
 
     def write(self, target: Array, source: Operand) -> Array:
         """Copy `source` into `target`, broadcasting and converting it."""
-        return self.elementwise(COPY, (source,), target.dtype, (target,))[0]
+        return self.elementwise(COPY, (source,), target.layout.dtype, (target,))[0]
 
     def copy(self, x: Array, dtype: str | None = None) -> Array:
         """A dense copy in the memory order of `x`, converted if a dtype is given."""
-        return self.elementwise(COPY, (x,), dtype or x.dtype)[0]
+        return self.elementwise(COPY, (x,), dtype or x.layout.dtype)[0]
 
     def contiguous(self, x: Array) -> Array:
         return x if x.layout.contiguous else self.initialise(self.empty(x.shape, x.dtype), x)

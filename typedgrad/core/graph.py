@@ -128,8 +128,7 @@ def propagate(
         if useful is not None:
             if node not in useful:
                 continue
-            wanted = targets or ()
-            edges = [e if e and (e[0] in useful or e in wanted) else None for e in edges]
+            edges = useful[node]
         function = node.function
         if function is None or latest_write[0] > node.order:
             function = _usable_function(node)
@@ -137,9 +136,8 @@ def propagate(
             results = function.backward(node, edges, take((node, 0), None))
         else:
             gradients = [take((node, index), None) for index in range(len(node.outputs))]
-            results = announce(
-                "gradient", partial(function.backward, node, edges, *gradients), node
-            )
+            run = partial(function.backward, node, edges, *gradients)
+            results = announce("gradient", run, node) if observed else run()
         position = -1  # It is faster than `zip` or `enumerate`.
         for edge in edges:
             gradient = results[position := position + 1]
@@ -176,21 +174,23 @@ def _taker(
     return lambda edge, _: arrived.get(edge) if edge in targets else arrived.pop(edge, None)
 
 
-def _leading_to(roots: Collection[Edge], targets: Collection[Edge]) -> set[Node | Variable]:
-    """The nodes through which a gradient can reach a target."""
+def _leading_to(roots: Collection[Edge], targets: Collection[Edge]) -> dict[object, Edges]:
+    """The nodes through which a gradient can reach a target, with None for their other edges."""
     oldest = min((x.order if isinstance(x, Node) else 0 for x, _ in targets), default=0)
-    nodes: set[Node] = set()
-    stack = [source for source, _ in roots]
+    nodes: dict[int, Node] = {}
+    stack: list[Edge | None] = [*roots]
     while stack:
-        node = stack.pop()
-        if isinstance(node, Node) and node.order > oldest and node not in nodes:
-            nodes.add(node)
-            stack.extend(edge[0] for edge in node.edges if edge is not None)
-    useful: set[Node | Variable] = set()
-    for node in sorted(nodes, key=lambda node: node.order):
+        node = (edge := stack.pop()) and edge[0]
+        if type(node) is Node and node.order > oldest and node.order not in nodes:
+            nodes[node.order] = node
+            stack += node.edges
+    useful: dict[object, Edges] = {}
+    for order in sorted(nodes):
+        node = nodes[order]
+        edges = [e if e and (e[0] in useful or e in targets) else None for e in node.edges]
         # A freed node may have led to a target, so the pass must get there and raise.
-        if node.function is None or any(e and (e[0] in useful or e in targets) for e in node.edges):
-            useful.add(node)
+        if node.function is None or any(edges):
+            useful[node] = edges
     return useful
 
 

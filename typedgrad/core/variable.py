@@ -127,10 +127,10 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
     def numpy(self: Variable[_DT, Any, Device]) -> NDArray[_DT]: ...
     def numpy(self) -> NDArray[_DT]:
         """A read-only view of the values, which must be on the CPU."""
-        if self.raw.layout.device is not CPU():
+        if type(self.raw.layout.device) is not CPU:
             self._check("numpy", rules.numpy)
         values = to_host(self).view()
-        values.flags.writeable = False
+        values.setflags(False)
         return values
 
     @overload
@@ -177,4 +177,4 @@ def zeros_for(layout: Layout) -> Variable:
 def to_host(x: Variable) -> NDArray[Any]:
     """The values of `x` from any device. The caller must not write to them."""
     context.host_reads += 1
-    return backend_for(x).download(x.raw)
+    return x.raw.backend.download(x.raw)

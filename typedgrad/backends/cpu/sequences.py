@@ -32,16 +32,16 @@ class SequenceKernels(Launcher):
         w_hh: Array,
         biases: Sequence[Array | None],
     ) -> Fused:
-        (batch, steps, features), (width, hidden) = x.shape, w_hh.shape
+        (batch, steps, features), (width, hidden) = x.layout.shape, w_hh.layout.shape
         is_lstm, dtype = len(states) == 2, x.dtype
         states = [self.contiguous(state) for state in states]
         inputs = self.reshape(x, (batch * steps, features))
         activations = self.linear(inputs, w_ih, biases[0])
-        y, cells = (self.empty((batch, steps, hidden), dtype) for _ in range(2))
+        y = self.empty((batch, steps, hidden), dtype)
+        cells, numbers = self.allocate(y.layout), integers(batch, steps, hidden, width // hidden)
         weight, bias = self.contiguous(w_hh), None if is_lstm else self.plain(biases[1])
 
         def run(name: str, *grads: Array | None) -> None:
-            numbers = integers(batch, steps, hidden, width // hidden)
             room = self.empty((width, hidden + 32), "f32"), self.empty((2, batch, width), "f32")
             arrays = (weight, *room, bias, states[0], states[-1], activations, y, cells)
             self.run("recurrent", name, numbers, *arrays, *grads, dtype=dtype)
@@ -65,13 +65,15 @@ class SequenceKernels(Launcher):
             return only_needed(needed, gx, *carried, w_ih_grad, w_hh_grad, *bias_grads)
 
         run("forward", *[None] * 5)
-        ends = (one.narrow(1, steps - 1, 1) for one in (y, cells)[: len(states)])
-        last = (self.reshape(self.copy(end), (batch, hidden)) for end in ends)
+        end = (batch, hidden), (steps * hidden, 1), (steps - 1) * hidden
+        last = [self.copy(one.view(*end)) for one in (y, cells)[: len(states)]]
         return Fused((y, *last), backward, (y,))
 
     def _delayed(self, y: Array, first: Array) -> Array:
         """The state before each step, as (batch * steps, hidden)."""
         batch, steps, hidden = y.shape
+        if steps == 1:
+            return first
         delayed = self.allocate(y.layout)
         self.initialise(delayed.narrow(1, 0, 1), self.reshape(first, (batch, 1, hidden)))
         self.initialise(delayed.narrow(1, 1, steps - 1), y.narrow(1, 0, steps - 1))

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 
-from typedgrad.backends.array import Array, Layout, Storage
+from typedgrad.backends.array import Array, Layout, latest_write, tick
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
@@ -55,7 +55,7 @@ def take_over(backend: FormulaKernels) -> None:
     # The items of both tuples are named in shortcut.c.
     blocks = storage.blocks
     given = (
-        *(plans, plan_anew, backend.launch, storage.allocate, Storage.mark_written, observed),
+        *(plans, plan_anew, backend.launch, storage.allocate, tick, latest_write, observed),
         *(Array, storage.HostStorage, storage.LentStorage, ctypes._CFuncPtr, bytes),  # type: ignore[attr-defined]
         *(blocks, blocks.idle, blocks.asked, blocks.clock, blocks.sweep, storage.SWEEP, "lent"),
         *(storage.SMALL, None, 0, b"".join(map(_places, _SLOTS, _SLOTS.values()))),

@@ -1,5 +1,7 @@
 """Broadcasting and summing, each the gradient of the other, and reshaping. All are unchecked."""
 
+import functools
+
 from typedgrad.backends.array import Array
 from typedgrad.context import context, observed
 from typedgrad.core.graph import Edges, Gradients, Node
@@ -59,11 +61,20 @@ def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:
-    return x if x.raw.layout.shape == shape else Broadcast(shape)(x)
+    if x.raw.layout.shape == shape:
+        return x
+    if observed or (x._requires_grad and context.recording):
+        return Broadcast(shape)(x)
+    return Variable(x.raw.broadcast_to(shape))
 
 
 def sum_to(x: Variable, shape: tuple[int, ...]) -> Variable:
     """The sum over the axes along which `shape` broadcasts to the shape of `x`."""
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple([axis for axis, size in enumerate(x.shape) if size != padded[axis]])
+    axes = _stretched_axes(shape, x.raw.layout.shape)
     return with_shape(Sum(axes)(x) if axes else x, shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _stretched_axes(before: tuple[int, ...], after: tuple[int, ...]) -> tuple[int, ...]:
+    padded = (1,) * (len(after) - len(before)) + before
+    return tuple(axis for axis, size in enumerate(after) if size != padded[axis])

@@ -162,8 +162,11 @@ class Elementwise(Op):
         """Find the gradients' formulas, and what they read of (gy, y, *operands)."""
         alike = all(x.spec == output.spec for x in self.wanted.values())
         self.joint = self.of.joint(tuple(self.wanted)) if alike else None
-        partials = map(self.of.partial, self.wanted)
-        self.uses = sorted({use for partial in partials if partial for use in partial.uses} - {0})
+        self.partials = {position: self.of.partial(position) for position in self.wanted}
+        uses = {position: one.uses for position, one in self.partials.items() if one}
+        self.uses = sorted({use for own in uses.values() for use in own} - {0})
+        # Where the operands of each gradient lie among gy and what is saved.
+        self.places = {i: [*map([0, *self.uses].index, own)] for i, own in uses.items()}
         # For one item or none, only a slice makes it give a sequence.
         first = self.uses[0] if self.uses else 0
         parts = self.uses if len(self.uses) > 1 else [slice(first, first + len(self.uses))]
@@ -171,30 +174,32 @@ class Elementwise(Op):
         return self.pick
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        is_partial = needs is not node.edges and not all(needs[i] for i in self.wanted)
-        if self.joint is None or context.recording or is_partial:
-            return [
-                self._gradient(node, gy, position, self.wanted[position]) if need else None
-                for position, need in enumerate(needs)
-            ]
+        is_whole = needs is node.edges or all(map(needs.__getitem__, self.wanted))
+        results: list[Variable | None] = []
+        if self.joint is None or context.recording or not is_whole:
+            for position, need in enumerate(needs):
+                results.append(need and self._gradient(node, gy, position))
+            return results
         # The usual case: one kernel gives all the gradients, and none needs summing or converting.
         backend = (not observed and self.device._backend) or backend_of(self.device)
         made = iter(backend.elementwise(self.joint, (gy.raw, *node.saved), self.dtype))
-        results: list[Variable | None] = []
         for need in needs:
             results.append(need and Variable(next(made)))
         return results
 
-    def _gradient(self, node: Node, gy: Variable, position: int, layout: Layout) -> Variable:
-        partial, output = self.of.partial(position), node.outputs[0]
+    def _gradient(self, node: Node, gy: Variable, position: int) -> Variable:
+        partial, layout, output = self.partials[position], self.wanted[position], node.outputs[0]
         if partial is None:
             return zeros_for(layout)
         gx = gy
-        if partial.op is not None:
+        if partial.op is not None and (observed or context.recording):
             sources = (None, (node, 0), *node.edges)
             saved = dict(zip(self.uses, node.saved, strict=True))
             values = [revived(saved[use], sources[use]) if use else gy for use in partial.uses]
             gx = partial.op.run(output.device, output.dtype, values)
+        elif partial.op is not None:  # Nobody needs the op.
+            operands = [*map((gy.raw, *node.saved).__getitem__, self.places[position])]
+            gx = Variable(gy.raw.backend.elementwise(partial.op.formula, operands, output.dtype)[0])
         if layout.shape != output.shape:
             gx = sum_to(gx, layout.shape)
         if layout.dtype != output.dtype:

@@ -30,6 +30,7 @@ typedef __INTPTR_TYPE__ Size;
   F(int, PyObject_GetBuffer, Object *, void *, int) \
   F(void, PyBuffer_Release, void *) \
   F(Object *, PyList_GetItem, Object *, Size) \
+  F(int, PyList_SetItem, Object *, Size, Object *) \
   F(int, PyList_SetSlice, Object *, Size, Size, Object *) \
   F(int, PyList_Append, Object *, Object *) \
   F(Object *, PyLong_FromSsize_t, Size) \
@@ -57,7 +58,7 @@ EXPORT void set_cpython(void *const *addresses) { CPYTHON(SET) }
 
 /* The items of the two tuples that shortcut.py makes, and the slots whose places it gives. */
 enum {
-  PLANS, PLAN_ANEW, LAUNCH, ALLOCATE, MARK_WRITTEN, OBSERVED,
+  PLANS, PLAN_ANEW, LAUNCH, ALLOCATE, TICK, LATEST_WRITE, OBSERVED,
   ARRAY_TYPE, STORAGE_TYPE, LENT_TYPE, KERNEL_TYPE, BYTES_TYPE,
   BLOCKS, IDLE, ASKED, CLOCK, SWEEP, SWEEP_PERIOD, LENT, SMALL, NONE, ZERO, PLACES
 };
@@ -70,6 +71,12 @@ static u8 places[SIZE + 1];
 #define SLOT(x, name) ((Object **)(x))[places[name]]
 
 static Object *held(Object *x) { return Py_IncRef(x), x; }
+
+static void replace(Object **slot, Object *value) {
+  Object *old = *slot;
+  *slot = value;
+  Py_DecRef(old);
+}
 
 static Object *type_of(Object *x) {
   Object *type = PyObject_Type(x);
@@ -198,12 +205,16 @@ static int walk(Object *plan, Object *const *operands, Size count, Object *resul
   return 1;
 }
 
+/* `Storage.mark_written`. */
 static int mark_written(Object *given, Object *targets) {
   for (Size i = 0; i < PyTuple_Size(targets); i++) {
     Object *storage = SLOT(PyTuple_GetItem(targets, i), STORAGE);
-    Object *done = PyObject_CallOneArg(GIVEN(MARK_WRITTEN), storage);
-    if (!done) return 0;
-    Py_DecRef(done);
+    replace(&SLOT(storage, BOUNDS), held(GIVEN(NONE)));
+    if (PyLong_AsSsize_t(SLOT(storage, VERSION)) < 0) continue; /* It is UNSEEN. */
+    Object *now = PyObject_Vectorcall(GIVEN(TICK), NULL, 0, NULL);
+    if (!now) return 0;
+    replace(&SLOT(storage, VERSION), now);
+    PyList_SetItem(GIVEN(LATEST_WRITE), 0, held(now));
   }
   return 1;
 }
