@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from typedgrad.backends.array import Array, latest_write, tick
 from typedgrad.backends.devices import own_backend
+from typedgrad.backends.formula import COPY
 from typedgrad.context import observing
 from typedgrad.core.modes import toggled
 from typedgrad.core.variable import Borrowed, Variable
@@ -24,6 +25,9 @@ from typedgrad.jit.memory import plan_memory
 from typedgrad.jit.recorder import Recorder
 from typedgrad.jit.steps import Elementwise, Slot, Step, View
 from typedgrad.ops.exchange import shared
+
+# What it takes to copy from an array or into it, looked up once: a small replay is mostly Python.
+_Copy: TypeAlias = tuple[Callable[..., Sequence[Array]], str, tuple[Array]]
 
 _REPLAYED = ("_grad", "_requires_grad", "_training")
 
@@ -109,7 +113,7 @@ class Record:
         if self._exact and any(self._sources):  # Some ops round otherwise under `no_grad`.
             self._graph.give_up()
         self._graph.finish(outputs, recorder)
-        return self._result([y.raw for y in outputs], given)
+        return self._result([_copy_of(y.raw) for y in outputs], given)
 
     def _note_state(self, recorder: Recorder) -> None:
         self._conditions = [
@@ -126,7 +130,7 @@ class Record:
                 value = Borrowed(value.raw)
                 recorder.view(value.raw).slot.storage = value.raw.storage
                 setattr(owner, name, value)
-            self._effects.append((owner, name, value))
+            self._effects.append((owner, name.replace("_requires", "requires"), value))
 
     def _keep_survivors(self, recorder: Recorder) -> None:
         """Storage that outlives the call stays where it is. Only gradients may be new."""
@@ -163,7 +167,9 @@ class Record:
             self._kept, self._refresh = lowered.main.kept, _Refresh(lowered.before)
         graph.give_up()
         steps = _planned(self._steps, self._kept | {view.slot for view in self._outputs})
-        self._output_arrays = [view.array() for view in self._outputs]
+        self._copies_in = [*map(_copy_of, self._inputs)]
+        self._copies_out = [_copy_of(view.array()) for view in self._outputs]
+        self._gradients_in = [(x, v.array()) for x, _, v in self._conditions if isinstance(v, View)]
         written = {v.slot for step in steps if isinstance(step, Elementwise) for v in step.results}
         changing = (slot for slot in self._kept if slot in written or slot.made_inside)
         self._changing = [slot.storage for slot in changing if slot.storage is not None]
@@ -188,38 +194,41 @@ class Record:
 
     def replay(self, given: Sequence[Variable]) -> Any:
         runs = self._compile() if self._runs is None else self._runs
-        arrays = [x.raw for x in given]
-        self._aliases.refuse_in(arrays)
-        for own, x in zip(self._inputs, arrays, strict=True):
-            _write(own, x)
-            own.storage.bounds = x.storage.bounds
+        if self._aliases.can_be_stale:
+            self._aliases.refuse_in([x.raw for x in given])
+        for x, (elementwise, dtype, own) in zip(given, self._copies_in, strict=False):
+            elementwise(COPY, (x.raw,), dtype, own)
+            own[0].storage.bounds = x.raw.storage.bounds
         for position in self._written_inputs:  # Replayed kernels do not clear them.
             self._inputs[position].storage.bounds = None
-        for owner, _, found in self._conditions:
-            if isinstance(found, View):
-                _write(found.array(), owner._grad.raw)
-        for storage in self._changing:
-            storage.version = latest_write[0] = tick()
+        for owner, own_gradient in self._gradients_in:
+            _write(own_gradient, owner._grad.raw)
+        if self._changing:
+            now = latest_write[0] = tick()
+            for storage in self._changing:
+                storage.version = now
         if self._refresh is not None:
             self._refresh()
         for run in runs:
             run()
         for owner, name, value in self._effects:
-            setattr(owner, "requires_grad" if name == "_requires_grad" else name, value)
-        self._write_back(given)
-        return self._result(self._output_arrays, given)
+            setattr(owner, name, value)
+        if self._written_inputs:
+            self._write_back(given)
+        return self._result(self._copies_out, given)
 
     def _write_back(self, given: Sequence[Variable]) -> None:
         for position in self._written_inputs:
             _write(given[position].raw, self._inputs[position])
 
-    def _result(self, arrays: Sequence[Array], given: Sequence[Variable]) -> Any:
+    def _result(self, copies: Sequence[_Copy], given: Sequence[Variable]) -> Any:
         """Copies, so that the results of two calls share no memory."""
-        copies = [own_backend(array.layout.device).copy(array) for array in arrays]
-        outputs = [
-            sources.attach(array, given) if sources else Variable(array)
-            for array, sources in zip(copies, self._sources, strict=True)
-        ]
+        outputs: list[Variable] = []
+        for elementwise, dtype, operands in copies:
+            array, sources = elementwise(COPY, operands, dtype)[0], self._sources[len(outputs)]
+            outputs.append(sources.attach(array, given) if sources else Variable(array))
+        if self._result_form[0] == "variable" and not self._leaves:
+            return outputs[0]
         remaining = iter(outputs)
         result = trees.fill(self._result_form, remaining)
         for position, has_gradient in self._leaves:
@@ -248,6 +257,10 @@ def _planned(steps: Sequence[Step], outliving: set[Slot]) -> list[Step]:
     steps = end_launches(drop_copies(fuse(steps, outliving), outliving), outliving)
     plan_memory(steps, outliving)
     return steps
+
+
+def _copy_of(x: Array) -> _Copy:
+    return own_backend(x.layout.device).elementwise, x.dtype, (x,)
 
 
 def _write(target: Array, source: Array) -> None:

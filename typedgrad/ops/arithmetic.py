@@ -74,7 +74,7 @@ def _without_integer_zero(op: Pointwise, a: Operand, b: Operand) -> Variable:
     y = op(a, b)
     if y.raw.dtype not in FLOAT.dtypes:
         if isinstance(b, Variable):
-            check_extremes(_equal(b, 0), refuse)
+            check_extremes(_equal(b, 0), refuse, (0, 0))
         else:
             refuse(b == 0)
     return y

@@ -285,7 +285,8 @@ def multinomial(
             detail = f"needs {needed} or more probs above 0 in each row, but one has {count}"
             raise OptionError(detail, "multinomial")
 
-    check_extremes(reductions.sum(converted(probs, "bool_"), -1), need_enough)
+    counts = reductions.sum(converted(probs, "bool_"), -1)
+    check_extremes(counts, need_enough, (needed, probs.shape[-1]))
     return drawn_classes(probs, int(num_samples), replacement)
 
 

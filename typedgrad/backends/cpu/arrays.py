@@ -21,7 +21,7 @@ _COLUMNS = 1024  # As in reduce.c.
 _PART = 32768  # With fewer items than this, a second thread costs more than it saves.
 _FEW_ROWS = 3  # As in thin.h.
 _SHORT_DOT = 64  # Less deep than this, adding up a vector's lanes is most of a dot product.
-_RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
+RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 _BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
 
 
@@ -161,7 +161,7 @@ class ArrayKernels(Launcher):
 
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         y = self.empty((count,), dtype)
-        self.run("random", "draw", struct.pack("QQqq", key, draw, count, _RANDOM_KINDS[dtype]), y)
+        self.run("random", "draw", struct.pack("QQqq", key, draw, count, RANDOM_KINDS[dtype]), y)
         return y
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from typedgrad.backends.array import Array, Layout
-from typedgrad.backends.cpu.library import Kernel, Library
+from typedgrad.backends.cpu.library import Kernel, Library, address_of
 from typedgrad.backends.cpu.reference import ReferenceBackend
 from typedgrad.backends.devices import Device
 from typedgrad.context import context, observed
@@ -15,6 +15,7 @@ from typedgrad.rules.dtypes import DTYPES, HALVES
 
 _address = struct.Struct("q").pack
 _NULL = _address(0)
+_COUNTING = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
 # The dtypes that are computed in f32, each with what makes a file of kernels store it (see base.h).
 STORED_AS = {"f32": "", **{name: f"#define HALF {name}\n" for name in sorted(HALVES)}}
 
@@ -59,16 +60,16 @@ class Launcher(ReferenceBackend):
         kernel(numbers)
 
     def _prepare(self, launches: Sequence[Any]) -> Callable[[], object]:
-        """One call of C that makes all these launches."""
+        """One call of C that makes all these launches, and returns as `range_check` says."""
         blocks: list[bytes] = []
         script = [integers(len(launches))]
         for kernel, numbers, *arrays in launches:
             self.launch(blocks.append, numbers, *arrays)
-            address = ctypes.cast(kernel, ctypes.c_void_p).value or 0
-            script += [integers(address, len(blocks[-1]) // 8), blocks[-1]]
-        run, packed = self.library.kernel("replay", "replay"), b"".join(script)
-        # This keeps the arrays alive.
-        return functools.partial(lambda alive: run(packed), launches)
+            script += [integers(address_of(kernel), len(blocks[-1]) // 8), blocks[-1]]
+        replay = _COUNTING(address_of(self.library.kernel("replay", "replay")))
+        run = functools.partial(replay, b"".join(script))
+        vars(run)["alive"] = launches  # The script has only the addresses of their arrays.
+        return run
 
     def run(
         self, file: str, name: str, numbers: bytes, *arrays: Array | None, dtype: str = "f32"

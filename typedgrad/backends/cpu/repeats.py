@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from typedgrad.backends.array import Array, Layout, latest_write, merge_axes, tick
 from typedgrad.backends.contract import Repeated, rows_of
+from typedgrad.backends.cpu.arrays import RANDOM_KINDS
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
 from typedgrad.backends.cpu.launcher import ceil_div, integers
 from typedgrad.backends.cpu.library import Kernel, address_of
@@ -19,7 +20,6 @@ from typedgrad.rules.dtypes import DTYPES
 _TILE = 2048  # As in update.c.
 _UPDATES_KEPT = 256
 _RANGE_KINDS = {"bool_": 0, "u8": 0, "i32": 1, "i64": 2, "f32": 3, "f64": 4}  # As in replay.c.
-_RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 
 
 class _Job(NamedTuple):
@@ -59,7 +59,7 @@ class RepeatKernels(FormulaKernels):
 
     def repeated_random(self, y: Array) -> Repeated | None:
         held, put = self._held("Q", 2)
-        kernel, numbers = self.library.kernel("random", "draw"), (y.size, _RANDOM_KINDS[y.dtype])
+        kernel, numbers = self.library.kernel("random", "draw"), (y.size, RANDOM_KINDS[y.dtype])
         launch = functools.partial(self._fetching, kernel, b"", held, integers(*numbers), [y])
         return Repeated(put, launch)
 

@@ -255,7 +255,7 @@ static Object *launch(Object *given, Object *const *arguments, Size count) {
   enum { MOST_WORDS = 4096 };
   int usable = count >= 2 && !PyObject_Size(GIVEN(OBSERVED)) &&
                PyType_IsSubtype(type_of(arguments[0]), GIVEN(KERNEL_TYPE)) &&
-               type_of(arguments[1]) == GIVEN(BYTES_TYPE);
+               PyType_IsSubtype(type_of(arguments[1]), GIVEN(BYTES_TYPE));
   for (Size i = 2; usable && i < count; i++)
     usable = arguments[i] == GIVEN(NONE) ||
              (type_of(arguments[i]) == GIVEN(ARRAY_TYPE) &&
