@@ -156,9 +156,9 @@ def effect(function: _Function) -> _Function:
 
 
 def real_work(function: _Function) -> _Function:
-    """Mark a function that needs true values, or leaves a lasting trace. It may return None.
+    """Mark a function that needs true values, or leaves a lasting trace.
 
-    A dry run skips it, and gives None.
+    A dry run skips it, and gives None, so its result must be optional.
     """
     return _announced("real_work", function)
 

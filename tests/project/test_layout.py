@@ -53,6 +53,12 @@ def test_imports_point_down(name):
             assert FLOOR_OF[part] <= FLOOR_OF[own], module
 
 
+def test_few_files_ask_whether_the_run_is_dry():
+    """Others mark what a dry run must skip, with `@effect` or `@real_work`."""
+    asking = [name for name, path in SOURCES.items() if b"is_dry()" in path.read_bytes()]
+    assert len(asking) <= 8, asking
+
+
 def test_importing_opens_no_driver_and_compiles_nothing(tmp_path):
     program = "import sys, typedgrad; typedgrad.OpenCL(); typedgrad.CUDA(); print(*sys.modules)"
     environment = os.environ | {"TYPEDGRAD_CACHE": str(tmp_path), "PYTHONPATH": str(PACKAGE.parent)}

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.context import observed
@@ -38,6 +38,27 @@ class Storage:
         if self.version != UNSEEN:
             self.version = latest_write[0] = tick()
         self.bounds = None
+
+
+class NoValues(Storage):
+    """Storage without a buffer. No op tests for it: a kernel that asks for one gets `error`."""
+
+    __slots__ = ()
+    in_words: str  # What a Variable prints in place of its values.
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.bounds = None
+
+    def error(self) -> Exception:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        # Each real backend asks for `buffer`, or for an attribute of its own kind of storage.
+        raise AttributeError(name) if name.startswith("__") else self.error()
 
 
 class Layout:

@@ -1,45 +1,45 @@
-"""The backend of a dry run. It has no storage, and its primitives compute nothing.
+"""The backend of a dry run. It has no storage, and the rules answer for its primitives.
 
-Products, convolutions and fused kernels never get here: their ops' rules answer for them.
+Products, convolutions and fused kernels never get here: their ops have rules of their own.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.backends.array import Array, Layout, Storage, layout_of
+from typedgrad.backends.array import Array, Layout, NoValues, Storage, layout_of
 from typedgrad.backends.contract import Backend, ElementwiseKernel, Properties, Reduction
 from typedgrad.backends.devices import CPU, CUDA
 from typedgrad.backends.dlpack import export_host, import_host
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
 from typedgrad.backends.program import Plan
 from typedgrad.context import context
-from typedgrad.rules.spec import INTEGER
+from typedgrad.rules import indexing, reductions
+from typedgrad.rules.spec import INTEGER, Spec
 
 
 class NoValuesError(RuntimeError):
     """A real kernel was given a Variable from a dry run."""
 
 
-class DryStorage(Storage):
-    """Has no buffer. It refers to the host values that it was made from, until it is written."""
+class DryStorage(NoValues):
+    """It refers to the host values that it was made from, until it is written."""
 
     __slots__ = ("source",)
+    in_words = "without values, from a dry run"
 
     def __init__(self, source: NDArray[Any] | None = None) -> None:
+        super().__init__()
         self.source = source
-        self.version = 0
-        self.bounds = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DryStorage, (self.source,)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        # Each real backend asks for `buffer`, or for an attribute of its own kind of storage.
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise NoValuesError(
+    def error(self) -> Exception:
+        return NoValuesError(
             "this Variable was made in a dry run and has no values; make it outside tg.dry_run()"
         )
 
@@ -95,16 +95,19 @@ class DryBackend(Backend):
         known = _known_values(x) if kind != "sum" and x.dtype in INTEGER.dtypes else None
         if known is not None:
             return self.upload(np.asarray(getattr(known, kind)(axes, keepdims=True)))
-        return self.empty(tuple(1 if i in axes else n for i, n in enumerate(x.shape)), x.dtype)
+        return placeholder(_answer(reductions.reduced, x.layout, axes, True))
+
+    def arg_reduce(self, kind: Reduction, x: Array, axis: int) -> Array:
+        return placeholder(_answer(reductions.extreme_position, x.layout, axis, True))
 
     def scan(self, x: Array, axis: int) -> Array:
-        return self.empty(x.shape, x.dtype)
+        return placeholder(_answer(reductions.cumsum, x.layout, axis))
 
     def sort(self, x: Array, axis: int, descending: bool) -> Array:
-        return self.empty(x.shape, "i64")
+        return placeholder(_answer(reductions.argsort, x.layout, axis))
 
     def gather(self, x: Array, index: Array, axis: int) -> Array:
-        return self.empty(index.shape, x.dtype)
+        return placeholder(_answer(indexing.take_along_axis, x.layout, index.layout.spec, axis))
 
     def random(self, key: int, draw: int, count: int, dtype: str) -> Array:
         return self.empty((count,), dtype)
@@ -122,7 +125,11 @@ class DryBackend(Backend):
     def matmul(self, *arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("a dry run gets this result from the rule of an Op")
 
-    arg_reduce = matmul
+
+@functools.lru_cache(maxsize=4096)
+def _answer(rule: Callable[..., Spec], x: Layout, *others: object) -> Layout:
+    y = rule(x.spec, *others)
+    return layout_of(x.device, y.dtype, y.shape)
 
 
 def _known_values(x: Array) -> NDArray[Any] | None:

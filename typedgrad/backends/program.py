@@ -19,8 +19,8 @@ from typedgrad.rules.dtypes import computed_as
 if TYPE_CHECKING:
     from typedgrad.backends.devices import Device
 
-_COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
-_LOGIC = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
+COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
+LOGIC = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 
 
 class Step(NamedTuple):
@@ -76,11 +76,11 @@ def lower(formula: Formula, operand_dtypes: tuple[str | None, ...], dtype: str) 
         if term.op == "constant":
             return emit(Step("constant", working, value=term.value))
         args = [visit(arg) for arg in term.args]
-        if term.op in _LOGIC and all(steps[arg].dtype == "bool_" for arg in args):
+        if term.op in LOGIC and all(steps[arg].dtype == "bool_" for arg in args):
             return emit(Step(term.op, "bool_", tuple(args)))
         condition = [convert(args.pop(0), "bool_")] if term.op == "where" else []
         converted = (*condition, *(convert(arg, working) for arg in args))
-        return emit(Step(term.op, "bool_" if term.op in _COMPARISONS else working, converted))
+        return emit(Step(term.op, "bool_" if term.op in COMPARISONS else working, converted))
 
     results = tuple(
         convert(visit(term), working) if term.op == "operand" else visit(term)

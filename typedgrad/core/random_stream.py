@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import Device, backend_of
 from typedgrad.context import context, effect, live_step
-from typedgrad.core.modes import is_dry
 
 _lock = threading.Lock()
 _shared = [int.from_bytes(os.urandom(8)), 0]
@@ -51,7 +50,7 @@ def draw(device: Device, count: int, dtype: str) -> Array:
 def _take_place() -> tuple[int, int]:
     with _lock:
         key, number = state = context.stream or _shared
-        state[1] += not is_dry()
+        state[1] += 1
     return key, number
 
 

@@ -11,14 +11,16 @@ from typedgrad.backends.cpu.storage import HostStorage, adopt, as_numpy
 from typedgrad.backends.devices import CPU, backend_of
 from typedgrad.backends.dlpack import import_host
 from typedgrad.backends.dtypes import kind_of
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.core.variable import Variable, to_host
+
+_adopt = real_work(adopt)
 
 
 def from_host(values: NDArray[Any]) -> Variable:
     """A Variable on the CPU that takes over the memory of `values`."""
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
-    array = backend_of(CPU()).upload(values) if is_dry() else adopt(values)
+    array = _adopt(values) or backend_of(CPU()).upload(values)
     if values.size and values.dtype.kind in "iu":
         array.storage.bounds = int(values.min()), int(values.max())
     return Variable(array)

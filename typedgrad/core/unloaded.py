@@ -1,40 +1,30 @@
 """`nn.skip_init`, and the weights that it leaves without values until they are loaded.
 
-Such a weight has a layout and an `Unloaded` storage. No op tests for that: a kernel that asks the
-storage for its buffer gets the error. Loading gives the Variable a new array.
+Such a weight has a layout and an `Unloaded` storage. Loading gives the Variable a new array.
 """
 
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from typedgrad.backends.array import Array, Layout, Storage, layout_of
+from typedgrad.backends.array import Array, Layout, NoValues, Storage, layout_of
 from typedgrad.backends.contract import Operand
 from typedgrad.backends.devices import backend_of
 from typedgrad.backends.dry import DryStorage
-from typedgrad.context import Observer, Run, context, observing
+from typedgrad.context import Observer, Run, context, observing, real_work
 from typedgrad.core import random_stream
 from typedgrad.core.dry.observer import DryRun
 from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable
 
 
-class Unloaded(Storage):
+class Unloaded(NoValues):
     __slots__ = ()
+    in_words = "not loaded"
 
-    def __init__(self) -> None:
-        self.version = 0
-        self.bounds = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Unloaded, ()
-
-    def __getattr__(self, name: str) -> NoReturn:
-        # Each real backend asks for `buffer`, or for an attribute of its own kind of storage.
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise not_loaded(_name_of(self))
+    def error(self) -> Exception:
+        return not_loaded(_name_of(self))
 
 
 def not_loaded(name: str | None) -> RuntimeError:
@@ -77,6 +67,18 @@ def is_unloaded(value: object) -> bool:
     if isinstance(value, Array):
         return type(value.storage) is Unloaded
     return isinstance(value, tuple | list) and any(map(is_unloaded, value))
+
+
+@real_work
+def need_loaded(x: Variable, name: str) -> None:
+    if is_unloaded(x.raw):
+        raise not_loaded(name)
+
+
+@real_work
+def make_room(x: Variable) -> None:
+    """Give an unloaded weight storage, which the caller then fills."""
+    x.raw = x.raw.backend.empty(x.shape, x.raw.dtype)
 
 
 def copy_of(array: Array) -> Array:

@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.data.folders import locate
 from typedgrad.data.sources import SOURCES
 from typedgrad.io.extras import progress_bar
@@ -23,13 +23,12 @@ def fetch_missing(data_set: str, folder: PathLike) -> None:
     if mirror := os.environ.get("TYPEDGRAD_MIRROR"):
         home = f"{mirror.rstrip('/')}/{data_set}"
     for name, md5 in checksums.items():
-        if locate(folder, name) is None:
-            if is_dry():
-                raise FileNotFoundError(f"{folder} holds no {name}, and a dry run fetches nothing")
-            _fetch(f"{home}/{name}", Path(folder, name), md5)
+        if not (locate(folder, name) or _fetch(f"{home}/{name}", Path(folder, name), md5)):
+            raise FileNotFoundError(f"{folder} holds no {name}, and a dry run fetches nothing")
 
 
-def _fetch(url: str, target: Path, md5: str) -> None:
+@real_work
+def _fetch(url: str, target: Path, md5: str) -> Path | None:
     digest = hashlib.md5(usedforsecurity=False)
     with replacing(target) as file, blaming(url):
         try:
@@ -59,3 +58,4 @@ def _fetch(url: str, target: Path, md5: str) -> None:
             raise FileFormatError(
                 f"{url} has the checksum {digest.hexdigest()}, not {md5}, so it was not kept"
             )
+    return target

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from typedgrad.backends.array import Array
 from typedgrad.backends.devices import CPU, Device, backend_of
+from typedgrad.context import real_work
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
 from typedgrad.core.dry import script_check
-from typedgrad.core.modes import is_dry, remember
+from typedgrad.core.modes import remember
 from typedgrad.core.state_dicts import flatten, host_values, number, wrap_unsigned
 from typedgrad.core.variable import Variable
 from typedgrad.rules import data as rules
@@ -75,12 +76,8 @@ class Batches(ABC, Generic[Batch_co]):
                 f"on {self._count} rows in batches of {self._batch_size}",
                 "batches",
             )
-        if "done" in saved and ("rows" in state) != self._is_sampled() and not is_dry():
-            raise OptionError(
-                f"cannot resume an epoch that had {'a' if 'rows' in state else 'no'} sampler; "
-                "build the batches as they were",
-                "batches",
-            )
+        if "done" in saved:
+            self._need_sampler("rows" in state)
         remember(self._cursor, "place", "resuming")
         self._cursor.resuming = "done" in saved
         if self._cursor.resuming:
@@ -88,6 +85,15 @@ class Batches(ABC, Generic[Batch_co]):
             if "rows" in state:
                 order = *order[:2], np.array(host_values(state["rows"]))
             self._cursor.place = _Place(order, saved["done"])
+
+    @real_work
+    def _need_sampler(self, had_one: bool) -> None:
+        if had_one != self._is_sampled():
+            raise OptionError(
+                f"cannot resume an epoch that had {'a' if had_one else 'no'} sampler; "
+                "build the batches as they were",
+                "batches",
+            )
 
     @abstractmethod
     def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Batch_co]:

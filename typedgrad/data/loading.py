@@ -8,7 +8,7 @@ import itertools
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Never, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Never, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,20 +16,24 @@ from numpy.typing import NDArray
 from typedgrad.annotations.ranks import D1
 from typedgrad.annotations.typevars import DEFAULT_CPU, DT, Axes, NewDT, OrCPU, i64
 from typedgrad.backends.devices import CPU, Device
+from typedgrad.context import real_work
 from typedgrad.core import random_stream
 from typedgrad.core.check import check
-from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.modes import no_grad
 from typedgrad.core.overflow import narrowed
 from typedgrad.core.state_dicts import host_values
 from typedgrad.core.variable import Variable
 from typedgrad.data.epochs import Batches, Order
-from typedgrad.data.sampling import Sampler, count_of, rows_for_a_dry_run, rows_from
+from typedgrad.data.sampling import Sampler, count_of, rows_from, stand_in_rows
 from typedgrad.dims import Dev
 from typedgrad.ops.creation import variable
 from typedgrad.ops.indexing import Embed
 from typedgrad.ops.joining import stack
 from typedgrad.rules import data as rules
 from typedgrad.rules.errors import MismatchError, OptionError, ShapeError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _Item = TypeVar("_Item")
 _Item_co = TypeVar("_Item_co", covariant=True)
@@ -72,21 +76,29 @@ class _Loader(Batches[Any]):
 
     def _new_order(self) -> Order:
         order = super()._new_order()
-        if self._sampler is None or is_dry():
-            return order
+        rows = None if self._sampler is None else self._sampled(self._sampler)
+        return order if rows is None else (*order[:2], rows)
+
+    @real_work
+    def _sampled(self, sampler: Sampler) -> NDArray[np.int64] | None:
         with _noted("while reading the sampler"):
-            return *order[:2], rows_from(self._sampler, self._count, len(self._dataset))
+            return rows_from(sampler, self._count, len(self._dataset))
+
+    @real_work
+    def _shuffled(self, order: Order) -> Sequence[int] | None:
+        rows: list[int] = host_values(Variable(self._permutation(order, CPU()))).tolist()
+        return rows
 
     def _read(self, order: Order, spans: Iterable[range]) -> Iterator[Any]:
         rows: Sequence[int] = range(self._count)
         if len(order) == 3:
             rows = order[2].tolist()
         elif self._sampler is not None:
-            rows = rows_for_a_dry_run(self._sampler, self._count, len(self._dataset)).tolist()
-        elif self._shuffle and not is_dry():
-            rows = host_values(Variable(self._permutation(order, CPU()))).tolist()
+            rows = stand_in_rows(self._sampler, self._count, len(self._dataset)).tolist()
+        elif self._shuffle:
+            rows = self._shuffled(order) or rows
         read = functools.partial(self._items, order, rows)
-        for items in _ahead(read, spans, 0 if is_dry() else self._workers):
+        for items in _ahead(read, spans, self._workers):
             with _noted("while making a batch from items of the data set"):
                 batch = self._collate(items)
             yield batch
@@ -121,13 +133,18 @@ class _noted:
             error.add_note(self._note)
 
 
-def _ahead(read: Callable[[range], _Item], spans: Iterable[range], workers: int) -> Iterator[_Item]:
-    if not workers:
-        yield from (read(span) for span in spans)
-        return
+@real_work  # Other threads would be outside a dry run.
+def _pool_of(workers: int) -> Executor | None:
     from concurrent.futures import ThreadPoolExecutor
 
-    pool = ThreadPoolExecutor(workers, "typedgrad-loader")
+    return ThreadPoolExecutor(workers, "typedgrad-loader")
+
+
+def _ahead(read: Callable[[range], _Item], spans: Iterable[range], workers: int) -> Iterator[_Item]:
+    pool = _pool_of(workers) if workers else None
+    if pool is None:
+        yield from (read(span) for span in spans)
+        return
     try:
         started = (pool.submit(read, span) for span in spans)
         waiting = collections.deque(itertools.islice(started, workers + 1))

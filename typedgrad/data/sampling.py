@@ -116,7 +116,7 @@ def rows_from(sampler: Sampler, count: int, size: int) -> NDArray[np.int64]:
     return rows.astype(np.int64)
 
 
-def rows_for_a_dry_run(sampler: Sampler, count: int, size: int) -> NDArray[np.int64]:
+def stand_in_rows(sampler: Sampler, count: int, size: int) -> NDArray[np.int64]:
     """Positions that leave the sampler as it is: iterating one may move a generator of its own."""
     if isinstance(sampler, Sequence | np.ndarray):
         return rows_from(sampler, count, size)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from typedgrad.annotations.typevars import DEFAULT_CPU, OrCPU, f32
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.core.state_dicts import flatten
-from typedgrad.core.unloaded import is_unloaded, not_loaded
+from typedgrad.core.unloaded import need_loaded
 from typedgrad.core.variable import Variable
 from typedgrad.io.files import PathLike, replacing
 
@@ -48,14 +48,18 @@ def save(
             )
         if key in safetensors_format.RESERVED:
             raise ValueError(f"the key {key} of the metadata is reserved by typedgrad")
-    if is_dry():
-        dry_checkpoints.keep(path, flat, metadata)
-        return
-    for key, x in flat.items():
-        if is_unloaded(x.raw):
-            raise not_loaded(key)
+    dry_checkpoints.keep(path, flat, metadata)
+    _write(path, flat, metadata)
+
+
+@real_work
+def _write(path: PathLike, state: dict[str, Variable], metadata: dict[str, str]) -> None:
+    from typedgrad.io import safetensors_format
+
+    for key, x in state.items():
+        need_loaded(x, key)
     with replacing(path) as file:
-        safetensors_format.write(file, flat, metadata)
+        safetensors_format.write(file, state, metadata)
 
 
 def load(

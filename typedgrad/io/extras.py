@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 
 
 def is_installed(library: str) -> bool:
@@ -33,14 +33,19 @@ def pillow(part: str) -> ModuleType:
 @contextlib.contextmanager
 def progress_bar(title: str, total: int | None, **options: Any) -> Iterator[Callable[[int], Any]]:
     """Gives the function that advances a bar on stderr. Without tqdm there is only the title."""
-    if is_dry():
-        yield lambda count: None
-    elif not is_installed("tqdm"):
-        print(f"{title} (for a progress bar, install tqdm)", file=sys.stderr)
+    if (bar := _new_bar(title, total, **options)) is None:
         yield lambda count: None
     else:
-        tqdm = importlib.import_module("tqdm").tqdm
-        if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
-            options |= {"mininterval": 30, "maxinterval": 60}  # A log file keeps every refresh.
-        with tqdm(desc=title, total=total, leave=False, dynamic_ncols=True, **options) as bar:
+        with bar:
             yield bar.update
+
+
+@real_work
+def _new_bar(title: str, total: int | None, **options: Any) -> Any:
+    if not is_installed("tqdm"):
+        print(f"{title} (for a progress bar, install tqdm)", file=sys.stderr)
+        return None
+    if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
+        options |= {"mininterval": 30, "maxinterval": 60}  # A log file keeps every refresh.
+    tqdm = importlib.import_module("tqdm").tqdm
+    return tqdm(desc=title, total=total, leave=False, dynamic_ncols=True, **options)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
-from typedgrad.context import will_replay
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work, will_replay
 from typedgrad.core.overflow import may_overflow, narrowed
 from typedgrad.core.state_dicts import host_values
-from typedgrad.core.unloaded import copy_of, is_unloaded, not_loaded
+from typedgrad.core.unloaded import copy_of, is_unloaded, make_room, need_loaded
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.rules.errors import DTypeError, ShapeError
 from typedgrad.rules.spec import FLOAT
@@ -61,8 +60,8 @@ def load_values(
     for key, value in sources.items():
         target, name = targets[key], f"{key} of {owner}"
         backend, dtype = backend_for(target), target.raw.dtype
-        if isinstance(value, Variable) and is_unloaded(value.raw) and not is_dry():
-            raise not_loaded(f"{key} of this state")
+        if isinstance(value, Variable):
+            need_loaded(value, f"{key} of this state")
         if isinstance(value, Variable) and value.device is target.device:
             warn_of_overflow(value, dtype, name)
             array = value.raw
@@ -71,17 +70,17 @@ def load_values(
             values = to_host(value) if isinstance(value, Variable) else value
             arrays[key] = backend.upload(narrowed(values, dtype, name))
     for key, array in arrays.items():
-        target, backend = targets[key], backend_for(targets[key])
-        if is_unloaded(target.raw) and not is_dry():
-            target.raw = backend.empty(target.shape, target.raw.dtype)
-        backend.write(target.raw, array)
+        target = targets[key]
+        if is_unloaded(target.raw):
+            make_room(target)
+        backend_for(target).write(target.raw, array)
     return unmatched
 
 
+@real_work
 def warn_of_overflow(value: Variable, dtype: str, name: str) -> None:
     """Asks the device for the extremes first, so values that fit never go to the host."""
-    has_values = value.size and not is_dry() and not will_replay()
-    if not has_values or not may_overflow(value.raw.dtype, dtype):
+    if not value.size or will_replay() or not may_overflow(value.raw.dtype, dtype):
         return
     backend, axes = backend_for(value), tuple(range(value.ndim))
     ends = np.array([

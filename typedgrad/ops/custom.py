@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, overload
 from typedgrad import formula as functions
 from typedgrad.annotations.evaluation import signature_of
 from typedgrad.backends.formula import Term, as_term, where
+from typedgrad.backends.program import COMPARISONS, LOGIC
 from typedgrad.core.check import check
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
@@ -22,8 +23,6 @@ from typedgrad.rules.spec import FLOAT
 _Formula: TypeAlias = Callable[..., Term | float]
 _Gradient: TypeAlias = Callable[..., Term | float | tuple[Term | float, ...]]
 
-_COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
-_LOGIC = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 _ARITIES = dict.fromkeys(functions.__all__, 1) | {"where": 3}
 _ARITIES |= dict.fromkeys(("arctan2", "maximum", "minimum", "equal", "not_equal"), 2)
 _ADVICE = "write it with operators, numbers and the functions of tg.formula"
@@ -112,9 +111,9 @@ def _written(write: _Gradient, operands: list[Term], name: str) -> list[Term]:
         elif len(term.args) != _ARITIES.get(term.op, len(term.args)):
             count = _ARITIES[term.op]
             raise TypeError(f"{name} gives {term.op} {len(term.args)} arguments, and not {count}")
-        elif term.op in _LOGIC and not all(conditions):
+        elif term.op in LOGIC and not all(conditions):
             raise TypeError(f"{name} may use &, |, ^ and ~ only on comparisons, each in brackets")
-        return term.op in _COMPARISONS or term.op in _LOGIC
+        return term.op in COMPARISONS or term.op in LOGIC
 
     return [where(root, 1, 0) if is_condition(root) else root for root in roots]
 

@@ -14,10 +14,9 @@ from typedgrad.annotations.typevars import DEFAULT_I64, DT, Axes, Num, OrI64, bo
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.dtypes import dtype_name
-from typedgrad.context import composite, context, effect, live_step
+from typedgrad.context import composite, context, effect, live_step, real_work
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node, Patch, revived
-from typedgrad.core.modes import is_dry
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, I, S
@@ -120,7 +119,8 @@ class Nonzero(Op):
     def kernel(self, mask: Array) -> Array:
         if self.count == 1:
             return mask.backend.flatnonzero(mask)
-        return _counted_positions(mask, self.count, self.broadcasts)
+        positions = _counted_positions(mask, self.count, self.broadcasts)
+        return positions or mask.backend.empty((self.count,), "i64")
 
 
 def gather(x: Variable, index: Variable, axis: int, order: Sequence[int] = ()) -> Variable:
@@ -286,12 +286,11 @@ class Key:
         return Nonzero(count, broadcasts)(index)
 
 
+@real_work
 @live_step
-def _counted_positions(mask: Array, count: int, broadcasts: bool) -> Array:
+def _counted_positions(mask: Array, count: int, broadcasts: bool) -> Array | None:
     """Where a mask is true. With their number known, a dry run and a replay can follow."""
     backend = mask.backend
-    if is_dry():
-        return backend.empty((count,), "i64")
     positions = backend.flatnonzero(mask)
     if positions.size != count and not (broadcasts and positions.size == 1):
         others = "the indices beside it have" if broadcasts else "the value has"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from typedgrad.context import Observer, context, observing
+from typedgrad.context import Observer, context, observing, real_work
 from typedgrad.core.autograd import Alias, grad
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Node
-from typedgrad.core.modes import is_dry, recording
+from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.conversion import converted
@@ -142,9 +142,14 @@ def _rows(y: Variable, inputs: list[Variable], create_graph: bool) -> list[Varia
     if not (y.requires_grad and y.size):
         return [zeros(n, x.dtype, device=x.device) for n, x in zip(shapes, inputs, strict=True)]
     positions, rows = with_shape(arange(y.size, device=y.device), y.shape), []
-    for position in range(1 if is_dry() else y.size):  # All passes have the same shapes.
-        seed = converted(positions == position, y.raw.dtype)
-        rows.append(grad(y, inputs, seed, create_graph=create_graph, retain_graph=True))
+
+    def add_rows(wanted: range) -> None:
+        for position in wanted:
+            seed = converted(positions == position, y.raw.dtype)
+            rows.append(grad(y, inputs, seed, create_graph=create_graph, retain_graph=True))
+
+    add_rows(range(1))
+    real_work(add_rows)(range(1, y.size))  # The other passes have the same shapes.
     with recording(create_graph):
         return [
             with_shape(stretch(stack(own), (y.size, *own[0].shape)), shape)

@@ -20,7 +20,6 @@ from typedgrad.ops.support.broadcasting import with_shape
 from typedgrad.ops.support.signatures import typed_as
 from typedgrad.rules import reductions as rules
 from typedgrad.rules.dtypes import computed_as
-from typedgrad.rules.spec import Spec
 
 
 def positions_in(array: Array, size: int) -> Variable:
@@ -42,9 +41,6 @@ class Positions(Op):
         count: int | None = 1,
     ) -> None:
         self.order, self.axis, self.count = order, axis, count
-
-    def rule(self, x: Spec) -> Spec:
-        return (x if self.count is None else x.with_size(self.axis, self.count)).with_dtype("i64")
 
     def kernel(self, x: Array) -> Array:
         if self.order == "max" or self.order == "min":

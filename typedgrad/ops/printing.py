@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from typedgrad.backends.array import NoValues
 from typedgrad.backends.devices import own_backend
-from typedgrad.backends.dry import DryStorage
-from typedgrad.core.modes import is_dry
-from typedgrad.core.unloaded import is_unloaded
+from typedgrad.context import real_work
 from typedgrad.core.variable import Variable
 
 _FEW = 64
@@ -22,10 +21,14 @@ def describe(x: Variable) -> str:
     shape = "D0" if not x.ndim else f"D{x.ndim if x.ndim <= 6 else 'N'}[{sizes}]"
     kind = f"{type(x).__name__}[{layout.dtype}, {shape}, {layout.device.label}]"
     tail = ", requires grad" if x.requires_grad else ""
-    if is_dry() or isinstance(x.raw.storage, DryStorage):
-        return f"{kind} without values, from a dry run{tail}"
-    if is_unloaded(x.raw):
-        return f"{kind} not loaded{tail}"
+    return _with_values(x, kind, tail) or f"{kind} without values, from a dry run{tail}"
+
+
+@real_work
+def _with_values(x: Variable, kind: str, tail: str) -> str | None:
+    layout = x.raw.layout
+    if isinstance(x.raw.storage, NoValues):
+        return f"{kind} {x.raw.storage.in_words}{tail}"
     values = own_backend(layout.device).download(x.raw)
     if layout.dtype == "bf16" and x.size <= _FEW:  # NumPy aligns and rounds only its own floats.
         values = values.astype(np.float32)

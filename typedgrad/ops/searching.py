@@ -12,9 +12,8 @@ from typedgrad.annotations.typevars import DT, Bits, i64
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.backends.formula import Term
-from typedgrad.context import composite, context, effect, will_replay
+from typedgrad.context import composite, context, effect, real_work, will_replay
 from typedgrad.core.check import check, sizes_of, translate
-from typedgrad.core.modes import is_dry
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, I, S
 from typedgrad.ops import reductions
@@ -135,9 +134,9 @@ def unique(
     count = items.shape[0]
     order, is_first = _sorted_rows(with_shape(items.detach(), (count, math.prod(items.shape[1:]))))
     starts = _flatnonzero(is_first)
-    if is_dry() and axis is None and (bounds := x.raw.storage.bounds):
-        # Scripts count their classes in this way, so the upper bound is worth making tight.
-        starts = narrow(starts, 0, 0, min(count, bounds[1] - bounds[0] + 1))
+    if axis is None and (bounds := x.raw.storage.bounds):
+        # This tightens the size that a dry run guesses. Scripts count their classes in this way.
+        starts = narrow(starts, 0, 0, min(len(starts), bounds[1] - bounds[0] + 1))
     firsts = positions_in(take(order, starts, 0).raw, count)
     results = [take(items, firsts, 0) if axis is None else take(x, firsts, axis)]
     if return_index:
@@ -199,13 +198,14 @@ def _count_bins(x: Array, minlength: int) -> int:
         return minlength
     if known and known[0] >= 0 and known[1] < minlength:
         return minlength
-    if is_dry():
+    if (largest := _largest_bin(x)) is None:
         context.sizes_guessed += 1
-        return max(known[1] + 1 if known else 1, minlength)
-    return max(_largest_bin(x) + 1, minlength)
+        largest = known[1] if known else 0
+    return max(largest + 1, minlength)
 
 
-def _largest_bin(x: Array) -> int:
+@real_work
+def _largest_bin(x: Array) -> int | None:
     low, high = x.backend.bounds(x)
     if low < 0:
         raise IndexRangeError(f"counts values of 0 or more, but got {low}", "bincount")
@@ -214,7 +214,7 @@ def _largest_bin(x: Array) -> int:
 
 @effect
 def _need_room(x: Array, bins: int) -> None:
-    if (high := _largest_bin(x)) >= bins:
+    if (high := _largest_bin(x) or 0) >= bins:
         raise IndexRangeError(
             f"cannot grow under tg.jit, but got the value {high} with minlength={bins}; "
             "give a minlength above every value",

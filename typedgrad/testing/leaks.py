@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.rules.sizes import show_shape
 from typedgrad.testing.blame import Mask, culprit, is_float, moved
 from typedgrad.testing.runs import Model, Subject, Values
@@ -67,9 +67,17 @@ def _find(
         raise TypeError(f"the model must be an nn.Module or a function, not {model!r}")
     subject, axis = Subject(model, inputs, options, training), operator.index(axis)
     varied, count = _varied_inputs(subject.inputs, axis, unit)
-    if is_dry():
+    leak = _search(subject, varied, count, axis, output_axis, unit)
+    if leak is None:  # Without values, only the call itself can be checked.
         model(*inputs, **options)
-        return None
+    return leak
+
+
+@real_work
+def _search(
+    subject: Subject, varied: Values, count: int, axis: int, output_axis: int | None, unit: str
+) -> str | None:
+    """The first leak, in words, or "" if there is none."""
     before = subject.run({}).outputs
     axes = _output_axes(before, axis, output_axis, count, unit)
     again = subject.run({}).outputs
@@ -99,7 +107,7 @@ def _find(
                     )
     if not tried:
         raise ValueError(f"all {unit}s of the inputs are alike; give inputs that vary")
-    return None
+    return ""
 
 
 def _varied_inputs(inputs: Values, axis: int, unit: str) -> tuple[Values, int]:

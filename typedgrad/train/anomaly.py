@@ -12,9 +12,8 @@ from typing import Any
 from typedgrad.backends.array import Array
 from typedgrad.backends.contract import Backend
 from typedgrad.backends.formula import Formula, not_equal
-from typedgrad.context import Observer, Run, context, observing
+from typedgrad.context import Observer, Run, context, observing, real_work
 from typedgrad.core.graph import Node, saved_in
-from typedgrad.core.modes import is_dry
 from typedgrad.rules.spec import FLOAT
 
 _PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
@@ -34,7 +33,7 @@ def detect_anomaly() -> Iterator[None]:
     The message names the op and your line, in the backward pass too. Every kernel waits for its
     check, so use it only to debug.
     """
-    with observing(*context.observers, Observer() if is_dry() else _NanCheck()):
+    with observing(*context.observers, _NanCheck()):
         yield
 
 
@@ -79,10 +78,11 @@ class _NanCheck(Observer):
         if node is not None:
             unknown = f"{node.function}, in the backward pass at {line}"
             site = f"the gradient of {self.sites.get(node.order, unknown)}"
-        raise AnomalyError(f"a NaN appeared in {site}{cause * _has_nan(backend, kept)}")
+        raise AnomalyError(f"a NaN appeared in {site}{cause if _has_nan(backend, kept) else ''}")
 
 
-def _has_nan(backend: Backend, values: object) -> bool:
+@real_work
+def _has_nan(backend: Backend, values: object) -> bool | None:
     for x in saved_in(values):
         if isinstance(x, Array) and x.size and x.dtype in FLOAT.dtypes:
             (flags,) = backend.elementwise(_IS_NAN, (x,), x.dtype)

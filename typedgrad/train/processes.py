@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.io.extras import import_extra, is_installed
 
 _Value = TypeVar("_Value")
@@ -102,14 +102,18 @@ def world_size() -> int:
     return 1 if _job is None else int(_job.mpi.COMM_WORLD.size)
 
 
-def writes() -> bool:
+@real_work
+def writes() -> bool | None:
     """Whether this process writes files and prints."""
-    return rank() == 0 and not is_dry()
+    return rank() == 0
 
 
 def is_alone() -> bool:
     """Whether there is nobody to talk to. A dry run, or a forked child, has nothing to say."""
-    return world_size() == 1 or is_dry() or not _is_a_rank()
+    return world_size() == 1 or not _can_talk()
+
+
+_can_talk = real_work(_is_a_rank)
 
 
 def exchange(occasion: str, value: _Value) -> list[_Value]:

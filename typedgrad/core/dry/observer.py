@@ -10,6 +10,7 @@ from typedgrad.backends.array import Array, layout_of
 from typedgrad.backends.devices import Device
 from typedgrad.backends.dry import DryBackend, DryStorage, placeholder
 from typedgrad.context import Observer, Run, context, observing
+from typedgrad.core import random_stream
 from typedgrad.core.dry.isolation import CannotFork, in_a_copy
 from typedgrad.core.graph import saved_in
 from typedgrad.core.modes import is_dry
@@ -84,11 +85,13 @@ def dry_run() -> Iterator[None]:
     `item()` and `numpy()` give placeholders, and a size that depends on data takes its upper
     bound. What was made inside keeps its shape outside, but raises if its values are needed.
     """
-    run = DryRun()
+    run, stream = DryRun(), context.stream
     try:
+        context.stream = [*random_stream.get_state()]  # Draws move only this copy.
         with observing(run):  # Nothing is computed, so outer observers have nothing to see.
             yield
     finally:
+        context.stream = stream
         for restore in reversed(run.undo.values()):
             restore()
 

@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from typedgrad.context import observing
 from typedgrad.core.dry.isolation import Inconclusive
 from typedgrad.core.dry.observer import guesses_so_far, traceless_dry_run
 from typedgrad.core.modes import is_dry
 from typedgrad.io.extras import import_extra
 from typedgrad.io.files import PathLike
 from typedgrad.io.onnx import ExportError
+from typedgrad.io.onnx.builder import Builder
 from typedgrad.io.onnx.following import NotFollowed, SizedGraph, other_path
-from typedgrad.io.onnx.free_axes import free_axes
+from typedgrad.io.onnx.free_axes import FreeAxis, free_axes
 from typedgrad.io.onnx.probing import Probes
 from typedgrad.io.onnx.tracing import Call
 from typedgrad.io.onnx.translation import need_translations, translate
@@ -34,6 +36,11 @@ def export(model: Callable[..., Any], path: PathLike, inputs: Sequence[Any], dyn
     if is_dry():  # There are no weights to write.
         call.run(call.variables)
         return
+    with observing():  # The traces are not the caller's work, to be profiled or replayed.
+        write(onnx, _built(call, axes), path)
+
+
+def _built(call: Call, axes: list[FreeAxis]) -> Builder:
     example = call.trace()
     need_translations(example.graph)
     probes = Probes(call, example, axes)
@@ -55,9 +62,9 @@ def export(model: Callable[..., Any], path: PathLike, inputs: Sequence[Any], dyn
         warnings.warn(
             f"export_onnx: at {label} the model takes another path than at the example's sizes, "
             f"and the file does not\n  at {line}",
-            stacklevel=3,
+            stacklevel=4,
         )
-    write(onnx, built, path)
+    return built
 
 
 def _at_size_one(probes: Probes, sized: SizedGraph) -> list[tuple[str, Line | None, bool]]:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from typedgrad.backends.array import Array
-from typedgrad.core.modes import is_dry
+from typedgrad.context import real_work
 from typedgrad.io.onnx import ExportError
 from typedgrad.io.onnx.free_axes import FreeAxis
 from typedgrad.io.onnx.sizes import Samples, Size, formula_for
@@ -239,6 +239,10 @@ def _without_idle_nodes(graph: Graph) -> Graph:
 def _same_values(a: Array, b: Array) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
-    if is_dry() or (a.storage, a.strides, a.offset) == (b.storage, b.strides, b.offset):
-        return True
-    return a.backend.download(a).tobytes() == b.backend.download(b).tobytes()
+    is_one = (a.storage, a.strides, a.offset) == (b.storage, b.strides, b.offset)
+    return is_one or not _bytes_differ(a, b)
+
+
+@real_work
+def _bytes_differ(a: Array, b: Array) -> bool | None:
+    return a.backend.download(a).tobytes() != b.backend.download(b).tobytes()

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.core.modes import is_dry
+from typedgrad.backends.array import Array
+from typedgrad.backends.devices import Device
+from typedgrad.context import real_work
 from typedgrad.core.variable import to_host
 from typedgrad.io.onnx import ExportError
 from typedgrad.io.onnx.following import has_selection
@@ -114,9 +116,8 @@ class Probes:
         for fill in (first or self._made_up, _repeated):
             inputs = zip(self._call.variables, self._examples, shapes, strict=True)
             arrays = [
-                x.raw.backend.empty(tuple(shape), x.raw.dtype)
-                if is_dry()
-                else uploaded(fill(example, shape), x.device)
+                _filled(fill, example, shape, x.device)
+                or x.raw.backend.empty(tuple(shape), x.raw.dtype)
                 for x, example, shape in inputs
             ]
             try:
@@ -150,6 +151,11 @@ def _has_no_empty_value(trace: Trace) -> bool:
 
 def _flat(example: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
     return np.ones(shape, example.dtype)
+
+
+@real_work  # The sizes of a dry run may be too large to fill.
+def _filled(fill: _Fill, example: NDArray[Any], shape: list[int], device: Device) -> Array | None:
+    return uploaded(fill(example, shape), device)
 
 
 def _repeated(example: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typedgrad.annotations.evaluation import signature_of
 from typedgrad.backends.array import Array
 from typedgrad.context import Run, context, observing
 from typedgrad.core import random_stream
-from typedgrad.core.modes import is_dry, no_grad
+from typedgrad.core.modes import no_grad
 from typedgrad.core.variable import Variable
 from typedgrad.io.onnx import ExportError
 from typedgrad.io.onnx.builder import translation_of
@@ -75,7 +75,7 @@ class Call:
         for array in arrays:
             array.storage.bounds = None  # Ops must not take a short cut for these values.
             recorder.add_input(array)
-        with observing(*context.observers[: is_dry()], recorder):
+        with observing(*context.observers, recorder):
             result = self.run([*map(Variable, arrays)])
         if recorder.refused is not None:  # The model has caught it.
             raise recorder.refused
