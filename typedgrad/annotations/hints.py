@@ -23,7 +23,7 @@ from typedgrad.rules.errors import MismatchError
 from typedgrad.rules.matching import Bindings, Place
 from typedgrad.rules.patterns import ANY_SHAPE, DeviceVariable, DTypePattern, Pattern, Run
 from typedgrad.rules.sizes import UNKNOWN, Shape, Size, named, names_in, parse_size, substitute
-from typedgrad.rules.spec import ANY, DTypeVariable, Kind
+from typedgrad.rules.spec import ANY, DTypeVariable, Kind, as_tuple
 
 VERDICTS_KEPT = 1024
 _EXAMPLE = "Variable[f32, D2[B, 784], CPU]"
@@ -86,10 +86,6 @@ def assign_arguments(parameters: Sequence[Any], arguments: Sequence[Any]) -> dic
         names = ", ".join(parameter.__name__ for parameter in parameters) or "nothing"
         raise AnnotationError(f"this alias takes arguments for {names}, but got {len(arguments)}")
     return given
-
-
-def _listed(arguments: Any) -> tuple[Any, ...]:
-    return arguments if isinstance(arguments, tuple) else (arguments,)
 
 
 def _parameters_in(hints: Iterable[Any]) -> tuple[Any, ...]:
@@ -230,7 +226,7 @@ def _substituted(axes: Shape, given: dict[str, list[Any]]) -> Shape:
 
 
 def _given(parameters: Sequence[Any], arguments: Any) -> dict[str, list[Any]]:
-    given = assign_arguments(parameters, _listed(arguments))
+    given = assign_arguments(parameters, as_tuple(arguments))
     return given | {f"*{p.__name__}": [] for p in parameters if isinstance(p, TypeVarTuple)}
 
 
@@ -247,7 +243,7 @@ class ShapeHint:
 
     def __getitem__(self, arguments: Any) -> "ShapeHint":
         axes = _substituted(self.axes, _given(self.__parameters__, arguments))
-        return ShapeHint(axes, _parameters_in(_listed(arguments)))
+        return ShapeHint(axes, _parameters_in(as_tuple(arguments)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeHint) and vars(self) == vars(other)
@@ -273,7 +269,7 @@ class _Rank(ShapeHint):
     """`D0` to `D6`, and `DN`, which take their sizes in brackets."""
 
     def __getitem__(self, arguments: Any) -> ShapeHint:
-        axes = read_axes(_listed(arguments))
+        axes = read_axes(as_tuple(arguments))
         if self.axes != ANY_SHAPE:
             if patterns.find_run(axes) is not None:
                 raise AnnotationError(f"{self} has a fixed rank; write DN[*Lead, 512] for any")
@@ -282,7 +278,7 @@ class _Rank(ShapeHint):
                     f"{self} takes {len(self.axes)} sizes, but got {len(axes)}; write one for each "
                     "axis, with Any for an unknown size, as in D2[Any, 784]"
                 )
-        return ShapeHint(axes, _parameters_in(_listed(arguments)))
+        return ShapeHint(axes, _parameters_in(as_tuple(arguments)))
 
 
 D0, D1, D2, D3, D4, D5, D6 = (_Rank((UNKNOWN,) * rank) for rank in range(7))
@@ -325,7 +321,7 @@ class HintClass(type):
         if isinstance(device, DeviceVariable) and device in given:
             device = read_device(*given[device])
         pattern = Pattern(dtype, _substituted(shape, given), device)
-        return _hint(cls.base, pattern, _parameters_in(_listed(arguments)))
+        return _hint(cls.base, pattern, _parameters_in(as_tuple(arguments)))
 
 
 class Hint(types.GenericAlias):
@@ -369,10 +365,10 @@ def _hint(base: type, pattern: Pattern, parameters: tuple[Any, ...]) -> Hint:
 def variable_hint(cls: type, slots: Any) -> Hint:
     """`cls[slots]`, for Variable or a subclass."""
     try:
-        return _read_cached(cls, *_listed(slots))
+        return _read_cached(cls, *as_tuple(slots))
     except TypeError:  # Malformed or unhashable: read it without the cache, for the real error.
         pass
-    return _read(cls, *_listed(slots))
+    return _read(cls, *as_tuple(slots))
 
 
 def _read(cls: type, *slots: Any) -> Hint:

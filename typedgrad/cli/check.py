@@ -75,7 +75,7 @@ def _run(settings: Settings) -> int:
         stdout=pipe,
         stderr=pipe,
         errors="replace",
-        close_fds=False,  # The script's arguments may name one, as `<(...)` does in a shell.
+        close_fds=False,  # An argument may name a descriptor, as a shell's `<(...)` does.
         check=False,
     )
     sys.stdout.write(done.stdout or "")
@@ -97,7 +97,7 @@ def _scratch_folder() -> Iterator[str]:
 def _remove(scratch: str) -> None:
     """`TemporaryDirectory` will not do: to remove a link, it may change the mode of its target."""
     for parent, folders, files in os.walk(scratch):
-        names = folders + files * (sys.platform == "win32")  # There, a read-only file would stay.
+        names = folders + files * (sys.platform == "win32")  # Windows keeps read-only files.
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):
                 with contextlib.suppress(OSError):

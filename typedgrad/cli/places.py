@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -45,16 +46,17 @@ def is_users(filename: str) -> bool:
 
 def on_stack(frame: FrameType | None = None) -> list[Place]:
     """The user's running lines, the innermost last."""
-    frames = reversed([*traceback.walk_stack(frame or sys._getframe())])
-    places = (Place(frame.f_code.co_filename, line) for frame, line in frames)
-    return [place for place in places if is_users(place.filename)]
+    return _users_among(traceback.walk_stack(frame or sys._getframe()))[::-1]
 
 
 def of_error(error: BaseException) -> list[Place]:
     """The user's lines that an error has passed, the innermost last."""
     if isinstance(error, SyntaxError) and error.filename:
         return [Place(error.filename, error.lineno or 1)]
-    frames = traceback.walk_tb(error.__traceback__)
+    return _users_among(traceback.walk_tb(error.__traceback__))
+
+
+def _users_among(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
     places = (Place(frame.f_code.co_filename, line) for frame, line in frames)
     return [place for place in places if is_users(place.filename)]
 

@@ -18,7 +18,7 @@ class Settings(NamedTuple):
 class Ending(enum.StrEnum):
     FINISHED = "finished"
     PROGRAM_FAILED = "program failed"  # The script went on to its end without that program's work.
-    STOPPED = "stopped"  # Where a real run may well go on.
+    STOPPED = "stopped"  # The check cannot go on, though a real run might.
     FAILED = "failed"
 
 

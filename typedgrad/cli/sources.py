@@ -190,7 +190,7 @@ def _typedgrad_names(node: ast.AST) -> set[str]:
         return set()
     if getattr(node, "name", "") in ("forward", "backward"):
         return {*_parameters(node)}
-    used: list[ast.AST] = []  # As only a Variable or a model is likely to be.
+    used: list[ast.AST] = []  # What is used like a Variable or a model.
     for inner in ast.walk(node):
         if isinstance(inner, ast.Call):
             is_method = isinstance(inner.func, ast.Attribute) and inner.func.attr in _METHODS

@@ -1,1 +1,1 @@
-"""Variable, Function and the backward pass."""
+"""Variable, Op, Function and the backward pass."""

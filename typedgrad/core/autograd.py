@@ -16,6 +16,7 @@ from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, backend_for, gradient_of, zeros_for
 from typedgrad.dims import Dev, F, S
 from typedgrad.rules import values as rules
+from typedgrad.rules.spec import as_tuple
 
 
 class Accumulate(Op):
@@ -123,7 +124,7 @@ def pull_back(
     aliases = [None if x is None else Alias()(x) for x in inputs]
     seeds: dict[Edge, Variable] = {}
     result = function(*aliases)
-    outputs = result if isinstance(result, tuple) else (result,)
+    outputs = as_tuple(result)
     for edge, gy in zip(map(edge_to, outputs), gradients, strict=True):
         if edge is not None and gy is not None:
             seeds[edge] = _add(seeds[edge], gy) if edge in seeds else gy

@@ -27,7 +27,7 @@ from typedgrad.core.variable import Variable, backend_for, zeros_for
 from typedgrad.rules import values as rules
 from typedgrad.rules.custom import need_as_promised
 from typedgrad.rules.errors import MismatchError
-from typedgrad.rules.spec import FLOAT, Spec
+from typedgrad.rules.spec import FLOAT, Spec, as_tuple
 
 Forward_co = TypeVar("Forward_co", covariant=True)
 
@@ -82,18 +82,18 @@ class Function:
         call: Differentiable
         has_rule = hasattr(type(self), "shape_rule")
         result = _by_rule(self, args, kwargs) if has_rule else None
-        promised = _specs(_listed(result)) if has_rule else None
+        promised = _specs(as_tuple(result)) if has_rule else None
         if has_rule and is_dry():
             if guard := guard_of(type(self).forward):
                 guard.check_call((self, *args), kwargs)
-            outputs, call = _listed(result), SkippedCall(str(self))
+            outputs, call = as_tuple(result), SkippedCall(str(self))
         elif promised is not None and will_replay():
             forward = functools.partial(_forward, promised=promised)
             call = LiveCall(self, forward, functools.partial(_backward, specs=_specs(inputs)))
             outputs = call.forward(vars(self), args, kwargs, len(promised))
         else:
             reads = context.host_reads
-            outputs = _listed(result := _forward(self, args, kwargs, promised))
+            outputs = as_tuple(result := _forward(self, args, kwargs, promised))
             if any(edges):
                 call = _UserCall(self, inputs, given, outputs, context.host_reads != reads)
         attached = [y.detach() for y in outputs]
@@ -122,17 +122,13 @@ class Function:
         return [x for x in args if isinstance(x, Variable)]
 
 
-def _listed(result: Any) -> Sequence[Variable]:
-    return result if isinstance(result, tuple) else (result,)
-
-
 def _specs(variables: Sequence[Variable]) -> list[Spec]:
     return [x.raw.layout.spec for x in variables]
 
 
 def _need_variables(result: object, method: str) -> None:
-    if not all(isinstance(y, Variable) for y in _listed(result)):
-        got = ", ".join(type(y).__name__ for y in _listed(result))
+    if not all(isinstance(y, Variable) for y in as_tuple(result)):
+        got = ", ".join(type(y).__name__ for y in as_tuple(result))
         raise TypeError(f"{method} must return a Variable or a tuple of them, not {got}")
 
 
@@ -153,7 +149,7 @@ def _forward(function: Function, args: Any, kwargs: Any, promised: list[Spec] | 
         result = function.forward(*args, **kwargs)
     _need_variables(result, f"{function}.forward")
     if promised is not None:
-        check(need_as_promised, promised, _listed(result), name=f"{function}.forward")
+        check(need_as_promised, promised, as_tuple(result), name=f"{function}.forward")
     return result
 
 

@@ -21,8 +21,8 @@ class _Toggled(weakref.WeakSet[Storage]):
         self.changes += 1
 
 
-# What was frozen or thawed an odd number of times, by any thread. A replay holds only while the
-# storage that it uses is in here as it was.
+# Storage whose `requires_grad` has changed an odd number of times, in any thread. A replay is valid
+# only while the same ones of its storages are in here as when it was recorded.
 toggled = _Toggled()
 
 
@@ -53,7 +53,7 @@ class _GradientMode:
 
         @functools.wraps(function)
         def generator_in_mode(*args: Any, **kwargs: Any) -> Any:
-            # Only its own turns are in the mode, and not the caller's between them.
+            # The mode applies while the generator runs, and not while it is suspended.
             generator = function(*args, **kwargs)
             resume, sent = generator.send, None
             while True:

@@ -18,7 +18,7 @@ _NOT_THE_USERS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 
 def may_overflow(source: str, target: str) -> bool:
     """Whether some value of one dtype is out of the range of another."""
-    if source in (target, "bf16") and target in (source, "f32", "f64"):  # It spares ml_dtypes.
+    if source in (target, "bf16") and target in (source, "f32", "f64"):  # Imports no ml_dtypes.
         return False
     return not np.can_cast(NUMPY_TYPES[source], NUMPY_TYPES[target])
 
@@ -52,9 +52,9 @@ def narrowed_pieces(
         )
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """A warning at the line of the user's program that called typedgrad."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -150,7 +150,7 @@ class _FirstRun(_Run):
 
     def module(self, run: Run, module: Any) -> Any:
         if id(module) not in self.modules:
-            # Not its Variables: one that the last step left would keep all earlier steps alive.
+            # Keep plain values only: a Variable from the last step would keep old graphs alive.
             options = {name: x for name, x in vars(module).items() if type(x) in _PLAIN}
             self.modules[id(module)] = module, options
             self.writes(module, "_registered_hooks")
@@ -225,7 +225,7 @@ class _Segment:
             assert twin.function is not None
             need_unchanged(twin, twin.function)
             dropped.twin = twin.function, twin.saved
-        for storage in second.made:  # It is younger than the nodes that borrow it, but unchanged.
+        for storage in second.made:  # It is newer than the nodes that read it, but not stale.
             storage.version = 0
 
 
@@ -269,7 +269,7 @@ def _as_found_by(run: _FirstRun) -> Iterator[None]:
                 undo.callback(scope.pop, name, None)
             scope[name] = value
         for target, old in reversed(run.overwritten):
-            # The values come back too, so no node that has saved them needs to be alarmed.
+            # The values come back too, so nodes that saved them must not see a new version.
             undo.callback(setattr, target.storage, "version", target.storage.version)
             undo.callback(target.backend.write, target, target.backend.copy(target))
             target.backend.write(target, old)

@@ -16,6 +16,7 @@ from typedgrad.context import context, live_step
 from typedgrad.core.graph import Differentiable, Edges, Gradients, Node, NoDerivative, edge_to
 from typedgrad.core.modes import recording
 from typedgrad.core.variable import Variable, zeros_for
+from typedgrad.rules.spec import as_tuple
 
 
 class SkippedCall:
@@ -83,9 +84,9 @@ class LiveCall:
         function = copy.copy(self._blank)
         vars(function).update(state)
         result = self._forward(function, args, kwargs)
-        outputs = result if isinstance(result, tuple) else (result,)
+        outputs = as_tuple(result)
         for original, own, version in zip(arrays, copies, versions, strict=True):
-            if own.storage.version != version:  # As running statistics are, by `assign`.
+            if own.storage.version != version:  # `forward` has assigned to it: a running mean, say.
                 original.backend.write(original, own)
         self._latest = _Latest(function, [y.raw for y in outputs])
 

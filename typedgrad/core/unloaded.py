@@ -55,7 +55,8 @@ def _name_of(storage: Storage) -> str | None:
             for name, x in module._state().items()
             if x.raw.storage is storage
         ]
-    return max(names, key=lambda found: found[0])[1] if names else None  # The outermost's.
+    # The longest path starts at the outermost module.
+    return max(names, key=lambda found: found[0])[1] if names else None
 
 
 def unloaded(like: Layout) -> Array:

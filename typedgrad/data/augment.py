@@ -74,7 +74,7 @@ def random_crop(
     if rows is not None:
         need_in_range(rows, x.shape[0], "a row", "random_crop")
         chosen = _from_start.apply(converted(rows, "i64"), x.shape[0])
-        if padding:  # Only these need it.
+        if padding:  # Pad only the chosen rows.
             x, chosen = take(x, chosen, 0), None
     padded: Variable = pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2) if padding else x
     top, left = (

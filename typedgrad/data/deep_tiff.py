@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from typedgrad.data.shades import eight_bits, limit_pixels
+from typedgrad.data.bit_depths import eight_bits, limit_pixels
 from typedgrad.io.extras import pillow
 from typedgrad.io.files import Malformed
 
@@ -57,7 +57,7 @@ def read(content: bytes, name: str) -> tuple[Any, int | None] | None:
     shades = eight_bits(samples, bits, name)
     if photometric == _WHITE_IS_ZERO:
         shades[..., 0] = 255 - shades[..., 0]
-    if extra == _PREMULTIPLIED and mode != "CMYK":  # The white behind it only needs adding.
+    if extra == _PREMULTIPLIED and mode != "CMYK":  # Add the white background.
         shades = np.minimum(shades[..., :-1], shades[..., -1:]) + (255 - shades[..., -1:])
     elif bands > len(mode):
         mode += "A"
@@ -150,7 +150,7 @@ def _decompressed(
     shape: tuple[int, int],
 ) -> NDArray[np.uint8]:
     """Gives the strips a new header, by which they are a plain 8-bit picture of `shape` bytes."""
-    # As many bytes to a pixel as fit, so that Pillow's limit on pixels is met by as much.
+    # Pack as many bytes into a pixel as fit, so that larger files stay under Pillow's pixel limit.
     count = next(count for count in (4, 3, 2, 1) if shape[1] % count == 0)
     limit_pixels(shape[1] // count, shape[0])
     fields = {

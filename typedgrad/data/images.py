@@ -20,8 +20,8 @@ from typedgrad.core.check import check
 from typedgrad.core.state_dicts import from_host
 from typedgrad.core.variable import Variable
 from typedgrad.data import deep_tiff
+from typedgrad.data.bit_depths import in_eight_bits, limit_pixels, over_white
 from typedgrad.data.folders import entries
-from typedgrad.data.shades import in_eight_bits, limit_pixels, over_white
 from typedgrad.io.extras import pillow
 from typedgrad.io.files import FileFormatError, Malformed, PathLike, reading
 from typedgrad.rules.data import size_pair

@@ -69,7 +69,7 @@ class WeightedRandomSampler:
         if self.replacement:
             ends = np.cumsum(weights / weights.max(initial=0))
             chosen = np.searchsorted(ends[:-1], draws * ends[-1:], side="right")
-        else:  # Each item waits an exponential time at the rate of its weight, and the first win.
+        else:  # Give each item an exponential time at the rate of its weight; take the earliest.
             with np.errstate(divide="ignore"):
                 chosen = np.argsort(np.log(-np.log1p(-draws)) - np.log(weights), kind="stable")
         return map(int, items[chosen[: len(self)]])

@@ -94,7 +94,7 @@ def _is_streamed(file: IO[bytes], length: int, left: int, order: str) -> bool:
     if length:
         return length > left and any(length in lengths for lengths in _TO_THE_END)
     name, size = struct.unpack(f"{order}4sI", peek(file, 8).ljust(8, b"\xff"))
-    return not (name.rstrip().isalnum() and size <= left - 8)  # Or else another chunk follows.
+    return not (name.rstrip().isalnum() and size <= left - 8)  # No chunk header follows.
 
 
 def _read_format(chunk: bytes, order: str) -> _Format:

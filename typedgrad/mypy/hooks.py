@@ -141,7 +141,7 @@ class TypedgradPlugin(Plugin):
             return Annotation.alias if has_sizes or annotations.names_variable(node) else None
         if isinstance(node, TypeInfo):
             return Annotation.generic if walk.has_sizes(node) else None
-        is_local = node is None  # As the parameters in Python 3.12's `def f[B: int]` are.
+        is_local = node is None  # Such as the B of Python 3.12's `def f[B: int]`.
         return Annotation.type_variable if is_local or isinstance(node, nodes.TypeVarExpr) else None
 
     def _plainly(self, analysis: Analysis, annotation: UnboundType) -> Type:

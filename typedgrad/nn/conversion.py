@@ -39,7 +39,7 @@ def to(module: "Module", device: object, dtype: object, caller: FrameType) -> An
 
 
 def _converted_copy(module: "Module", device: Device | None, dtype: str | None) -> Any:
-    from typedgrad.nn.layer import LayerRule  # It needs Module, which needs this.
+    from typedgrad.nn.layer import LayerRule  # Late, to avoid a circular import.
 
     for name, x in module._state().items():
         if dtype is not None and x.raw.dtype in FLOAT.dtypes and not is_unloaded(x.raw):

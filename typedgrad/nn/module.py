@@ -220,7 +220,8 @@ def _is_vacant(value: object) -> bool:
 def _outline(module: Module) -> list[object]:
     """What bears on the shapes that pass through a module: its class, weights and options."""
     outline: list[object] = [type(module).__name__]
-    is_built_in = type(module).__module__.startswith("typedgrad.")  # A user's may count its calls.
+    # A number on a user's module may be a counter, and not an option.
+    is_built_in = type(module).__module__.startswith("typedgrad.")
     for name, value in vars(module).items():
         if isinstance(value, Parameter):
             outline += value.dtype, value.shape, value.device

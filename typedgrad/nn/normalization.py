@@ -197,7 +197,7 @@ class InstanceNorm2d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
 
 
 class InstanceNorm3d(_ChannelNorm[C, Dev, F], Generic[C, Dev, F, Config]):
-    """As `InstanceNorm3d`, for (N, C, D, H, W)."""
+    """As `InstanceNorm2d`, for (N, C, D, H, W)."""
 
     num_features: C
 

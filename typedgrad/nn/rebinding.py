@@ -46,7 +46,7 @@ def _rebound(value: Any, memo: dict[int, Any]) -> Any:
 
 
 def _rebound_function(f: FunctionType, memo: dict[int, Any]) -> FunctionType:
-    memo[id(f)] = f  # For now, since it may hold itself.
+    memo[id(f)] = f  # Until the copy exists, since its closure may refer to it.
     memo.setdefault(id(memo), []).append(f)
     closure = f.__closure__ or ()
     cells = tuple(_rebound_cell(cell, memo) for cell in closure)

@@ -3,8 +3,6 @@
 import functools
 import gc
 import itertools
-import sys
-import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import FunctionType, MethodType, ModuleType
@@ -12,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from typedgrad.core.overflow import warn
 from typedgrad.nn.parameter import Buffer, Parameter
 
 # `parameters()` may be called at every step, so a large holder, such as a tokenizer, is sampled.
@@ -45,12 +44,10 @@ def warn_of_unowned(
         if any(member is root for member in inside):
             continue  # It is a reference back to an owner, such as a trainer.
         if any(isinstance(x, Parameter | Buffer) and id(x) not in owned for x in inside):
-            warnings.warn(
+            warn(
                 f"{type(root).__name__}.{path} is a {type(holder).__name__}, which modules do not "
                 "search, so the layers or weights in it are neither trained nor saved; keep them "
-                "in a list, a dict or an nn.Module, or behind a lambda if that is what you want",
-                RuntimeWarning,
-                stacklevel=_levels_to_user(),
+                "in a list, a dict or an nn.Module, or behind a lambda if that is what you want"
             )
 
 
@@ -80,10 +77,3 @@ def _parts(value: object) -> Iterable[object]:
     if isinstance(value, dict):
         return itertools.chain.from_iterable(dict.items(value))
     return gc.get_referents(value)
-
-
-def _levels_to_user() -> int:
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("typedgrad."):
-        frame, level = frame.f_back, level + 1
-    return level

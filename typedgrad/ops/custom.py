@@ -18,7 +18,7 @@ from typedgrad.ops.support import derivatives
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.rules import custom as rules
 from typedgrad.rules.errors import DTypeError
-from typedgrad.rules.spec import FLOAT
+from typedgrad.rules.spec import FLOAT, as_tuple
 
 _Formula: TypeAlias = Callable[..., Term | float]
 _Gradient: TypeAlias = Callable[..., Term | float | tuple[Term | float, ...]]
@@ -101,7 +101,7 @@ def _written(write: _Gradient, operands: list[Term], name: str) -> list[Term]:
             raise
         # Python's and NumPy's own complaints, as of `math.exp(x)` or `np.exp(x)`, name the class.
         raise TypeError(f"{name} gives a term to code that takes none; {_ADVICE}") from error
-    roots = [*map(as_term, result if isinstance(result, tuple) else (result,))]
+    roots = [*map(as_term, as_tuple(result))]
 
     @functools.cache
     def is_condition(term: Term) -> bool:

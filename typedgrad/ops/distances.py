@@ -111,7 +111,7 @@ def isclose(
     """Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     check(rules.isclose, a, b, rtol, atol)
     like = next(x.raw.layout for x in (a, b) if isinstance(x, Variable))
-    dtype = like.dtype if like.dtype in FLOAT.dtypes else "f64"  # Which the tolerances fit.
+    dtype = like.dtype if like.dtype in FLOAT.dtypes else "f64"  # Tolerances are floats.
     return _isclose.run(like.device, dtype, plain((a, b, rtol, atol, int(equal_nan))))
 
 

@@ -82,7 +82,7 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name != _BACKENDS:
             return None
-        # Only the later ones, since an earlier hook of this kind may be the one that asks.
+        # Ask only the later finders: an earlier one may be calling this, which would recurse.
         later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else []
         for finder in later:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

@@ -208,7 +208,7 @@ def getitem(x: Variable, key: Index) -> Variable:
     part, shape = parsed.part()
     is_whole = part.region == [(0, size, 1) for size in x.shape]
     if is_whole and len(arrays) == 1 and arrays[0][0] == range(part.axis, part.axis + 1):
-        y = take(x, part.indices[0][1], part.axis)  # Which keeps the memory order of images.
+        y = take(x, part.indices[0][1], part.axis)  # It keeps the memory order of images.
     elif is_whole and not arrays:
         y = x if x._requires_grad else x.detach()
     else:

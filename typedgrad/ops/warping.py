@@ -134,7 +134,7 @@ def _formulas(mode: str, padding_mode: str) -> tuple[Pointwise, Pointwise, Point
 
     def place_of(coordinate: Term, scale: Term, size: Term, low: Term, span: Term) -> Term:
         place = (coordinate + 1) * scale + low
-        if mode != "bicubic":  # That one moves each of its taps inside, and not the point.
+        if mode != "bicubic":  # Bicubic pads each pixel that it reads, and not the point.
             place = inside(place, size, low, span)
         # Further out nothing changes, and an infinity would make the weights NaN.
         return place if padding_mode == "reflection" else _clipped(place, -3, size + 2)

@@ -166,7 +166,7 @@ class _TransposedConvolution(_Weighted):
         kernel_size: Sizes,
         *,
         bias: bool = True,
-        dilation: Sizes = 1,  # PyTorch's layer has it here, and its function before.
+        dilation: Sizes = 1,  # After `bias`, as in PyTorch's layer.
         device: str | None = "CPU",
         dtype: str | None = "f32",
     ) -> None:

@@ -181,7 +181,7 @@ def _folds_samples(
     if len(old) < 2 or len(new) < 2 or asked[0] != -1:
         return False
     if any(map(_counts_the_batch, asked)):
-        return False  # The batch was put there by name.
+        return False  # The new shape names the batch size, so this is meant.
     if groups is not None:
         return any(len(group) > 1 and group[0].meaning == BATCH for group in groups[1:])
     if not all(isinstance(size, int) for size in (*old[1:], *new[1:])):

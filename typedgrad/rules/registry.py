@@ -28,6 +28,18 @@ _Layer = TypeVar("_Layer", bound=type)
 _RULES: dict[str, Callable[..., Any]] = {}
 _LAYERS: dict[str, type] = {}
 
+# The function behind each operator of Variable. The binary ones have a reflected form too.
+BINARY_OPERATORS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow",
+    "floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "lshift": "left_shift", "rshift": "right_shift",
+}  # fmt: skip
+OTHER_OPERATORS = {
+    "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
+    "neg": "neg", "abs": "abs", "invert": "invert",
+}  # fmt: skip
+
 
 def rule(function: _Rule) -> _Rule:
     """Register the rule of the function or Variable method of the same name."""

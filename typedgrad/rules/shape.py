@@ -103,7 +103,7 @@ def _need_same_order(x: Spec, shape: Shape) -> None:
         if not isinstance(size, Polynomial) or size not in shape:
             continue
         if any(isinstance(name, Free) for name in names_in(size)):
-            continue  # `meanings` judges those.
+            continue  # `meanings.py` checks sizes that `infer/` made up.
         before = [product(x.shape[:i]) for i, own in enumerate(x.shape) if own == size]
         after = [product(shape[:i]) for i, own in enumerate(shape) if own == size]
         if all(differ(a, b) for a in before for b in after):

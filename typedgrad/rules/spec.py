@@ -1,7 +1,7 @@
 """What a rule knows of a Variable, and the checks that most rules share."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from typedgrad.rules.dtypes import names_of
 from typedgrad.rules.errors import DeviceError, DTypeError, OptionError, ShapeError, Undecided
@@ -90,6 +90,11 @@ def need_min_rank(x: Spec, rank: int, role: str = "its input") -> None:
         raise ShapeError(f"takes {role} with rank {rank} or more, but {x} has rank {x.rank}")
 
 
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """A result or an index, which may be one item or a tuple of them, as a tuple."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 def common_dtype(*operands: Spec | None) -> str | None:
     known = [x.dtype for x in operands if x is not None and x.dtype is not None]
     for dtype in known[1:]:
@@ -101,7 +106,7 @@ def common_dtype(*operands: Spec | None) -> str | None:
     return known[0] if known else None
 
 
-# Which of two dtypes to keep. No integer drops a fraction, and f64 has mostly strayed from NumPy.
+# Which of two dtypes to keep. Floats come first, and an f64 mostly came from NumPy by accident.
 _PREFERRED = ("f32", "f64", "bf16", "f16", "i64", "i32", "u8", "bool_")
 
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.core import random_stream
-from typedgrad.core.dry.rollback import rolled_back_where_possible
+from typedgrad.core.dry.rollback import LIBRARIES, rolled_back_where_possible
 from typedgrad.core.variable import Variable, backend_for, to_host
 from typedgrad.jit.trees import fill, flatten, parts_of
 from typedgrad.nn.module import Module
@@ -24,7 +23,6 @@ Values: TypeAlias = dict[str, NDArray[Any]]
 Model: TypeAlias = Module | Callable[..., object]
 
 _PLAIN = frozenset({bool, int, float, str})
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "typedgrad"})
 
 
 class Call(NamedTuple):
@@ -128,7 +126,7 @@ def _held_by(x: object, name: str) -> list[tuple[str, object]]:
     if inspect.ismethod(x):
         return [(name, x.__self__), (name, x.__func__)]
     held = [(name, vars(x)["__wrapped__"])] if "__wrapped__" in getattr(x, "__dict__", ()) else []
-    if str(getattr(x, "__module__", "builtins")).partition(".")[0] in _LIBRARIES:
+    if str(getattr(x, "__module__", "builtins")).partition(".")[0] in LIBRARIES:
         return held
     if inspect.isfunction(x):
         with contextlib.suppress(ValueError):  # A variable of its closure is not yet set.

@@ -29,7 +29,7 @@ class _Shard(Batches[_Batch]):
     def __init__(self, whole: Batches[_Batch]) -> None:
         super().__init__(whole._count, whole._batch_size, whole._is_random(), whole._drop_last)
         self._whole = whole
-        self._cursor = whole._cursor  # A snapshot may hold either of the two.
+        self._cursor = whole._cursor  # Shared, since a snapshot may save this or `whole`.
 
     def _is_sampled(self) -> bool:
         return self._whole._is_sampled()

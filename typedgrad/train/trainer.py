@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
@@ -20,6 +18,7 @@ from typedgrad.core.dry import script_check
 from typedgrad.core.dry.isolation import Inconclusive
 from typedgrad.core.graph import saved_in
 from typedgrad.core.modes import remember
+from typedgrad.core.overflow import warn
 from typedgrad.core.state_dicts import flatten
 from typedgrad.core.variable import Variable, gradient_of
 from typedgrad.data.epochs import Batches
@@ -133,10 +132,10 @@ class Trainer(Generic[*_Columns]):
         try:
             try_stages(self._stages())
         except Inconclusive as reason:
-            warnings.warn(
+            warn(
                 f"Trainer could not check its steps before training: {reason}. Training is not "
                 "affected; pass check=False to leave the check out",
-                stacklevel=2 + (sys._getframe(1).f_code is Trainer.run.__code__),
+                UserWarning,
             )
 
     def _stages(self) -> Stages:
@@ -189,7 +188,7 @@ class Trainer(Generic[*_Columns]):
         if self._checks:
             self.check()
         remember(self, "epoch", "steps", "_started", "_is_current")
-        if not self._is_current:  # Or else what the user has changed since would be undone.
+        if not self._is_current:  # Resuming twice would undo the user's later changes.
             self._start()
         self._need_long_enough_schedules(epochs)
         self._is_current = False

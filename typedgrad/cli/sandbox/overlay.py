@@ -52,7 +52,7 @@ direct = _Direct()
 class Overlay:
     """Its methods give the places on disk that paths stand for. Call them within `direct`."""
 
-    has_links = sys.platform != "win32"  # There, stand-ins are small files.
+    has_links = sys.platform != "win32"  # On Windows, small files stand in for links.
 
     def __init__(self, scratch: str, stop: Stop) -> None:
         self.scratch, self.stop = scratch, stop
@@ -140,7 +140,7 @@ class Overlay:
             name = names.pop()
             if name in ("", os.curdir, os.pardir):
                 if name == os.pardir and not os.path.isdir(trail[-1]):
-                    return os.path.join(trail[-1], name, *names[::-1])  # It fails as it would.
+                    return os.path.join(trail[-1], name, *names[::-1])  # The real call fails too.
                 if name == os.pardir and len(trail) > 1:
                     trail.pop()
                 continue
@@ -233,7 +233,7 @@ class Overlay:
 def _lock_out_other_processes(descriptor: int) -> None:
     """Until the file is closed."""
     if sys.platform == "win32":
-        while True:  # Its own wait would sleep for a second at a time.
+        while True:  # msvcrt's blocking lock would sleep for a second at a time.
             with contextlib.suppress(PermissionError):
                 return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
             time.sleep(0.001)

@@ -34,7 +34,7 @@ from typedgrad.core.variable import Variable
 
 _Result = TypeVar("_Result")
 
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "typedgrad"})
+LIBRARIES = frozenset({*sys.stdlib_module_names, "numpy", "typedgrad"})
 _LARGE_BYTES = 64 << 20  # Larger arrays are made read-only, and not copied.
 _TUPLE_FIELD = type(vars(collections.namedtuple("_Tuple", "field"))["field"])
 # These hold nothing that a later result depends on, or the dry run itself restores them.
@@ -176,7 +176,7 @@ class _Reach:
     def _save_module(self, names: dict[str, Any]) -> None:
         if (
             id(names) not in self._modules
-            and names.get("__name__", "").split(".")[0] not in _LIBRARIES
+            and names.get("__name__", "").split(".")[0] not in LIBRARIES
         ):
             self._modules[id(names)] = names
             self._undo.callback(_refill_module, names, dict(names))
@@ -283,7 +283,7 @@ def _is_installed(file: str) -> bool:
 def _is_users(x: Any) -> bool:
     """Whether a class or a function is from neither Python, NumPy nor typedgrad."""
     home = x.__globals__.get("__name__") if isinstance(x, types.FunctionType) else x.__module__
-    return str(home).split(".")[0] not in _LIBRARIES
+    return str(home).split(".")[0] not in LIBRARIES
 
 
 def _is_plain(kind: type) -> bool:

@@ -35,6 +35,7 @@ from typedgrad.infer.library.rule_calls import apply, mismatch
 from typedgrad.rules import custom as rules
 from typedgrad.rules import values as value_rules
 from typedgrad.rules.errors import DeviceError, DTypeError, MismatchError, ShapeError
+from typedgrad.rules.spec import as_tuple
 
 FUNCTION = built_in("typedgrad.Function")
 HARMLESS.add("typedgrad.formula")
@@ -74,17 +75,13 @@ def _call_function(run: Execution, function: Instance, /, *args: Value, **kwargs
     result = annotations.guarded_call(run, attributes.get(run, function, "forward"), args, kwargs)
     if has_rule:
         result = _as_promised(run, function, promised, result)
-    outputs = _listed(result)
+    outputs = as_tuple(result)
     backward = attributes.inherited(run, function.cls.mro, "backward")
     if type(backward) is Function and is_certain and all(type(y) is Tensor for y in outputs):
         _check_backward(run, function, backward, inputs, outputs)
     else:
         escape(run, function)  # Its backward pass runs unseen.
     return Tensor(result.spec) if type(result) is Tensor else result
-
-
-def _listed(result: Value) -> tuple[Value, ...]:
-    return result if isinstance(result, tuple) else (result,)
 
 
 def _by_rule(
@@ -109,7 +106,7 @@ def _by_rule(
 
 def _as_promised(run: Execution, function: Instance, promised: Value, result: Value) -> Value:
     """The rule's answer, which `forward` must agree with as far as it could be followed."""
-    both = [_listed(flow.decided(run, x)) for x in (promised, result)]
+    both = [as_tuple(flow.decided(run, x)) for x in (promised, result)]
     if all(type(y) is Tensor and y.kind != "ndarray" for listed in both for y in listed):
         subject = f"{function.cls.name}.forward"
         flow.retrying(run, lambda: apply(run, subject, rules.need_as_promised, both))
@@ -128,7 +125,7 @@ def _check_backward(
     returns = [x for x in ast.walk(backward.node) if isinstance(x, ast.Return)]
 
     def check(gradients: Value) -> None:
-        listed = gradients if isinstance(gradients, tuple) else (gradients,)
+        listed = as_tuple(gradients)
         if all(
             type(x) is Tensor or x is None
             for x in map(functools.partial(flow.certain, run), listed)

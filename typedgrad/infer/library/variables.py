@@ -50,7 +50,7 @@ from typedgrad.infer.python.builtins import unchanged
 from typedgrad.rules import indexing, values
 from typedgrad.rules.errors import Undecided
 from typedgrad.rules.patterns import Run, find_run
-from typedgrad.rules.registry import find_rule
+from typedgrad.rules.registry import BINARY_OPERATORS, OTHER_OPERATORS, find_rule
 from typedgrad.rules.sizes import UNKNOWN, Symbolic, product
 from typedgrad.rules.spec import FLOAT, INTEGER, Spec
 
@@ -61,16 +61,6 @@ _METHODS = """
     round rsqrt sigmoid sign sin softmax split sqrt square squeeze std sum swapaxes tanh to topk
     trace tril triu unique unsqueeze var
 """
-_OPERATORS = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow",
-    "floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-    "lshift": "left_shift", "rshift": "right_shift",
-}  # fmt: skip
-_OTHER_OPERATORS = {
-    "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
-    "neg": "neg", "abs": "abs", "invert": "invert",
-}  # fmt: skip
 _OPEN_SHAPE = built_in("shape", TUPLE)  # That of a Variable whose rank is not known.
 _AT = built_in("at")
 _OWNER, _KEY = Marker("OWNER"), Marker("KEY")
@@ -87,9 +77,9 @@ def _equality(native: Native, run: Execution, x: Tensor, other: Value) -> Value:
 
 VARIABLE.fields.update({name: MODELS[f"typedgrad.{name}"] for name in _METHODS.split()})
 VARIABLE.fields.update({name: Member("property", op(name)) for name in ("T", "mT")})
-for _method, _name in (_OPERATORS | _OTHER_OPERATORS).items():
+for _method, _name in (BINARY_OPERATORS | OTHER_OPERATORS).items():
     VARIABLE.fields[f"__{_method}__"] = op(_name)
-for _method, _name in _OPERATORS.items():
+for _method, _name in BINARY_OPERATORS.items():
     method(VARIABLE, f"__r{_method}__")(functools.partial(_reflected, op(_name)))
 for _method, _name in (("__eq__", "equal"), ("__ne__", "not_equal")):
     method(VARIABLE, _method)(functools.partial(_equality, op(_name)))

@@ -29,6 +29,7 @@ from typedgrad.ops.support.float_ranges import largest
 from typedgrad.ops.support.regions import Part, Place, Read, Update
 from typedgrad.ops.support.sources import Arange, Fill
 from typedgrad.rules.dtypes import DTYPES, computed_as
+from typedgrad.rules.spec import as_tuple
 
 _END = 2**63 - 1  # Beyond any axis.
 
@@ -76,21 +77,20 @@ def roll(g: Builder, x: Tensor, shift: Any, axis: Any) -> Tensor:
     return g.reshape(y, *x.shape) if axis is None else y
 
 
-def _items(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)
-
-
 def _is_basic(x: object, key: Any) -> bool:
     kinds = int | np.integer | Size | slice | None
     return all(
-        item is ... or (isinstance(item, kinds) and type(item) is not bool) for item in _items(key)
+        item is ... or (isinstance(item, kinds) and type(item) is not bool)
+        for item in as_tuple(key)
     )
 
 
 @translates(indexing.getitem, when=_is_basic)
 def getitem(g: Builder, x: Tensor, key: Any) -> Tensor:
     """Slices stay as they were written, so that they meet an axis of any size as Python's do."""
-    items = [*_items(key)] if any(item is ... for item in _items(key)) else [*_items(key), ...]
+    items = [*as_tuple(key)]
+    if not any(item is ... for item in items):
+        items.append(...)
     place = next(n for n, item in enumerate(items) if item is ...)
     items[place : place + 1] = [slice(None)] * (x.rank + 1 - sum(i is not None for i in items))
     taken: dict[int, Any] = dict(enumerate(item for item in items if item is not None))

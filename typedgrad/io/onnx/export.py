@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from typedgrad.context import observing
 from typedgrad.core.dry.isolation import Inconclusive
 from typedgrad.core.dry.observer import guesses_so_far, traceless_dry_run
 from typedgrad.core.modes import is_dry
+from typedgrad.core.overflow import warn
 from typedgrad.io.extras import import_extra
 from typedgrad.io.files import PathLike
 from typedgrad.io.onnx import ExportError
@@ -59,10 +59,10 @@ def _built(call: Call, axes: list[FreeAxis]) -> Builder:
     for label, line, is_usual in _at_size_one(probes, sized) + _at_large_sizes(probes, sized):
         if is_usual:
             raise other_path(label, line)
-        warnings.warn(
+        warn(
             f"export_onnx: at {label} the model takes another path than at the example's sizes, "
             f"and the file does not\n  at {line}",
-            stacklevel=4,
+            UserWarning,
         )
     return built
 

@@ -29,7 +29,8 @@ def attribute(ctx: AttributeContext, variable: Var) -> Type:
     """The type of an attribute, without what held only for its first value or in one method."""
     site, t = Site(ctx), ctx.default_attr_type
     if ctx.is_lvalue and walk.derives(t, paths.BUFFER):
-        return site.types.instance(paths.VARIABLE, *[walk.ANY_TYPE] * 3)  # A module wraps it anew.
+        # Any Variable may be assigned, since the module makes a Buffer of it.
+        return site.types.instance(paths.VARIABLE, *[walk.ANY_TYPE] * 3)
     where = ctx.context
     is_outside = isinstance(where, MemberExpr) and getattr(where.expr, "name", "") != "self"
     is_users = not paths.in_library(variable.fullname)

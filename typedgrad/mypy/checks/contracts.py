@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from mypy.erasetype import erase_typevars
 from mypy.maptype import map_instance_to_supertype
 from mypy.subtypes import find_member, is_subtype
 from mypy.types import (
@@ -113,9 +114,8 @@ class Contract:
 
     def match(self, declared: Type, actual: Type, place: Place) -> None:
         options = walk.definite(declared)
-        if len(options) > 1 and isinstance(_item_of(actual), TupleType):
-            # Of `Batches[tuple[...]] | Batches[Mapping[...]]`, only the first can take tuples.
-            options = [t for t in options if not walk.derives(_item_of(t), "typing.Mapping")]
+        if len(options) > 1 and _are_of_one_container(options):
+            options = [t for t in options if is_subtype(actual, erase_typevars(t))]
         if len(options) == 1:
             self._match_one(options[0], actual, place, len(walk.alternatives(declared)) > 1)
         elif isinstance(self.values.value(actual), Pattern):
@@ -258,10 +258,10 @@ def _results(protocol: Instance, actual: Instance) -> list[tuple[Type, Type]]:
     return pairs
 
 
-def _item_of(t: Type) -> ProperType | None:
-    """The only type argument of a generic instance."""
-    t = get_proper_type(t)
-    return get_proper_type(t.args[0]) if isinstance(t, Instance) and len(t.args) == 1 else None
+def _are_of_one_container(options: Sequence[ProperType]) -> bool:
+    """As in `Batches[tuple[...]] | Batches[Mapping[...]]`, whose items pick the option."""
+    classes = {t.type if isinstance(t, Instance) and t.args else None for t in options}
+    return len(classes) == 1 and None not in classes and not walk.is_variable(options[0])
 
 
 def _paired(declared: ProperType, actual: ProperType) -> list[tuple[Type, Type]]:

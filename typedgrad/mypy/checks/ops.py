@@ -17,21 +17,12 @@ from typedgrad.rules.custom import any_formula
 from typedgrad.rules.errors import MismatchError, OptionError, Undecided
 from typedgrad.rules.joins import OPAQUE, Many, dtypes_of, is_sequence, join_all
 from typedgrad.rules.rank_search import run_rule
-from typedgrad.rules.registry import find_rule
+from typedgrad.rules.registry import BINARY_OPERATORS, OTHER_OPERATORS, find_rule
 
-_BINARY = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "pow",
-    "floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-    "lshift": "left_shift", "rshift": "right_shift",
-}  # fmt: skip
-_OTHERS = {
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
-    "ge": "greater_equal", "neg": "neg", "abs": "abs", "invert": "invert", "getitem": "getitem",
-    "iter": "iterate",
-}  # fmt: skip
-REFLECTED = {f"__r{method}__": op for method, op in _BINARY.items()}
-OPERATORS = {f"__{method}__": op for method, op in (_BINARY | _OTHERS).items()} | REFLECTED
+_OTHERS = {"eq": "equal", "ne": "not_equal", "getitem": "getitem", "iter": "iterate"}
+_FORWARD = BINARY_OPERATORS | OTHER_OPERATORS | _OTHERS
+REFLECTED = {f"__r{method}__": op for method, op in BINARY_OPERATORS.items()}
+OPERATORS = {f"__{method}__": op for method, op in _FORWARD.items()} | REFLECTED
 _SUBJECTS = {"getitem": "indexing"}
 
 Rule = Callable[..., Any]

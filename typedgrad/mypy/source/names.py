@@ -34,7 +34,7 @@ class _Binding(NamedTuple):
     is_outer: bool  # Whether it is under `global` or `nonlocal`.
 
 
-class _Census:
+class _Assignments:
     """All the assignments in one module. Locals are keyed by their outermost function, for
     dmypy."""
 
@@ -101,11 +101,11 @@ class _Census:
                 self._visit(s.defs, function, top)
 
 
-_censuses: Memory[_Census] = Memory()
+_by_file: Memory[_Assignments] = Memory()
 
 
-def _census(checker: Checker) -> _Census:
-    return _censuses.get(checker.tree) or _censuses.keep(checker.tree, _Census(checker.tree))
+def _in_file(checker: Checker) -> _Assignments:
+    return _by_file.get(checker.tree) or _by_file.keep(checker.tree, _Assignments(checker.tree))
 
 
 def assignments(s: nodes.Statement) -> list[tuple[Expression, Expression | None]]:
@@ -140,7 +140,7 @@ def _unpacked(
 
 def _bindings(name: NameExpr, checker: Checker) -> list[_Binding]:
     key = name.name, None if name.kind == nodes.GDEF else checker.outermost_function()
-    return [b for b in _census(checker).bindings.get(key, ()) if b.target.node is name.node]
+    return [b for b in _in_file(checker).bindings.get(key, ()) if b.target.node is name.node]
 
 
 def whole_number(expression: Expression | None, checker: Checker, depth: int = 0) -> int | None:
@@ -163,7 +163,7 @@ def whole_number(expression: Expression | None, checker: Checker, depth: int = 0
         return None
     number = whole_number(found[0].value, checker, depth + 1)
     is_fixed = (
-        number is None or found[0].target.name not in _census(checker).bound_inside_expressions
+        number is None or found[0].target.name not in _in_file(checker).bound_inside_expressions
     )
     return number if is_fixed else None
 
@@ -175,7 +175,7 @@ def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | No
         return None
     found = [
         (method, value)
-        for method, value in _census(checker).attributes.get(attribute.name, ())
+        for method, value in _in_file(checker).attributes.get(attribute.name, ())
         if not (method and method.info) or method.info in owner.type.mro
     ]
     method, value = found[0] if len(found) == 1 else (None, None)
@@ -186,7 +186,7 @@ def _attribute_value(attribute: MemberExpr, checker: Checker) -> Expression | No
 def display(name: Expression | None, checker: Checker) -> Expression | None:
     """The `(a, b)` or `[a, b]` that a name was given once, if nothing can have changed it since."""
     found = _bindings(name, checker) if isinstance(name, NameExpr) else []
-    if len(found) != 1 or found[0].target.name in _census(checker).bound_inside_expressions:
+    if len(found) != 1 or found[0].target.name in _in_file(checker).bound_inside_expressions:
         return None
     target, value, function, _ = found[0]
     if not target.is_new_def or function is not checker.function():
@@ -199,7 +199,7 @@ def display(name: Expression | None, checker: Checker) -> Expression | None:
 
 def has_changing_hook(checker: Checker) -> bool:
     """Whether the file registers a forward hook that may replace a module's input or output."""
-    return not all(map(_only_looks, _census(checker).forward_hooks))
+    return not all(map(_only_looks, _in_file(checker).forward_hooks))
 
 
 def _only_looks(hook: Expression) -> bool:
@@ -216,13 +216,15 @@ def _only_looks(hook: Expression) -> bool:
 
 
 def is_set_from_outside(attribute: str, checker: Checker) -> bool:
-    return any(target.name == attribute for target in _census(checker).stores)
+    return any(target.name == attribute for target in _in_file(checker).stores)
 
 
 def is_altered_later(built: nodes.Context, checker: Checker) -> bool:
     """Whether an attribute is set on the name that this call's result is assigned to."""
-    census = _census(checker)
-    return any(built in census.sources.get(symbol_of(target.expr), ()) for target in census.stores)
+    assigned = _in_file(checker)
+    return any(
+        built in assigned.sources.get(symbol_of(target.expr), ()) for target in assigned.stores
+    )
 
 
 def set_through_other_names(checker: Checker) -> set[str]:
@@ -230,13 +232,13 @@ def set_through_other_names(checker: Checker) -> set[str]:
 
     The assignment then cannot tell which variables hold that object.
     """
-    census = _census(checker)
+    assigned = _in_file(checker)
 
     def is_built(owner: Expression) -> bool:
-        values = census.sources.get(symbol_of(owner)) if isinstance(owner, NameExpr) else None
+        values = assigned.sources.get(symbol_of(owner)) if isinstance(owner, NameExpr) else None
         return bool(values) and all(isinstance(value, nodes.CallExpr) for value in values or ())
 
-    return {target.name for target in census.stores if not is_built(target.expr)}
+    return {target.name for target in assigned.stores if not is_built(target.expr)}
 
 
 def symbol_of(e: Expression | None) -> object:
@@ -258,7 +260,7 @@ def _inputs(s: nodes.Statement) -> list[Expression]:
 
 def sources(expressions: Iterable[Expression], checker: Checker) -> list[Expression]:
     """The expressions, and all in this module from which their values may have been computed."""
-    given = _census(checker).all_sources
+    given = _in_file(checker).all_sources
     found = [part for e in expressions for part in subexpressions(e)]
     seen: set[object] = {None}
     for e in found:
@@ -275,13 +277,13 @@ def plain_constants(expressions: Iterable[Expression], checker: Checker) -> set[
         for e in sources(expressions, checker)
         if not getattr(getattr(e, "node", None), "is_final", False)
     }
-    values = (v for symbol in symbols - {None} for v in _census(checker).sources.get(symbol, ()))
+    values = (v for symbol in symbols - {None} for v in _in_file(checker).sources.get(symbol, ()))
     items = (item for v in values for item in (v.items if type(v) is nodes.TupleExpr else [v]))
     return {item.value for item in items if isinstance(item, nodes.IntExpr)}
 
 
 def may_be_any_rebound(checker: Checker) -> bool:
-    return checker.function() is not checker.outermost_function() or _census(checker).has_outer
+    return checker.function() is not checker.outermost_function() or _in_file(checker).has_outer
 
 
 def may_be_rebound(name: NameExpr, checker: Checker) -> bool:

@@ -112,7 +112,7 @@ class Reader:
         """An argument. One that may be None is read as when it is not."""
         if type(t) is Instance:
             return self._instance(t)
-        if isinstance(t, TypeAliasType) and t.is_recursive:  # As that of nested lists is.
+        if isinstance(t, TypeAliasType) and t.is_recursive:  # Such as the type of nested lists.
             return OPAQUE
         options = walk.alternatives(t)
         options = [option for option in options if not walk.is_leniency(option)] or options

@@ -130,7 +130,7 @@ class Translator(Reader):
                 cls = cls.copy_modified(args=items[: len(cls.args)])
             return t.copy_modified(items=items, fallback=cls)
         if isinstance(t, TupleType) and all(isinstance(x, Pattern) for x in answer):
-            return self.tuple_type([self.write(x) for x in answer])  # Options chose the length.
+            return self.tuple_type([self.write(x) for x in answer])  # Options set its length.
         if not isinstance(t, Instance) or len(t.args) != 1:
             return declared
         return self._fill_container(t, answer)

@@ -53,7 +53,7 @@ def _png_samples(image: Any, content: bytes) -> NDArray[Any]:
     if depth in (2, 4):
         return np.asarray(samples >> (8 - depth))
     if depth == 16 and image.mode == "RGB":
-        # Pillow keeps the upper bytes. Told that the order is the other, it keeps the lower ones.
+        # Pillow keeps only the upper bytes. Decoding as little-endian gives the lower ones.
         decoder = "zip", "RGB;16L", image.info.get("interlace", 0)
         lower = pillow("Image").frombytes("RGB", image.size, _png_pixel_data(content), *decoder)
         return np.asarray(samples.astype(np.uint16) << 8 | np.asarray(lower))
