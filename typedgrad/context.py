@@ -67,6 +67,9 @@ class Observer:
         """Note a launch of compiled code, and say whether the caller is to leave it unrun."""
         return False
 
+    def packs(self, pack: Callable[..., Any], weight: Any, options: tuple[Any, ...]) -> Any:
+        """`pack(weight, *options)`, if it will be kept. Only the outermost observer is asked."""
+
     def registered(self, hook: Any) -> None:
         """A module or a gradient has a new hook."""
 

@@ -79,8 +79,9 @@ class Launcher(ReferenceBackend):
 
     def kept(self, pack: Callable[..., Array], weight: Array, *options: Hashable) -> Array | None:
         """`pack(weight, *options)`, if an observer keeps that from one call to the next."""
-        packs = getattr(context.observers[0], "packs", None) if context.observers else None
-        return packs(pack, weight, options) if packs else None
+        observers = context.observers if observed else ()
+        kept: Array | None = observers[0].packs(pack, weight, options) if observers else None
+        return kept
 
     def packed(self, pack: Callable[..., Array], weight: Array, *options: Hashable) -> Array:
         """The same, for a kernel that cannot do without it."""
