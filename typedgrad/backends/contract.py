@@ -258,23 +258,14 @@ class Backend(FusedKernels, ABC):
         self, formula: Formula, arrays: Sequence[Array], scalars: Sequence[float], dtype: str
     ) -> Repeated:
         """`update` for a replay, which itself marks the arrays as written."""
-        whole = self.empty((len(scalars),), dtype)
-        held = [whole.view((), (), position) for position in range(len(scalars))]
-        _, fill = self.prepare(_copies(len(held)), scalars, dtype, held)
-        latest: list[str] = []
-
-        def put(*numbers: float) -> None:
-            values = [*map(float, numbers)]
-            if latest != [text := repr(values)]:  # By their text, since 0.0 equals -0.0.
-                fill(values, held)
-                latest[:] = [text]
+        held, put = self.held_scalars(len(scalars), dtype)
 
         def launch() -> None:
             for row in rows_of(arrays, formula.arity - len(held)):
                 operands = (*row, *held)
                 self.prepare(formula, operands, dtype, row[1:])[1](operands, row[1:])
 
-        return Repeated(put, launch)
+        return Repeated(lambda *numbers: put(*map(float, numbers)), launch)
 
     def repeated_random(self, y: Array) -> Repeated | None:
         """`random` into `y`, whose scalars are the key and the draw. None keeps it a live step."""
@@ -328,6 +319,20 @@ class Backend(FusedKernels, ABC):
         layouts = [x.layout if isinstance(x, Array) else None for x in operands]
         plan = plan_elementwise(self.device, formula, dtype, layouts, [y.layout for y in out])
         return plan.results, self.elementwise_kernel(plan) if plan.results[0].size else _do_nothing
+
+    def held_scalars(self, count: int, dtype: str) -> tuple[list[Array], Callable[..., None]]:
+        """Neighbouring arrays of rank 0, and a function that gives them its arguments."""
+        whole = self.empty((count,), dtype)
+        held = [whole.view((), (), position) for position in range(count)]
+        _, fill = self.prepare(_copies(count), [0] * count, dtype, held)
+        latest: list[str] = []
+
+        def put(*values: float) -> None:
+            if latest != [text := repr(values)]:  # By their text, since 0.0 equals -0.0.
+                fill(values, held)
+                latest[:] = [text]
+
+        return held, put
 
     def mark_written(self, storage: Storage) -> None:
         storage.mark_written()

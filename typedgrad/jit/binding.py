@@ -90,9 +90,11 @@ class _Stretch:
                 begun += 1
         except Exception:  # The step itself will raise it, after what comes before it has run.
             pass
+        finally:  # Also on Ctrl-C.
+            if begun < len(self._splits):
+                for split in reversed(self._splits[:begun]):
+                    split.undo()
         if begun < len(self._splits):
-            for split in reversed(self._splits[:begun]):
-                split.undo()
             self._runs = None
             return self._run_plainly(0)
         for run, first in runs:

@@ -14,6 +14,7 @@ from typedgrad.backends.contract import (
     ElementwiseKernel,
     Properties,
     Reduction,
+    Repeated,
     Replacement,
 )
 from typedgrad.backends.devices import Device
@@ -169,9 +170,19 @@ class GpuBackend(Backend):
         kernel.bind_items(blocks, 32, blocks=blocks)(y, scalars=(key, draw))
         return y.narrow(0, 0, count)
 
+    def repeated_random(self, y: Array) -> Repeated | None:
+        blocks = ceil_divide(y.layout.nbytes, 16)
+        kernel = self.driver.kernel("random.random_at", {"X": y.dtype})
+        launch = kernel.bind_items(blocks, 32, blocks=blocks, count=y.size)
+        place, put = self.held_scalars(2, "i64")
+        return Repeated(
+            lambda *words: put(*[word - (word >> 63 << 64) for word in words]),  # As signed.
+            functools.partial(launch, y, place[0]),
+        )
+
     def arange(self, count: int) -> Array:
         y = self.empty((count,), "i64")
-        self.driver.kernel("random.arange", {}).bind_items(count, count=count)(y)
+        self.driver.kernel("random.arange", {"X": "i64"}).bind_items(count, count=count)(y)
         return y
 
     def matmul(self, a: Array, b: Array) -> Array:
