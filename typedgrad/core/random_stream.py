@@ -7,8 +7,10 @@ import threading
 from collections.abc import Iterator
 
 from typedgrad.backends.array import Array
-from typedgrad.backends.devices import Device, backend_of
+from typedgrad.backends.contract import Repeated
+from typedgrad.backends.devices import Device, backend_of, own_backend
 from typedgrad.context import context, effect, live_step
+from typedgrad.core.splits import Split, splits
 
 _lock = threading.Lock()
 _shared = [int.from_bytes(os.urandom(8)), 0]
@@ -74,3 +76,49 @@ def _move_on(place: Place) -> None:
 @live_step
 def draw_at(place: Place, device: Device, count: int, dtype: str) -> Array:
     return backend_of(device).random(place.key, place.number, count, dtype)
+
+
+@splits(_move_on)
+class _Reserving(Split):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def begin(self) -> bool:
+        self.place.key, self.place.number = _take_place()
+        return True
+
+    def undo(self) -> None:
+        with _lock:
+            state = context.stream or _shared
+            if state == [self.place.key, self.place.number + 1]:  # Or another thread has drawn.
+                state[1] -= 1
+
+
+class _Drawing(_Reserving):
+    def __init__(self, place: Place, repeated: Repeated, reserves: bool) -> None:
+        super().__init__(place)
+        self._repeated, self._reserves = repeated, reserves
+
+    def launch(self) -> None:
+        self._repeated.launch()
+
+    def begin(self) -> bool:
+        if self._reserves:
+            super().begin()
+        self._repeated.put(self.place.key, self.place.number)
+        return True
+
+    def undo(self) -> None:
+        if self._reserves:
+            super().undo()
+
+
+@splits(draw)
+@splits(draw_at)
+def _split_draw(y: Array, first: Place | Device, *rest: object) -> Split | None:
+    repeated = own_backend(y.layout.device).repeated_random(y)
+    if repeated is None:
+        return None
+    if isinstance(first, Place):
+        return _Drawing(first, repeated, reserves=False)
+    return _Drawing(Place(), repeated, reserves=True)

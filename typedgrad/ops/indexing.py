@@ -18,6 +18,7 @@ from typedgrad.context import composite, context, effect, live_step, real_work
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.graph import Edges, Gradients, Node, Patch, revived
 from typedgrad.core.op import Op
+from typedgrad.core.splits import Split, splits
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, I, S
 from typedgrad.ops.arithmetic import add
@@ -26,6 +27,7 @@ from typedgrad.ops.support.broadcasting import stretch, with_shape
 from typedgrad.ops.support.pointwise import Pointwise
 from typedgrad.ops.support.regions import Part, Place, Read, Region
 from typedgrad.ops.support.sources import Arange, Fill
+from typedgrad.ops.support.value_checks import RangeCheck
 from typedgrad.rules import indexing as rules
 from typedgrad.rules.errors import DTypeError, IndexRangeError, ShapeError
 from typedgrad.rules.spec import ANY
@@ -176,6 +178,11 @@ def _need_between(
         raise IndexRangeError(f"got {role} of {found}, but {valid}", subject)
 
 
+@splits(_need_between)
+def _split_check(index: Array, lowest: int, size: int, ignore: int | None, *_: str) -> Split | None:
+    return RangeCheck.of(index, lowest, size - 1, ignore)
+
+
 DropsAnAxis: TypeAlias = int | tuple[slice | EllipsisType, int] | tuple[slice, int, slice]
 Index: TypeAlias = (
     Variable | SupportsIndex | slice | EllipsisType | Sequence[Any] | NDArray[Any] | None
@@ -197,16 +204,25 @@ def getitem(x: Variable[DT, Any, Dev], key: Index) -> Variable[DT, Any, Dev]: ..
 @composite
 def getitem(x: Variable, key: Index) -> Variable:
     """`x[key]`, as in NumPy: numbers and slices give a view; integer arrays and masks a copy."""
-    parsed = Key(x, key)
-    items, arrays = parsed.items, parsed.arrays
-    if (
-        len(items) == 1
-        and _is_whole_mask(items[0], x)
-        and not (context.recording and x.requires_grad)
-    ):
-        return MaskedSelect()(x, items[0])
-    part, shape = parsed.part()
-    is_whole = part.region == [(0, size, 1) for size in x.shape]
+    token = _token_of(key)
+    if (view := _views.get((x.raw.layout, token))) is not None:
+        part, shape, is_whole = view
+        arrays = []
+    else:
+        parsed = Key(x, key)
+        items, arrays = parsed.items, parsed.arrays
+        if (
+            len(items) == 1
+            and _is_whole_mask(items[0], x)
+            and not (context.recording and x.requires_grad)
+        ):
+            return MaskedSelect()(x, items[0])
+        part, shape = parsed.part()
+        is_whole = part.region == [(0, size, 1) for size in x.shape]
+        if token is not None:
+            if len(_views) >= _VIEWS_KEPT:
+                _views.clear()
+            _views[x.raw.layout, token] = part, shape, is_whole
     if is_whole and len(arrays) == 1 and arrays[0][0] == range(part.axis, part.axis + 1):
         y = take(x, part.indices[0][1], part.axis)  # It keeps the memory order of images.
     elif is_whole and not arrays:
@@ -217,6 +233,23 @@ def getitem(x: Variable, key: Index) -> Variable:
     if y is not x and not arrays:
         y._indexed = True
     return y
+
+
+# Taking a key apart costs more than the view does, and loops use the same ones again and again.
+_views: dict[object, tuple[Part, tuple[int, ...], bool]] = {}
+_VIEWS_KEPT = 4096
+_PLAIN = frozenset({int, type(None), EllipsisType})
+
+
+def _token_of(key: Index) -> object:
+    """Something hashable that stands for a key of plain numbers and slices, or None."""
+    token: list[object] = []
+    for item in key if type(key) is tuple else (key,):
+        parts = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+        if not _PLAIN.issuperset(map(type, parts)):
+            return None
+        token.append(parts)
+    return tuple(token)
 
 
 class Key:
