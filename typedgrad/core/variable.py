@@ -130,7 +130,7 @@ class Variable(Methods, VariableBase, Generic[_DT, _Shape, _Dev]):
         if type(self.raw.layout.device) is not CPU:
             self._check("numpy", rules.numpy)
         values = to_host(self).view()
-        values.setflags(False)
+        values.setflags(write=False)
         return values
 
     @overload
