@@ -21,7 +21,7 @@ pytestmark = [
     ),
 ]
 
-NAMES = ("formulas", "arrays", "convolutions", "fused", "triangles_and_transforms")
+NAMES = ("formulas", "arrays", "convolutions", "fused", "triangles_and_transforms", "updates")
 FILES = [*(f"tests/cpu/test_{name}.py" for name in NAMES), "tests/jit/test_endings.py"]
 # Each kernel takes a build for each half, so only those with code of their own for halves are run.
 HALVES = "tests/cpu/test_halves.py::test_"
