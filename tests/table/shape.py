@@ -72,6 +72,8 @@ ROWS = [
     Row(
         "pad", lambda x: F.pad(x, (3, 1, -1, 2), "reflect"), X, ((0, 0), (-1, 2), (3, 1)), "reflect"
     ),
+    Row("pad", lambda x: F.pad(x, (2, 2, 2, 2), "reflect"), X, ((0, 0), (2, 2), (2, 2)), "reflect"),
+    Row("pad", lambda x: F.pad(x, (1, 2, 2, 1), "replicate"), X, ((0, 0), (2, 1), (1, 2)), "edge"),
     Row("pad", lambda x: F.pad(x, (5, 1), "replicate"), X, ((0, 0), (0, 0), (5, 1)), "edge"),
     *map(
         indexed,

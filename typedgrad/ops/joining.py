@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from typedgrad.annotations.typevars import DT, Axes
-from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
 from typedgrad.context import composite
 from typedgrad.core.check import check, sizes_of, translate
@@ -13,13 +12,11 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable, zeros_for
 from typedgrad.dims import Dev, S
-from typedgrad.ops.indexing import Embed, Slice, narrow, take
+from typedgrad.ops.indexing import Embed, Slice, narrow
+from typedgrad.ops.support.borders import AddBorders
 from typedgrad.ops.support.broadcasting import with_shape
-from typedgrad.ops.support.pointwise import Pointwise
-from typedgrad.ops.support.sources import Arange
 from typedgrad.rules import joining as rules
 from typedgrad.rules import shape as shape_rules
-from typedgrad.rules.spec import ANY
 
 
 class Concat(Op):
@@ -108,14 +105,6 @@ def roll(
     return with_shape(y, x.shape)
 
 
-_SOURCES = {
-    "reflect": Pointwise("pad", ANY, lambda i, before, last: last - abs(last - abs(i - before))),
-    "edge": Pointwise(
-        "pad", ANY, lambda i, before, last: f.minimum(f.maximum(i - before, 0), last)
-    ),
-}
-
-
 def pad(
     x: Variable[DT, S, Dev],
     pad_width: int | Sequence[int] | Sequence[Sequence[int]],
@@ -125,16 +114,13 @@ def pad(
     """`x` with `(before, after)` added on each axis, as in NumPy. A negative amount crops."""
     result = check(rules.pad, x, pad_width, mode, constant_values)
     shape = sizes_of(result)
-    befores = [int(before) for before, _ in rules.pad_pairs(result, translate(pad_width))]
+    pairs = [(int(a), int(b)) for a, b in rules.pad_pairs(result, translate(pad_width))]
     if mode != "constant":
-        y: Variable = x
-        for axis, (size, before) in enumerate(zip(x.shape, befores, strict=True)):
-            if before or size != shape[axis]:
-                positions = Arange(shape[axis], x.device)()
-                y = take(y, _SOURCES[mode].apply(positions, before, size - 1), axis)
-        return y
+        y = AddBorders([(max(before, 0), max(after, 0)) for before, after in pairs], mode)(x)
+        left = [(max(-before, 0), size, 1) for (before, _), size in zip(pairs, shape, strict=True)]
+        return y if y.shape == shape else Slice(left)(y)
     kept, placed = [], []
-    for size, before, total in zip(x.shape, befores, shape, strict=True):
+    for size, (before, _), total in zip(x.shape, pairs, shape, strict=True):
         start, place = max(-before, 0), max(before, 0)
         count = min(size - start, total - place)
         kept.append((start, count, 1))

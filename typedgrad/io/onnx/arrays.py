@@ -24,6 +24,7 @@ from typedgrad.ops import (
 from typedgrad.ops.classification import _Mean
 from typedgrad.ops.conversion import Transfer
 from typedgrad.ops.shape import Flip, Permute
+from typedgrad.ops.support.borders import AddBorders
 from typedgrad.ops.support.broadcasting import Broadcast, Reshape, Sum
 from typedgrad.ops.support.float_ranges import largest
 from typedgrad.ops.support.regions import Part, Place, Read, Update
@@ -166,6 +167,12 @@ def place(g: Builder, x: Tensor, part: Part, shape: tuple[Any, ...], fill: Numbe
     after = [size - start - n for size, (start, n, _) in zip(shape, part.region, strict=True)]
     x = _as_numbers(g, x)
     return g.op("Pad", x, g.ints(*before, *after), fill) if shape else x
+
+
+@translates(AddBorders, computes=True)
+def add_borders(g: Builder, x: Tensor, widths: Any, mode: str) -> Tensor:
+    amounts = g.ints(*(pair[end] for end in (0, 1) for pair in widths))
+    return g.op("Pad", _as_numbers(g, x), amounts, mode=mode) if widths else x
 
 
 @translates(indexing.ScatterAdd, computes=True)
