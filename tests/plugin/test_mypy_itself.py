@@ -91,6 +91,9 @@ def test_cold_cache_warm_cache_and_daemon_agree(tmp_path):
         assert assert_as_expected(dmypy("run", "--timeout", 300, "."), sources) == cold
         touch_all_but_the_layers()
         assert assert_as_expected(dmypy("check", "."), sources) == cold
+        # After any edit, dmypy checks each function that had an error again, without its file.
+        (tmp_path / "other.py").write_text("")
+        assert assert_as_expected(dmypy("check", "."), sources) == cold
         (tmp_path / "layers.py").write_text(LAYERS.replace("Linear(8", "Linear(9"))
         report = running.Report(dmypy("check", "."))
         assert [error.line for error in report.errors["script"]] == [6, 11]
@@ -114,7 +117,8 @@ def test_the_oldest_mypy_says_the_same(tmp_path, report):
     running.write_project(tmp_path, {name: running.revealing(s) for name, s in PROGRAMS.items()})
     version = running.run_tool(tmp_path, "mypy", "--version", path=[site])
     assert oldest in version and importlib.metadata.version("mypy") not in version
-    old = running.Report(running.run_tool(tmp_path, "mypy", ".", path=[site]))
+    flag = "--enable-incomplete-feature=TypeForm"
+    old = running.Report(running.run_tool(tmp_path, "mypy", flag, ".", path=[site]))
     for name in PROGRAMS:
         assert [e[:2] for e in old.errors[name]] == [e[:2] for e in report.errors[name]]
         ours = [e for e in report.errors[name] if e.code in ("shape", "dtype", "device")]

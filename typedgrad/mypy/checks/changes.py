@@ -1,6 +1,7 @@
 """Attributes that are given new values, after which the type of their object must not lie."""
 
 import contextlib
+from typing import NamedTuple
 
 from mypy import nodes
 from mypy.expandtype import expand_type_by_instance
@@ -23,6 +24,19 @@ from typedgrad.rules.patterns import Pattern, Run
 from typedgrad.rules.sizes import UNKNOWN, names_in
 
 _ITS_VALUE = argument("its value")
+
+
+class _Forgotten(NamedTuple):
+    """The assignment at which an attribute lost its sizes, and its types before and after."""
+
+    module: str
+    line: int
+    before: Type
+    after: Type
+
+
+# dmypy checks a function again without its class, and must then find the same faults.
+_forgotten: dict[str, _Forgotten] = {}
 
 
 def attribute(ctx: AttributeContext, variable: Var) -> Type:
@@ -95,14 +109,20 @@ def _checked_as_first(site: Site, first: Type, variable: Var) -> Type:
     It may grow from itself, or take another batch or length. But it must keep the class's own
     sizes, and in an object that is no module also its width.
     """
+    here, declared = (site.checker.tree.fullname, site.ctx.context.line), variable.type
+    owner, lost = getattr(site.ctx, "type", None), _forgotten.get(variable.fullname)
+    comes_before = lost is not None and here[0] == lost.module and here[1] <= lost.line
+    if lost and comes_before and lost.after is declared and isinstance(owner, Instance):
+        declared = lost.before
+        first = expand_type_by_instance(declared, map_instance_to_supertype(owner, variable.info))
     site.assigned, actual = _new_value(site, first)
     old, new = site.types.variable(first), site.types.variable(actual)
     if new == old:
         return first
     sources = names.sources(site.assigned, site.checker)
-    if variable.type and variable.name not in map(names.symbol_of, sources):
+    if declared and variable.name not in map(names.symbol_of, sources):
         own = {v.name for v in variable.info.defn.type_vars}
-        generic = site.types.variable(variable.type).shape
+        generic = site.types.variable(declared).shape
         kept = [bool(names_in(size)) and names_in(size) <= own for size in generic]
         if len(kept) > 1 and not variable.info.has_base(paths.MODULE):
             kept[-1] |= isinstance(generic[-1], int) and generic[-1] > 1
@@ -119,6 +139,8 @@ def _checked_as_first(site: Site, first: Type, variable: Var) -> Type:
                 site.report(error, variable.name)
                 return forget(site.types, first)
     variable.type = forget(site.types, first)
+    if declared and (lost is None or lost.after is not declared):
+        _forgotten[variable.fullname] = _Forgotten(*here, declared, variable.type)
     return variable.type
 
 
