@@ -138,7 +138,7 @@ ROWS = [
     *(special_pairs(name) for name in ["add", "multiply", "maximum", "minimum"]),
     *(special_pairs(name, grad=False) for name in ["divide", "pow", "less", "equal", "not_equal"]),
     special_pairs("pow", [0.0, 1.0, 2.0, 0.5]),
-    *(Row("pow", lambda x, p=p: x**p, positive(6), p) for p in (0, 1, 2, 3, 0.5, -0.5, -1)),
+    *(Row("pow", lambda x, p=p: x**p, positive(6), p) for p in (0, 1, 2, 3, 0.5, -0.5, -1, -2)),
     *(Row("pow", lambda x, p=p: x**p, given([0.0, -2.0, 3.0]), p).rough() for p in (0, 1, 2, 3, 4)),
     *(
         row

@@ -85,6 +85,8 @@ _power = Pointwise("pow", NUMBER, lambda a, b: a**b)
 _powers = {
     2: Pointwise("pow", NUMBER, lambda x, _: x * x, lambda gy, y, x, _: gy * (2 * x)),
     3: Pointwise("pow", NUMBER, lambda x, _: x * x * x, lambda gy, y, x, _: gy * (3 * x * x)),
+    -1: Pointwise("pow", NUMBER, lambda x, _: 1 / x, lambda gy, y, x, _: -gy * y * y),
+    -2: Pointwise("pow", NUMBER, lambda x, _: 1 / x / x, lambda gy, y, x, _: gy * (-2 * y / x)),
     0.5: Pointwise("pow", NUMBER, lambda x, _: f.sqrt(x)),
     -0.5: Pointwise(
         "pow", NUMBER, lambda x, _: 1 / f.sqrt(x), lambda gy, y, x, _: gy * (-0.5 * y * y * y)
@@ -97,10 +99,10 @@ def pow(a: Operand, b: Operand) -> Variable:
     """`a ** b`."""
     if not isinstance(b, int | float):
         return _power(a, b)
-    y = _powers.get(b, _power)(a, b)
-    if b < 0 and y.raw.dtype not in FLOAT.dtypes:
+    if b < 0 and isinstance(a, Variable) and a.raw.dtype not in FLOAT.dtypes:
+        _power(a, b)  # The rule's own refusals come first.
         raise OptionError(f"cannot raise integers to the power {b}; use .astype(f32)", "pow")
-    return y
+    return _powers.get(b, _power)(a, b)
 
 
 power = pow
