@@ -21,7 +21,7 @@ from typedgrad.core.graph import (
     edge_to,
     saved_in,
 )
-from typedgrad.core.modes import is_dry, recording
+from typedgrad.core.modes import is_dry, no_grad
 from typedgrad.core.ruled_calls import LiveCall, SkippedCall, rebuilt
 from typedgrad.core.variable import Variable, backend_for, zeros_for
 from typedgrad.rules import values as rules
@@ -135,7 +135,7 @@ def _need_variables(result: object, method: str) -> None:
 def _by_rule(function: Any, args: Any, kwargs: Any) -> Any:
     """What the rule returns. It runs dry, so its `tg.zeros` cost nothing."""
     try:
-        with dry_run(), recording(False):
+        with dry_run(), no_grad():
             result = function.shape_rule(*args, **kwargs)
     except MismatchError as error:
         error.subject = error.subject or str(function)
@@ -145,7 +145,7 @@ def _by_rule(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _forward(function: Function, args: Any, kwargs: Any, promised: list[Spec] | None) -> Any:
-    with recording(False):
+    with no_grad():
         result = function.forward(*args, **kwargs)
     _need_variables(result, f"{function}.forward")
     if promised is not None:
