@@ -225,9 +225,7 @@ async def _actions(ls: Server, params: types.CodeActionParams) -> list[types.Cod
 def serve() -> int:
     threading.stack_size(_STACK_BYTES)
     importlib.import_module("typedgrad.infer.runs")
-    # Following makes many short-lived objects, and the collector need not keep looking at the rest.
-    gc.freeze()
-    gc.set_threshold(50_000, 5, 5)
+    gc.freeze()  # What is loaded by now stays, so the collector need not keep looking at it.
     server = Server()
     server.feature(types.INITIALIZED)(_initialized)
     server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
