@@ -182,6 +182,12 @@ def composite(function: _Function) -> _Function:
     return cast(_Function, announced)
 
 
+def own_listing(function: _Function) -> _Function:
+    """Mark a `listing` that does not look inside the members."""
+    vars(function)["is_shallow"] = True
+    return listing(function)
+
+
 def listing(function: _Function) -> _Function:
     """Mark a function that lists the named members of its first argument.
 

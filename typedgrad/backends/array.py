@@ -165,15 +165,13 @@ class Array:
     def broadcast_to(self, shape: tuple[int, ...]) -> Array:
         if shape == self.layout.shape:
             return self
-        return self.view(shape, broadcast_strides(self.layout, shape))
+        return Array(self.storage, _broadcast(self.layout, tuple(shape)), self.offset)
 
     def narrow(self, axis: int, start: int, count: int, step: int = 1) -> Array:
         """`count` positions of one axis."""
-        shape, strides = list(self.layout.shape), list(self.layout.strides)
-        shift = start * strides[axis] if count else 0
-        shape[axis] = count
-        strides[axis] *= step if count > 1 else 1
-        return self.view(shape, strides, shift)
+        layout = self.layout
+        shift = start * layout.strides[axis] if count else 0
+        return Array(self.storage, _narrowed(layout, axis, count, step), self.offset + shift)
 
     def reshaped(self, shape: tuple[int, ...]) -> Array | None:
         """The view with this shape, or None where it would take a copy."""
@@ -186,6 +184,19 @@ def broadcast_strides(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
         0 if size == 1 else step for size, step in zip(layout.shape, layout.strides, strict=True)
     )
     return (0,) * (len(shape) - len(layout.shape)) + tuple(own)
+
+
+@functools.lru_cache(maxsize=4096)
+def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    return layout_of(layout.device, layout.dtype, shape, broadcast_strides(layout, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _narrowed(layout: Layout, axis: int, count: int, step: int) -> Layout:
+    shape, strides = list(layout.shape), list(layout.strides)
+    shape[axis] = count
+    strides[axis] *= step if count > 1 else 1
+    return layout_of(layout.device, layout.dtype, tuple(shape), tuple(strides))
 
 
 @functools.lru_cache(maxsize=4096)

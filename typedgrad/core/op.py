@@ -97,7 +97,9 @@ def _several(
     if tracked and context.recording:
         edges = [*map(edge_to, inputs)]
         node = Node(op, edges, [y.layout for y in outputs], op.saves(arrays, outputs, edges))
-        results = tuple(node.attach_floats(outputs))
+        for index, y in enumerate(results):
+            if y.raw.layout.dtype in _FLOATS:
+                y._node, y._index, y._requires_grad = node, index, True
         for observer in context.observers:
             observer.recorded(node)
     return results  # type: ignore[no-any-return]

@@ -31,7 +31,8 @@ class Listing:
         return True
 
     def _containers(self) -> Iterator[Any]:
-        owners = (self._arguments[0], *(member for _, member in self.found))
+        inner = () if hasattr(self._function, "is_shallow") else self.found
+        owners = (self._arguments[0], *(member for _, member in inner))
         waiting: list[Any] = [*map(attributes_of, owners)]
         seen = set()
         while waiting:

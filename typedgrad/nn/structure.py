@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from typedgrad.annotations.typevars import DT
-from typedgrad.context import listing
+from typedgrad.context import own_listing
 from typedgrad.core.check import check, sizes_of
 from typedgrad.core.modes import remember
 from typedgrad.core.variable import Variable
@@ -65,7 +65,7 @@ class Sequential(Module, Generic[Config]):
         remember(self, name)
         setattr(self, name, _module(layer))
 
-    @listing
+    @own_listing
     def _layers(self) -> list[tuple[str, Module]]:
         return [item for item in vars(self).items() if isinstance(item[1], Module)]
 

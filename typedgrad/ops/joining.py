@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends.array import Array
-from typedgrad.context import composite
+from typedgrad.context import composite, context, observed
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
@@ -25,7 +25,7 @@ class Concat(Op):
 
     def kernel(self, *parts: Array) -> Array:
         axis, layout, backend = self.axis, parts[0].layout, parts[0].backend
-        self.sizes = [part.shape[axis] for part in parts]
+        self.sizes = [part.layout.shape[axis] for part in parts]
         shape = (*layout.shape[:axis], sum(self.sizes), *layout.shape[axis + 1 :])
         order = layout.axis_order() if layout.dense and not layout.contiguous else ()
         whole, start = backend.empty(shape, layout.dtype, order), 0
@@ -39,7 +39,9 @@ class Concat(Op):
         return whole
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        return Split(self.axis, self.sizes)(gy)
+        split = Split(self.axis, self.sizes)
+        is_needed = observed or context.recording
+        return split(gy) if is_needed else [*map(Variable, split.kernel(gy.raw))]
 
 
 class Split(Op[tuple[Variable, ...]]):

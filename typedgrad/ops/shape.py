@@ -1,5 +1,6 @@
 """Ops that rearrange one Variable. Most give views, which share its storage."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
@@ -7,6 +8,7 @@ from typedgrad.annotations.ranks import D1, D2, D3, D4
 from typedgrad.annotations.typevars import DT, Axes
 from typedgrad.backends import formula as f
 from typedgrad.backends.array import Array
+from typedgrad.context import context, observed
 from typedgrad.core.check import check, sizes_of, translate
 from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
@@ -27,7 +29,14 @@ class Permute(Op):
         return x.permute(self.axes)
 
     def backward(self, node: Node, needs: Edges, gy: Variable) -> Gradients:
-        return (Permute(sorted(range(len(self.axes)), key=self.axes.__getitem__))(gy),)
+        back = _inverse(tuple(self.axes))
+        is_needed = observed or context.recording
+        return (Permute(back)(gy) if is_needed else Variable(gy.raw.permute(back)),)
+
+
+@functools.cache
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 class Flip(Op):

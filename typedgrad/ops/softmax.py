@@ -7,6 +7,7 @@ from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
 from typedgrad.ops.conversion import narrowed, widened
 from typedgrad.ops.reductions import Extreme
+from typedgrad.ops.shape import swapped
 from typedgrad.ops.support.broadcasting import Sum
 from typedgrad.ops.support.fused import FusedOp
 from typedgrad.ops.support.pointwise import Pointwise
@@ -32,8 +33,9 @@ def log_softmax(x: Variable[F, S, Dev], axis: int = -1) -> Variable[F, S, Dev]:
 
 @composite
 def _along(x: Variable, axis: int, log: bool) -> Variable:
-    if axis != x.ndim - 1:
-        return _along(x.swapaxes(axis, -1), x.ndim - 1, log).swapaxes(axis, -1)
+    last = len(x.raw.layout.shape) - 1
+    if axis != last:
+        return swapped(_along(swapped(x, axis, last), last, log), axis, last)
     return FusedOp(
         "log_softmax" if log else "softmax",
         lambda backend, x: backend.softmax(x, log) if x.size else None,

@@ -71,6 +71,8 @@ def stretch(x: Variable, shape: tuple[int, ...]) -> Variable:
 def sum_to(x: Variable, shape: tuple[int, ...]) -> Variable:
     """The sum over the axes along which `shape` broadcasts to the shape of `x`."""
     axes = _stretched_axes(shape, x.raw.layout.shape)
+    if axes and not (observed or (x._requires_grad and context.recording)):
+        return Variable(_reshaped(x.raw.backend.reduce("sum", x.raw, axes), shape))
     return with_shape(Sum(axes)(x) if axes else x, shape)
 
 

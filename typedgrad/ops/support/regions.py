@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from typedgrad.backends import formula as f
-from typedgrad.backends.array import Array, merge_axes
+from typedgrad.backends.array import Array, Layout, layout_of, merge_axes
 from typedgrad.backends.contract import Backend, Operand
 from typedgrad.core.graph import Edges, Gradients, Node, Patch
 from typedgrad.core.op import Op
@@ -36,12 +36,19 @@ _UNRAVEL = f.Formula("unravel", lambda position, inner, size: position // inner 
 
 
 def view_of(array: Array, region: Region) -> Array:
+    layout, shift = _seen_in(array.layout, tuple(region))
+    return Array(array.storage, layout, array.offset + shift)
+
+
+@functools.lru_cache(maxsize=4096)
+def _seen_in(layout: Layout, region: Region) -> tuple[Layout, int]:
     shape, strides, shift = [], [], 0
-    for (start, count, step), stride in zip(region, array.strides, strict=True):
+    for (start, count, step), stride in zip(region, layout.strides, strict=True):
         shape.append(count)
         strides.append(stride * step if count > 1 else stride)
         shift += start * stride
-    return array.view(shape, strides, shift if all(shape) else 0)
+    seen = layout_of(layout.device, layout.dtype, tuple(shape), tuple(strides))
+    return seen, shift if all(shape) else 0
 
 
 class Part(NamedTuple):
