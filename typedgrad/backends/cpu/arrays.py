@@ -19,7 +19,7 @@ from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
 _SPAN = 4096  # As in index.c.
 _COLUMNS = 1024  # As in reduce.c.
 _PART = 32768  # With fewer items than this, a second thread costs more than it saves.
-_FEW_ROWS = 3  # As in thin.h.
+_FEW_ROWS, _SOME_ROWS, _LONG_DOT = 3, 8, 128  # As in thin.h.
 _SHORT_DOT = 64  # Less deep than this, adding up a vector's lanes is most of a dot product.
 RANDOM_KINDS = {"f32": 0, "f64": 1, "i64": 2}
 _BY_WIDTH = {1: "u8", 2: "u16", 4: "u32", 8: "u64"}
@@ -93,7 +93,7 @@ class ArrayKernels(Launcher):
         if b.dtype != "f32" or len(b.shape) > 2:
             return None
         (rows, depth), b = a.shape, b.swapaxes(0, 1) if transposed else b
-        is_thin = rows <= _FEW_ROWS and depth >= _SHORT_DOT
+        is_thin = rows <= (_SOME_ROWS if depth >= _LONG_DOT else _FEW_ROWS) and depth >= _SHORT_DOT
         return None if is_thin or b.shape[1] <= 2 else self.kept(self._panels, b)
 
     def _panels(self, b: Array) -> Array:

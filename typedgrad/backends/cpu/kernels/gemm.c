@@ -4,8 +4,8 @@
 #include "sparse.h"
 #include "thin.h"
 
-/* A block of b stays in the second-level cache, beside a block of a. */
-#define BLOCK_DEPTH (LANES == 16 ? 384 : 256)
+/* A panel of b stays in the first-level cache. Its block stays in the second, beside one of a. */
+#define BLOCK_DEPTH (LANES == 16 ? 128 : 256)
 #define BLOCK_FLOATS (LANES == 16 ? 128 << 10 : 64 << 10)
 #define BLOCK_ROWS 96
 #define PACKED_ROW (BLOCK_DEPTH + LINE)
@@ -202,7 +202,8 @@ static void multiply_rows(const StoredProduct *p, f32 *scratch) {
 INLINE int lies_along_depth(const StoredProduct *p) { return p->a.column == 1 && p->b.row == 1; }
 
 INLINE int takes_dot_products(const StoredProduct *p) {
-  return lies_along_depth(p) && p->depth >= 2 * LANES && (p->rows <= FEW_ROWS || p->columns <= 2);
+  const i64 most = p->depth >= LONG_DOT ? SOME_ROWS : FEW_ROWS;
+  return lies_along_depth(p) && p->depth >= 2 * LANES && (p->rows <= most || p->columns <= 2);
 }
 
 /* The width of nearly equal blocks of b that fit the cache. */

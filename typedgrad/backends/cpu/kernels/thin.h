@@ -4,9 +4,22 @@
 #include "gemm.h"
 
 #define FEW_ROWS 3
+#define SOME_ROWS 8      /* So many still gain, if their depth is LONG_DOT or more. */
+#define LONG_DOT 128
 #define STREAMS 4        /* Columns of b that are read side by side. */
 #define LONGEST_DOT 4096 /* Longer ones are taken in parts, since f32 would lose their digits. */
 #define FETCH_AHEAD 1024 /* In bytes. */
+
+#define IS_BF16 _Generic((Item){0}, bf16: 1, default: 0)
+
+/* Adds the products of two vectors' worth of bf16. A word holds two, which a shift and a mask widen
+ * with no shuffle. */
+INLINE Vector add_pairs(Vector sums, const Item *a, const Item *b) {
+  Words x, y;
+  memcpy(&x, a, sizeof x), memcpy(&y, b, sizeof y);
+  sums += (Vector)(x << 16) * (Vector)(y << 16);
+  return sums + (Vector)(x & 0xffff0000) * (Vector)(y & 0xffff0000);
+}
 
 /* Some rows of a times STREAMS columns of b. */
 INLINE void dot_block(const int rows, const StoredProduct *p, i64 row, const i64 *columns) {
@@ -24,6 +37,12 @@ INLINE void dot_block(const int rows, const StoredProduct *p, i64 row, const i64
   }
 #define LOAD_REST(from) load_some(from, last - k)
     const i64 last = min(depth, k + LONGEST_DOT);
+    for (; IS_BF16 && k + 2 * LANES <= last; k += 2 * LANES)
+      UNROLLED for (int i = 0; i < STREAMS; i++) {
+        __builtin_prefetch((const char *)(b[i] + k) + FETCH_AHEAD);
+        UNROLLED for (int r = 0; r < rows; r++)
+          sums[r][i] = add_pairs(sums[r][i], a + r * a_row + k, b[i] + k);
+      }
     for (; k + LANES <= last; k += LANES) STEP(load)
     if (k < last) STEP(LOAD_REST)
 #undef STEP

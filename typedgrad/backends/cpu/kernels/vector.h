@@ -230,6 +230,8 @@ INLINE void transpose(Vector rows[LANES]) {
           To *target = to + row * to_row + column;                                              \
           Vector square[LANES];                                                                 \
           UNROLLED for (int i = 0; i < LANES; i++) square[i] = load(source + i * from_row);     \
+          UNROLLED for (int i = LANES; i < 2 * LANES; i++)                                      \
+            __builtin_prefetch(source + i * from_row, 0, 2);                                    \
           transpose(square);                                                                    \
           UNROLLED for (int i = 0; i < LANES; i++) store(target + i * to_row, square[i]);       \
         }                                                                                       \
