@@ -55,7 +55,7 @@ def _joined(launch: Step, step: Step, uses: Counter[Slot]) -> Launch | None:
     if table is None:
         return None
     arguments = (*others, made, _kept(table), *arrays)
-    if uses[made.slot] == 1 + sum(view.slot is made.slot for view in arrays):
+    if uses[made.slot] == 1 + sum(view.slot is made.slot for view in views_in(step.operands)):
         # Nothing else reads the kernel's result, so it may lie where one of the formula's will.
         for y in step.results:
             is_alone = sum(view.slot is y.slot for view in arrays) == 1

@@ -11,7 +11,8 @@ from typedgrad.backends.array import Array, Layout, layout_in_order, layout_of, 
 from typedgrad.backends.contract import Reduction, Replacement
 from typedgrad.backends.cpu import storage
 from typedgrad.backends.cpu.launcher import STORED_AS, Launcher, ceil_div, endable, integers, takes
-from typedgrad.backends.cpu.library import Kernel
+from typedgrad.backends.cpu.library import Kernel, Widths
+from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.fused import Fused
 from typedgrad.context import observed
 from typedgrad.rules.dtypes import DTYPES, HALVES, computed_as
@@ -94,13 +95,15 @@ class ArrayKernels(Launcher):
             return None
         (rows, depth), b = a.shape, b.swapaxes(0, 1) if transposed else b
         is_thin = rows <= (_SOME_ROWS if depth >= _LONG_DOT else _FEW_ROWS) and depth >= _SHORT_DOT
-        return None if is_thin or b.shape[1] <= 2 else self.kept(self._panels, b)
+        if is_thin or b.shape[1] <= 2:
+            return None
+        # With few rows, threads share out the columns, so that each reads only its part of b.
+        shares = get_num_threads() if rows < b.shape[1] else 1
+        return self.kept(self._panels, b, _panel_width(b.shape[1], self.library.widths, shares))
 
-    def _panels(self, b: Array) -> Array:
-        (depth, columns), (lanes, most) = b.shape, self.library.widths
-        count = ceil_div(columns, most)
-        width = ceil_div(columns, count * lanes) * lanes
-        panels = self.empty((count, depth, width), "f32")
+    def _panels(self, b: Array, width: int) -> Array:
+        depth, columns = b.shape
+        panels = self.empty((ceil_div(columns, width), depth, width), "f32")
         self.run("gemm", "pack_weight", integers(depth, columns, *b.strides, width), b, panels)
         return panels
 
@@ -207,6 +210,17 @@ def _reduction_passes(x: Layout, axes: tuple[int, ...], dtype: str) -> Sequence[
     layouts[-1] = layout_in_order(x.device, dtype, shape, tuple(order))
     numbers = (integers(*step, dtype not in HALVES) for step in steps)
     return list(map(_Pass, numbers, layouts))
+
+
+def _panel_width(columns: int, widths: Widths, shares: int) -> int:
+    """Of nearly equal panels, which leave least to the busiest share. Narrow ones are slower."""
+
+    def time(width: int) -> int:
+        return ceil_div(ceil_div(columns, width), shares) * width * (5 + widths.panel // width)
+
+    fewest = ceil_div(columns, widths.panel)
+    vectors = (ceil_div(columns, (fewest + more) * widths.lanes) for more in range(shares))
+    return min((count * widths.lanes for count in vectors), key=time)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,6 +13,8 @@ from typedgrad.backends.fused import Fused
 from typedgrad.backends.windows import Window
 
 CHANNELS_LAST = (0, 2, 3, 1)
+_TAPS_FIRST = (1, 2, 3, 0)
+_MOST_SUMS = 1 << 20  # They must fit a thread's scratch memory.
 _LONGEST_KEPT = 4096  # Tables for long signals of ever new lengths would fill the memory.
 
 
@@ -39,8 +41,22 @@ class ChannelwiseKernels(Launcher):
     def depthwise(
         self, x: Array, weight: Array, bias: Array | None, window: Window, adjoint: bool
     ) -> Array:
-        taps = self.packed(self.laid_out, weight, (1, 2, 3, 0))
+        if _has_short_rows(window) and not (adjoint and window.stride != (1, 1)):
+            if adjoint:
+                weight, window = mirrored(weight, window)
+            return self._depthwise_by_pieces(x, weight, bias, window)
+        taps = self.packed(self.laid_out, weight, _TAPS_FIRST)
         return self._gather("depthwise", x, window, adjoint, taps, self.plain(bias))
+
+    def _depthwise_by_pieces(
+        self, x: Array, weight: Array, bias: Array | None, window: Window
+    ) -> Array:
+        batch, channels = x.shape[:2]
+        taps = self.packed(self.laid_out, weight, _TAPS_FIRST)
+        y = self.empty((batch, channels, *window.output), x.dtype, CHANNELS_LAST)
+        arrays = (self.laid_out(x, CHANNELS_LAST), taps, self.plain(bias), y, None)
+        self.run("depthwise", "forward", _numbers(window, batch, channels), *arrays, dtype=x.dtype)
+        return y
 
     def depthwise_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
         batch, channels, height, _ = gy.shape
@@ -48,7 +64,15 @@ class ChannelwiseKernels(Launcher):
         totals = self.empty((parts, channels, 1, *window.kernel), "f32", (0, 2, 3, 4, 1))
         numbers = describe(window, batch, channels, channels) + integers(parts)
         images = (self.laid_out(one, CHANNELS_LAST) for one in (x, gy))
-        self.run("channelwise", "depthwise_filter_grad", numbers, *images, totals, dtype=x.dtype)
+        fits = _has_short_rows(window) and (channels + 16) * math.prod(window.kernel) <= _MOST_SUMS
+        self.run(
+            "depthwise" if fits else "channelwise",
+            "filter_grad",
+            numbers,
+            *images,
+            totals,
+            dtype=x.dtype,
+        )
         return self.narrowed(self.total(totals), x.dtype)
 
     def _gather(
@@ -72,6 +96,25 @@ class ChannelwiseKernels(Launcher):
         arrays = (down, across, self.laid_out(x, CHANNELS_LAST), extra, bias, y, None)
         self.run("channelwise", name, numbers, *arrays, dtype=x.dtype)
         return y
+
+
+def _has_short_rows(window: Window) -> bool:
+    """Whether it is among depthwise.c's `EACH_WINDOW`."""
+    return window.kernel[1] in (3, 5, 7) and window.stride[1] <= 2 and window.dilation[1] == 1
+
+
+@functools.lru_cache(maxsize=1024)
+def _numbers(window: Window, batch: int, channels: int) -> bytes:
+    return endable(describe(window, batch, channels, channels), channels)
+
+
+def mirrored(weight: Array, window: Window) -> tuple[Array, Window]:
+    """With a stride of 1, the data gradient is a convolution with these reversed taps."""
+    for axis, size in enumerate(window.kernel, 2):
+        weight = weight.narrow(axis, size - 1, size, -1)
+    axes = zip(window.kernel, window.dilation, window.padding, strict=True)
+    padding = tuple((size - 1) * dilation - pad for size, dilation, pad in axes)
+    return weight, window._replace(input=window.output, output=window.input, padding=padding)
 
 
 def describe(window: Window, batch: int, channels: int, filters: int) -> bytes:

@@ -1,10 +1,11 @@
 """Convolutions of images and volumes with 3x3 taps in a slice, as winograd.c does them."""
 
 import functools
+import itertools
 import math
 
 from typedgrad.backends.array import Array
-from typedgrad.backends.cpu.channelwise import describe
+from typedgrad.backends.cpu.channelwise import describe, mirrored
 from typedgrad.backends.cpu.launcher import Launcher, ceil_div, endable, integers
 from typedgrad.backends.cpu.threads import get_num_threads
 from typedgrad.backends.volumes import in_plane
@@ -34,11 +35,7 @@ class WinogradKernels(Launcher):
         return points
 
     def winograd_data_grad(self, gy: Array, weight: Array, window: Window) -> Array:
-        flipped = weight.swapaxes(0, 1)
-        for axis, size in enumerate(window.kernel, 2):
-            flipped = flipped.narrow(axis, size - 1, size, -1)
-        padding = tuple(k - 1 - pad for k, pad in zip(window.kernel, window.padding, strict=True))
-        mirror = window._replace(input=window.output, output=window.input, padding=padding)
+        flipped, mirror = mirrored(weight.swapaxes(0, 1), window)
         return self.winograd(gy, flipped, None, mirror)
 
     def winograd_filter_grad(self, gy: Array, x: Array, window: Window) -> Array:
@@ -69,11 +66,26 @@ def suits_winograd(
 def _forward_plan(window: Window, batch: int, channels: int, filters: int, threads: int) -> bytes:
     """The numbers of winograd.c's `Winograd`."""
     depth = _depth(window)
+    tiles, panels = _tiles(window, batch), ceil_div(filters, 64)
     block, run = _block(window, 24, channels)
-    blocks = ceil_div(_tiles(window, batch), block) * ceil_div(depth[1], run)
-    parts = min(ceil_div(2 * threads, blocks + 1), ceil_div(filters, 64))
+    blocks = ceil_div(tiles, block) * ceil_div(depth[1], run)
+    parts = min(ceil_div(2 * threads, blocks + 1), panels)
+    if depth[1] == 1 and blocks <= 4 * threads:
+        block, parts = _even_shares(tiles, _block(window, 36, channels)[0], panels, threads)
     numbers = integers(*depth, block, run, parts, 0)
     return endable(describe(in_plane(window), batch, channels, filters) + numbers, filters)
+
+
+def _even_shares(tiles: int, most: int, panels: int, threads: int) -> tuple[int, int]:
+    """For few tiles: the size of a block, and the parts of the filters, that finish soonest."""
+
+    def time(choice: tuple[int, int]) -> int:
+        # Reading a panel takes as long as 12 tiles do, and evaluating one a quarter of a panel.
+        block, parts = choice
+        turns = ceil_div(ceil_div(tiles, block) * parts, threads)
+        return turns * (4 * ceil_div(panels, parts) * (block + 12) + block)
+
+    return min(itertools.product(range(1, most + 1), range(1, panels + 1)), key=time)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -216,4 +216,4 @@ TASK(filter_grad_parts) {
   }
 }
 
-KERNEL(depthwise_filter_grad, FilterGrad, filter_grad_parts, p->parts, HEAVY)
+KERNEL(filter_grad, FilterGrad, filter_grad_parts, p->parts, HEAVY)
