@@ -33,6 +33,10 @@ def reads(x):
     return x * x.max().item()
 
 
+def slices_by_a_value(x):
+    return x[:, : x[0].argmax() + 1]
+
+
 def lacks_an_op(x):
     return Unheard()(x) + 1
 
@@ -74,6 +78,7 @@ def draws_with_numpy(x):
     [
         (branches, "a branch on a value"),
         (reads, "a branch on a value"),
+        (slices_by_a_value, "a branch on a value"),
         (InNumPy.forward, "any other read"),
         (lacks_an_op, "Unheard, since ONNX lacks"),
         (calls_a_kernel, "this op, which ONNX lacks"),
@@ -107,6 +112,12 @@ def test_a_model_in_training_mode_is_refused_before_it_runs(tmp_path):
         model.eval()
     assert not model[0].running_mean.numpy().any()
     assert not list(tmp_path.iterdir())
+
+
+def test_what_a_call_keeps_of_its_input_is_refused(tmp_path):
+    kept = {}
+    with pytest.raises(ExportError, match=r"state that one call leaves.*\n.*kept.setdefault"):
+        export_onnx(lambda x: x - kept.setdefault(0, x[0]), tmp_path / "m.onnx", tg.randn((3, 4)))
 
 
 def test_a_refusal_that_the_model_catches_still_counts(tmp_path):

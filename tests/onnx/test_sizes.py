@@ -1,5 +1,6 @@
 """Sizes that a model takes from its inputs follow them in the file, or the export is refused."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnx
 import pytest
 
 import typedgrad as tg
-from tests.onnx.running import assert_agrees, session_for
+from tests.onnx.running import assert_agrees, run, session_for
 from typedgrad import nn
 from typedgrad.io import ExportError, export_onnx
 
@@ -26,6 +27,13 @@ def split_heads(x):
     hidden = tg.tril(tg.ones((time, time))) == 0
     y = tg.softmax(tg.masked_fill(scores, hidden, -math.inf)) @ heads
     return y.swapaxes(1, 2).reshape(batch * time, width)
+
+
+def gradient(x):
+    with tg.enable_grad():
+        x = x.detach()
+        x.requires_grad = True
+        return tg.grad(tg.tanh(x @ TABLE[:4]).sum(), [x])[0]
 
 
 # Functions of (batch, time, 4).
@@ -49,6 +57,13 @@ FOLLOWING = {
     "blocks": padded_to_blocks,
     "ordered": lambda x: (tg.sort(x, 1), x.cumsum(1), x.cumprod(1), x.prod(axis=1)),
     "moved": lambda x: (tg.roll(x, 7, 1), tg.flip(x, 1), tg.tile(x, (2, 1, 1)), tg.repeat(x, 2, 1)),
+    "backwards": lambda x: (x[:, -5::-1], x[:, 3::-2]),
+    "listed": lambda x: x[..., :2] * tg.variable([len(x), x.shape[1]], tg.f32) + tg.variable(0.5),
+    "ratio": lambda x: x * (len(x) / x.shape[1]),
+    "beyond": lambda x: (x[:, 30:].sum(axis=1), x[:, ::32] * 2),
+    "cropped": lambda x: (y := x if x.shape[1] <= 32 else x[:, -32:]) + TABLE[: y.shape[1]],
+    "hashed": lambda x: ((x * 9).astype(tg.i64) * (2**61 - 1)).sum(axis=1),
+    "gradient": gradient,
     "edges": lambda x: tg.pad(x, ((0, 0), (2, 3), (0, 0)), "edge"),
     "loss": lambda x: tg.cross_entropy(x, x.argmin(axis=2)),
     "einsum": lambda x: tg.einsum("btc,bsc,bsd->btd", x, x, x) + tg.einsum("btc,bsc->btc", x, x),
@@ -70,6 +85,12 @@ IMAGES = {
     "adaptive": lambda x: tg.adaptive_avg_pool2d(x, 3) + tg.adaptive_max_pool2d(x, 3),
     "back_up": lambda x: x + tg.interpolate(tg.avg_pool2d(x, 2), x.shape[2:], mode="bilinear"),
     "scaled": lambda x: (tg.interpolate(x, scale_factor=2), tg.interpolate(x, scale_factor=0.7)),
+    "columns": lambda x: tg.max_pool2d(x, (x.shape[2], 2)) + tg.avg_pool2d(x, (x.shape[2], 2)),
+    "if_unequal": lambda x: (
+        y
+        if (y := x[..., : x.shape[3] // 2 * 2]).shape == x.shape
+        else tg.interpolate(y, x.shape[2:])
+    ),
     "groups": lambda x: tg.group_norm(x, 2),
     "blocks": lambda x: (tg.unfold(x, 3, padding=1, stride=2), tg.pixel_shuffle(x, 2)),
 }
@@ -79,6 +100,56 @@ IMAGES = {
 def test_height_and_width_may_be_free(model, tmp_path):
     export_onnx(model, tmp_path / "m.onnx", tg.randn((1, 4, 12, 12)), dynamic=(0, 2, 3))
     assert_agrees(session_for(tmp_path / "m.onnx"), model, tg.randn((3, 4, 41, 18)))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_scale_factor_rounds_as_in_the_model(mode, tmp_path):
+    def model(x):
+        return tg.interpolate(x, scale_factor=(1.02, 0.7), mode=mode)
+
+    export_onnx(model, tmp_path / "m.onnx", tg.randn((1, 2, 8, 8)), dynamic=(2, 3))
+    for sizes in ((20, 90), (60, 2)):
+        assert_agrees(session_for(tmp_path / "m.onnx"), model, tg.randn((1, 2, *sizes)))
+
+
+FORMULAS = {
+    "float_share": lambda n: int(n * 0.7),
+    "exact_share": lambda n: n * 7 // 10,
+    "nearly_a_third": lambda n: int(n * 0.33),
+    "at_least_one": lambda n: max(1, round(n * 0.15)),
+    "far_limit": lambda n: min(n, 200),
+    "far_slope": lambda n: max(1.0, n / 256),
+    "to_next_block": lambda n: 8 - n % 8,
+    "power_of_two": lambda n: 1 << (n - 1).bit_length(),
+    "logarithm": lambda n: math.log(n + 1),
+    "pairs": lambda n: 1 / (n * (n + 1)),
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+def test_a_formula_holds_at_every_size(formula, tmp_path):
+    export_onnx(lambda x: x[0] * formula(len(x)), tmp_path / "m.onnx", tg.ones((6,), tg.f64))
+    session, sizes = session_for(tmp_path / "m.onnx"), range(1, 400)
+    found = [run(session, tg.ones((n,), tg.f64))[0] for n in sizes]
+    np.testing.assert_allclose(found, [*map(formula, sizes)], 1e-9)
+
+
+def test_a_model_may_take_only_squares(tmp_path):
+    def model(x):
+        return x[1:].reshape(math.isqrt(len(x)), math.isqrt(len(x))).sum(axis=0)
+
+    export_onnx(model, tmp_path / "m.onnx", tg.randn((17,)))
+    assert_agrees(session_for(tmp_path / "m.onnx"), model, tg.randn((197,)))
+
+
+def test_a_table_that_the_first_call_makes_is_a_constant(tmp_path):
+    table = functools.cache(lambda: tg.arange(64, dtype=tg.f32).cos())
+
+    def model(x):
+        return x * table()[: len(x)]
+
+    export_onnx(model, tmp_path / "m.onnx", tg.randn((5,)))
+    assert_agrees(session_for(tmp_path / "m.onnx"), model, tg.randn((40,)))
 
 
 def test_a_model_may_take_only_multiples(tmp_path):
@@ -135,6 +206,16 @@ def test_axes_that_are_equal_only_in_the_example_stay_apart(tmp_path):
     assert_agrees(session_for(tmp_path / "m.onnx"), model, tg.randn((9, 2)), tg.randn((2, 2)))
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_only_the_axes_that_must_be_equal_are_tied(size, tmp_path):
+    def model(a, b, a_mask, b_mask):
+        return (a * a_mask).mean() + b * b_mask
+
+    export_onnx(model, tmp_path / "m.onnx", *[tg.ones((size,))] * 4)
+    axes = axes_of(tmp_path / "m.onnx")
+    assert axes["a"] == axes["a_mask"] != axes["b"] == axes["b_mask"]
+
+
 @pytest.mark.parametrize(
     ("dynamic", "message"),
     [
@@ -167,8 +248,16 @@ def from_numpy(x):
     return x * tg.variable(np.arange(len(x), dtype="f4"))[:, None]
 
 
+def from_a_list(x):
+    return x * tg.variable([1.0, 2, 3, math.sin(len(x))])
+
+
+def scaled_to_fit(x):
+    return tg.interpolate(x.T[None], scale_factor=12 / len(x))
+
+
 def odd_number(x):
-    return x * math.log(len(x) + 2)
+    return x * math.sin(len(x))
 
 
 @pytest.mark.parametrize(
@@ -178,6 +267,8 @@ def odd_number(x):
         (looping, "ops depend on a free size"),
         (branching, "ops depend on a free size"),
         (from_numpy, "a constant that is another"),
+        (from_a_list, "a constant that is another"),
+        (scaled_to_fit, "options follow a free size"),
         (odd_number, "cannot work out"),
     ],
 )
@@ -206,9 +297,9 @@ def test_another_path_far_above_the_example_is_found(tmp_path):
     linear = nn.Linear(4, 2).eval()
 
     def model(x, most):
-        return linear(x[: min(len(x), most)])
+        return linear(x if len(x) < most else x.exp())
 
-    with pytest.raises(ExportError, match="others at batch=126"):
+    with pytest.raises(ExportError, match="others at batch=128"):
         export_onnx(model, tmp_path / "m.onnx", tg.randn((3, 4)), 100)
-    with pytest.warns(UserWarning, match=r"at batch=2046 the model takes another path"):
+    with pytest.warns(UserWarning, match=r"at batch=2050 .* another path .* agree at batch=509"):
         export_onnx(model, tmp_path / "m.onnx", tg.randn((3, 4)), 1000)

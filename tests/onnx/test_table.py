@@ -46,7 +46,7 @@ FIRST_OF_EACH = {row.name: row for row in reversed(ROWS.values())}
     ],
 )
 def test_a_row(row, tmp_path, monkeypatch):
-    monkeypatch.setattr("typedgrad.io.onnx.export._at_large_sizes", lambda *_: [])  # It forks.
+    monkeypatch.setattr("typedgrad.io.onnx.checking._dry", lambda _: [])  # It forks.
     arrays, name = arrays_for(row, np.float32), row.name.rpartition(".")[2]
     if name.startswith(WITHOUT_NAN):
         arrays = [np.where(np.isnan(x), np.float32(0), x) for x in arrays]

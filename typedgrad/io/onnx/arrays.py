@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from typedgrad.backends.dtypes import NUMPY_TYPES
 from typedgrad.core.autograd import Accumulate, Alias
 from typedgrad.io.onnx import formulas
 from typedgrad.io.onnx.builder import Builder, Tensor, translates
 from typedgrad.io.onnx.sizes import Number, Size, bounded
-from typedgrad.jit.graph import leaves
+from typedgrad.jit.graph import Value, leaves
 from typedgrad.ops import (
     creation,
     indexing,
@@ -43,6 +44,17 @@ translates(Permute)(lambda g, x, axes: g.permute(x, *axes))
 translates(joining.Concat)(lambda g, *parts, axis, **_: g.op("Concat", *parts, axis=axis))
 translates(indexing.take)(lambda g, x, i, axis: g.op("Gather", x, g.cast(i, "i64"), axis=axis))
 translates(indexing.Gather)(lambda g, x, i, axis, order: g.op("GatherElements", x, i, axis=axis))
+
+
+def literal(g: Builder, numbers: Sequence[Any], shape: Sequence[Number], dtype: str) -> Tensor:
+    """A few numbers that the model uploads, as in `tg.variable([width, height])`."""
+    if not leaves((numbers, shape), Size):
+        return g.constant(np.array(numbers, NUMPY_TYPES[dtype]).reshape(leaves(shape, int)))
+    parts = [g.op("Unsqueeze", g.scalar(n, dtype), g.ints(0)) for n in numbers]
+    return g.reshape(g.op("Concat", *parts, axis=0), *shape)
+
+
+translates(literal)(literal)
 
 
 @translates(Broadcast, computes=True)
@@ -80,7 +92,7 @@ def roll(g: Builder, x: Tensor, shift: Any, axis: Any) -> Tensor:
 
 def _is_basic(x: object, key: Any) -> bool:
     kinds = int | np.integer | Size | slice | None
-    return all(
+    return not leaves(key, Value) and all(
         item is ... or (isinstance(item, kinds) and type(item) is not bool)
         for item in as_tuple(key)
     )
@@ -112,6 +124,9 @@ def _sliced(g: Builder, x: Tensor, slices: dict[int, slice]) -> Tensor:
         start, stop = (
             own if n is None else n for n, own in ((part.start, first), (part.stop, last))
         )
+        if last < 0 and (isinstance(start, Size) or start < -1):
+            # ONNX moves a start that lies before the axis onto its first element.
+            stop = stop * bounded(start + x.shape[axis] + 1, 0, 1)
         if (start, stop, step) != (0, _END, 1) and x.shape[axis] != 0:
             rows.append((start, stop, axis, step))
     return g.op("Slice", x, *(g.ints(*column) for column in zip(*rows, strict=True))) if rows else x
@@ -235,7 +250,15 @@ def _as_numbers(g: Builder, x: Tensor) -> Tensor:
 
 @translates(Sum, computes=True)
 def total(g: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return g.op("ReduceSum", _as_numbers(g, x), g.ints(*axes), noop_with_empty_axes=1)
+    def summed(x: Tensor) -> Tensor:
+        return g.op("ReduceSum", x, g.ints(*axes), noop_with_empty_axes=1)
+
+    if x.dtype != "i64":
+        return summed(_as_numbers(g, x))
+    # ONNX Runtime sums integers in f64, which would round a hash. It holds the sums of halves.
+    low = g.op("Mod", x, 2**32)
+    high = g.op("Div", g.op("Sub", x, low), 2**32)
+    return g.op("Add", g.op("Mul", summed(high), 2**32), summed(low))
 
 
 translates(_Mean, computes=True)(

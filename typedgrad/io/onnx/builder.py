@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from typedgrad.backends.dtypes import NUMPY_TYPES, dtype_name
-from typedgrad.io.onnx.sizes import Number, Size
+from typedgrad.io.onnx.sizes import ROUNDINGS, Number, Size
 from typedgrad.jit.graph import Node, Value, kind_of, leaves
 
 _Translate = TypeVar("_Translate", bound=Callable[..., Any])
@@ -169,7 +169,7 @@ class Builder:
         if size.op == "Dim":
             source, axis = size.args
             return self.op("Gather", self.op("Shape", self.tensors[source]), axis)
-        if size.op == "Floor":  # Of a number that is not negative.
-            return self.scalar(size.args[0], "i64")
-        a, b = (self.scalar(arg, "f64" if size.is_float else "i64") for arg in size.args)
-        return self.floor_divide(a, b) if size.op == "FloorDiv" else self.op(size.op, a, b)
+        dtype = "f64" if size.is_float or size.op in ROUNDINGS else "i64"
+        args = [self.scalar(arg, dtype) for arg in size.args]
+        y = self.floor_divide(*args) if size.op == "FloorDiv" else self.op(size.op, *args)
+        return self.cast(y, "i64") if size.op in ROUNDINGS else y

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
-from collections import Counter
+import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from typedgrad.backends.array import Array
 from typedgrad.context import real_work
 from typedgrad.io.onnx import ExportError
-from typedgrad.io.onnx.free_axes import FreeAxis
-from typedgrad.io.onnx.sizes import Samples, Size, formula_for
+from typedgrad.io.onnx.arrays import literal
+from typedgrad.io.onnx.fitting import Doubt, Samples, formula_for, is_close
+from typedgrad.io.onnx.sizes import Size
 from typedgrad.io.onnx.tracing import Trace, refusal
 from typedgrad.jit.graph import Graph, Line, Node, Value, kind_of, leaves, mapped
-from typedgrad.ops import indexing, searching
+from typedgrad.ops import indexing, resizing, searching
+from typedgrad.ops.support.borders import AddBorders
 from typedgrad.ops.support.broadcasting import Broadcast, Reshape, Sum
 from typedgrad.ops.support.pointwise import CONVERT
 from typedgrad.ops.support.regions import Place, Read
+from typedgrad.rules.spec import as_tuple
 
 _NUMBER = int | float | np.integer | np.floating
 
@@ -28,12 +33,38 @@ class NotFollowed(ExportError):
     """No formula was found for a number that the file needs. More traces may help."""
 
 
-def other_path(label: str, line: Line | None) -> ExportError:
-    what = (
-        f"a model whose ops depend on a free size: they are others at {label}. Do without loops "
-        "and branches on that size, or fix it with dynamic="
-    )
-    return ExportError(refusal(what, line))
+class Reading(NamedTuple):
+    """All that may differ between traces that have the same ops."""
+
+    numbers: list[list[Any]]  # Of each node.
+    shapes: list[tuple[int, ...]]  # Of the inputs, and then of each node's results.
+
+
+class Mismatch(NamedTuple):
+    """Where a trace does something else than a graph."""
+
+    line: Line | None
+    is_constant: bool = False
+    is_formula: bool = False  # Then it may be wrong at smaller sizes too.
+
+    def error(self, label: str) -> ExportError:
+        if self.is_constant:
+            what = (
+                f"a constant that is another at {label}. Make what depends on a size with ops such "
+                "as tg.arange, tg.full and tg.tril, not with NumPy or lists; pass state in as an "
+                "input"
+            )
+        elif self.is_formula:
+            what = (
+                f"a number that follows a free size in a way that it cannot work out at {label}. "
+                "Compute it with ops, or fix that size with dynamic="
+            )
+        else:
+            what = (
+                f"a model whose ops depend on a free size: they are others at {label}. Do without "
+                "loops and branches on that size, or fix it with dynamic="
+            )
+        return ExportError(refusal(what, self.line))
 
 
 def has_selection(graph: Graph) -> bool:
@@ -51,55 +82,81 @@ def _selects(node: Node) -> bool:
     return mask.varies and mask.layout.size > 0
 
 
+def graphs_of(traces: Sequence[Trace]) -> Iterator[SizedGraph]:
+    """One of the traces whose ops are the commonest, and one of those that have the most ops."""
+    groups: dict[object, list[Trace]] = {}
+    for trace in traces:
+        groups.setdefault(_outline(trace.graph), []).append(trace)
+    common = max(groups.values(), key=len)
+    longest = max(groups.values(), key=lambda alike: (len(alike[0].graph.nodes), len(alike)))
+    yield SizedGraph(common[0], [_reading(trace.graph) for trace in common])
+    if longest is not common:
+        with contextlib.suppress(NotFollowed):  # These few may not show what a mask selects.
+            yield SizedGraph(longest[0], [_reading(trace.graph) for trace in longest])
+
+
 class SizedGraph:
-    """The graph of the traces whose ops are the commonest. Its numbers may be `Size`s.
+    """The graph of a trace, with a `Size` for each number that differs between the readings."""
 
-    The other traces must agree with it, but for ops that change nothing at their sizes.
-    """
-
-    def __init__(self, traces: Sequence[Trace], axes: Sequence[FreeAxis]) -> None:
-        outlines = [_outline(trace.graph) for trace in traces]
-        counts = Counter(outlines)
-        common = max(reversed(outlines), key=counts.__getitem__)
-        alike = [trace for trace, own in zip(traces, outlines, strict=True) if own == common]
-        self.axes, self.output_names = axes, alike[0].output_names
+    def __init__(self, trace: Trace, readings: Sequence[Reading]) -> None:
+        self.trace, graph = trace, trace.graph
         self.shapes: dict[Value, tuple[Size | int, ...]] = {}
+        self.doubts: set[tuple[Size, int]] = set()  # The arguments of each `Doubt`.
+        self._outline = _outline(graph)
         self._samples: dict[Size, Samples] = {}  # Of each size that a shape has had. Latest last.
-        graphs = [trace.graph for trace in alike]
-        for values in zip(*(graph.inputs for graph in graphs), strict=True):
-            self._note_shape(values, {})
-        nodes = [self._sized(same) for same in zip(*(g.nodes for g in graphs), strict=True)]
-        self.graph = Graph(graphs[0].inputs, nodes, graphs[0].outputs)
+        self._unfound: set[object] = set()  # Layers repeat, and a search in vain takes time.
+        shapes = zip(*(reading.shapes for reading in readings), strict=True)
+        self._seen = dict(zip(_values(graph), shapes, strict=True))
+        for value in graph.inputs:
+            self._note_shape(value, {})
+        self._free = list(self._samples)
+        numbers = zip(*(reading.numbers for reading in readings), strict=True)
+        nodes = [self._sized(*pair) for pair in zip(graph.nodes, numbers, strict=True)]
+        self.graph = Graph(graph.inputs, nodes, graph.outputs)
 
-    def _sized(self, same: Sequence[Node]) -> Node:
-        """One node for the same node of each trace."""
-        first = same[0]
+    def _sized(self, first: Node, numbers: Sequence[list[Any]]) -> Node:
         own = [size for x in first.operands for size in self.shapes.get(x, ())]
         near = self._by_samples([size for size in own if isinstance(size, Size)])
         sizes: list[Any] = []
-        for samples in zip(*map(_numbers_in, same), strict=True):
-            if all(_equal(sample, samples[0]) for sample in samples):
+        for samples in zip(*numbers, strict=True):
+            if all(is_close(sample, samples[0]) for sample in samples):
                 sizes.append(samples[0])
                 continue
-            found = formula_for(samples, self._by_samples([*near.values(), *self._latest()]))
+            found = self._formula(samples, near)
             sizes.append(found or Size("Unknown", (samples, first)))
             if found is not None and not found.is_float:
                 near.setdefault(samples, found)
                 self._samples.setdefault(found, samples)
         # A slice may take all of an axis at the sizes that were tried, and not at others.
         is_cut = any(part != slice(None) for part in leaves(first.inputs, slice))
-        if _selects(first) and len({node.outputs[0].shape for node in same}) == 1:
+        if _selects(first) and len(set(self._seen[first.outputs[0]])) == 1:
             what = (
                 "a size that depends on values, yet was the same in every trial; vary the example"
             )
             raise NotFollowed(refusal(what, first.line))
-        for values in zip(*(node.outputs for node in same), strict=True):
-            self._note_shape(values, {} if is_cut or _selects(first) else near)
+        for value in first.outputs:
+            self._note_shape(value, {} if is_cut or _selects(first) else near)
         remaining = iter(sizes)
         return first.changed(_NUMBER, lambda _: next(remaining))
 
-    def _latest(self) -> Iterator[Size]:
-        return (size for size in reversed(self._samples) if size.op == "Dim")
+    def _formula(self, wanted: Samples, near: dict[Samples, Size]) -> Size | None:
+        if wanted in near:
+            return near[wanted]
+        latest = [*self._by_samples([n for n in reversed(self._samples) if n.op == "Dim"]).values()]
+        sources = self._by_samples([*near.values(), *latest[:3], *self._free, *latest])
+        if (key := (wanted, *sources)) not in self._unfound:
+            try:
+                if found := formula_for(wanted, sources):
+                    return found
+                # The end of a slice is often its start and then some.
+                for samples, start in near.items():
+                    rest = tuple(map(operator.sub, wanted, samples))
+                    if start.op != "Dim" and (found := formula_for(rest, sources)):
+                        return start + found
+            except Doubt as doubt:
+                self.doubts.add((doubt.args[0], doubt.args[1]))
+        self._unfound.add(key)
+        return None
 
     def _by_samples(self, sizes: Sequence[Size]) -> dict[Samples, Size]:
         found: dict[Samples, Size] = {}
@@ -107,72 +164,109 @@ class SizedGraph:
             found.setdefault(self._samples[size], size)
         return found
 
-    def _note_shape(self, same: Sequence[Value], known: dict[Samples, Size]) -> None:
+    def _note_shape(self, value: Value, known: dict[Samples, Size]) -> None:
         shape: list[Size | int] = []
-        for axis, samples in enumerate(zip(*(value.shape for value in same), strict=True)):
+        for axis, samples in enumerate(zip(*self._seen[value], strict=True)):
             if len(set(samples)) == 1:
                 shape.append(samples[0])
             else:
-                shape.append(size := known.get(samples, Size("Dim", (same[0], axis))))
+                shape.append(size := known.get(samples, Size("Dim", (value, axis))))
                 self._samples.setdefault(size, samples)
-        self.shapes[same[0]] = tuple(shape)
+        self.shapes[value] = tuple(shape)
 
-    def disagreement(self, trace: Trace, strict: bool = False) -> Node | None:
-        """The first node at which this graph, at the trace's sizes, computes something else."""
+    def samples_of(self, size: Size) -> Samples:
+        """Its value in each reading."""
+        seen = {leaf: self._seen[leaf.args[0]] for leaf in size.leaves()}
+        rows = (dict(zip(seen, row, strict=True)) for row in zip(*seen.values(), strict=True))
+        sizes = ({leaf: shape[leaf.args[1]] for leaf, shape in row.items()} for row in rows)
+        return tuple(size.at(known.__getitem__) for known in sizes)
+
+    def misfit(self, reading: Reading) -> Mismatch | None:
+        """The first node whose numbers or sizes are not those that the formulas give."""
+        shapes = dict(zip(_values(self.graph), reading.shapes, strict=True))
+
+        def fits(ours: Any, theirs: float) -> bool:
+            if isinstance(ours, Size) and not _is_unknown(ours):
+                ours = ours.at(lambda leaf: shapes[leaf.args[0]][leaf.args[1]])
+            return isinstance(ours, Size) or is_close(ours, theirs)
+
+        for node, numbers in zip(self.graph.nodes, reading.numbers, strict=True):
+            ours = itertools.chain(_numbers_in(node), *(self.shapes[y] for y in node.outputs))
+            theirs = itertools.chain(numbers, *(shapes[y] for y in node.outputs))
+            for a, b in zip(ours, theirs, strict=True):
+                if not fits(a, b):
+                    is_formula = isinstance(a, Size) and a.op != "Dim"
+                    return Mismatch(node.line, node.kind is literal, is_formula)
+        return None
+
+    def read(self, trace: Trace) -> Reading | Mismatch:
+        """A trace must have this graph's ops, but for those that change nothing at its sizes."""
+        found = None if _outline(trace.graph) == self._outline else self._read(trace, False)
+        return found if isinstance(found, Reading) else self._read(trace, True)
+
+    def _read(self, trace: Trace, is_eager: bool) -> Reading | Mismatch:
+        """With `is_eager`, nodes that look alike are paired even where they change nothing."""
         twins = dict(zip(self.graph.inputs, trace.graph.inputs, strict=True))
-        theirs = _without_idle_nodes(trace.graph)
-        waiting = iter(theirs.nodes)
+        passed: dict[Value, Value] = {}  # The results of the trace's idle nodes.
+        waiting, numbers = trace.graph.nodes[::-1], []
 
         def size_of(leaf: Size) -> float:
             return twins[leaf.args[0]].shape[leaf.args[1]] if leaf.op == "Dim" else math.nan
 
-        def is_twin(ours: Value, other: Value, node: Node) -> bool:
-            if ours.constant is None or other.constant is None:
-                return twins.get(ours) is other
-            if not (same := _same_values(ours.constant, other.constant)) and strict:
-                _refuse_constant(node, trace)
-            return same
+        def differing(these: list[Value], those: list[Value], line: Line | None) -> Mismatch | None:
+            for ours, other in zip(these, those, strict=False):
+                ours, other = twins.get(ours, ours), passed.get(other, other)
+                a, b = ours.constant, other.constant
+                if ours is not other and (a is None or b is None or _differ(a, b)):
+                    return Mismatch(line, a is not None and b is not None)
+            return None
 
-        node = None
+        def unlike(node: Node) -> Mismatch | None:
+            if waiting and _form(node) == _form(waiting[-1]):
+                return differing(node.operands, waiting[-1].operands, node.line)
+            return Mismatch(node.line, literal in (node.kind, waiting and waiting[-1].kind))
+
+        def passes_one() -> bool:
+            if is_idle := bool(waiting) and _is_idle(waiting[-1]):
+                node = waiting.pop()
+                passed[node.outputs[0]] = passed.get(node.inputs[0], node.inputs[0])
+            return is_idle
+
+        line = None
         for node in self.graph.nodes:
-            ours = node.changed(Size, lambda size: size if _is_unknown(size) else size.at(size_of))
-            if _is_idle(ours.changed(Value, lambda x: twins.get(x, x))):
-                twins[node.outputs[0]] = twins.get(node.inputs[0], node.inputs[0])
-                continue
-            other = next(waiting, None)
-            if other is None or _form(ours) != _form(other):
-                return node
-            operands = zip(ours.operands, other.operands, strict=True)
-            numbers = zip(_numbers_in(ours), _numbers_in(other), strict=True)
-            if not all(is_twin(_through(twins, a), b, node) for a, b in operands):
-                return node
-            if not all(isinstance(a, Size) or _equal(a, b, 1e-9) for a, b in numbers):
-                return node
+            line = node.line
+            if not is_eager or unlike(node):
+                ours = node.changed(Size, lambda n: n if _is_unknown(n) else n.at(size_of))
+                if _is_idle(ours := ours.changed(Value, lambda x: twins.get(x, x))):
+                    twins[node.outputs[0]] = ours.inputs[0]
+                    numbers.append(_idle_numbers(ours))
+                    continue
+                while (not is_eager or unlike(node)) and passes_one():
+                    pass
+                if mismatch := unlike(node):
+                    return mismatch
+            other = waiting.pop()
             twins.update(zip(node.outputs, other.outputs, strict=True))
-        last = next(waiting, None)
-        node = last or node or Node(str, (), {}, ())
-        outputs = zip(self.graph.outputs, theirs.outputs, strict=False)
-        agrees = all(is_twin(_through(twins, a), b, node) for a, b in outputs)
-        return None if agrees and not last and trace.output_names == self.output_names else node
+            numbers.append(_numbers_in(other))
+        while passes_one():
+            pass
+        if waiting or trace.output_names != self.trace.output_names:
+            return Mismatch(waiting[-1].line if waiting else line)
+        shapes = [twins[value].shape for value in _values(self.graph)]
+        return differing(self.graph.outputs, trace.graph.outputs, line) or Reading(numbers, shapes)
 
 
-def _through(twins: dict[Value, Value], value: Value) -> Value:
-    """The constant that an idle node has passed on, or else the value itself."""
-    return twins[value] if value in twins and twins[value].constant is not None else value
+def _values(graph: Graph) -> list[Value]:
+    return [*graph.inputs, *(y for node in graph.nodes for y in node.outputs)]
 
 
-def _refuse_constant(node: Node, trace: Trace) -> NoReturn:
-    what = (
-        f"a constant that is another at {trace.label}. Make what depends on a size with ops such "
-        "as tg.arange, tg.full and tg.tril, not with NumPy or lists; pass state in as an input"
-    )
-    raise ExportError(refusal(what, node.line))
+def _reading(graph: Graph) -> Reading:
+    return Reading([*map(_numbers_in, graph.nodes)], [value.shape for value in _values(graph)])
 
 
 def _outline(graph: Graph) -> object:
     """All of a graph but its numbers and its constants."""
-    made = [*graph.inputs, *(y for node in graph.nodes for y in node.outputs)]
-    numbers = {value: number for number, value in enumerate(made)}
+    numbers = {value: number for number, value in enumerate(_values(graph))}
     return tuple((_form(node), *map(numbers.get, node.operands)) for node in graph.nodes)
 
 
@@ -197,12 +291,6 @@ def _numbers_in(node: Node) -> list[Any]:
     ]
 
 
-def _equal(a: float, b: float, tolerance: float = 0) -> bool:
-    if isinstance(a, int) and isinstance(b, int):
-        return a == b
-    return math.isclose(a, b, rel_tol=tolerance) or (math.isnan(a) and math.isnan(b))
-
-
 def _is_unknown(size: Size) -> bool:
     return size.op == "Unknown"
 
@@ -212,9 +300,23 @@ def _is_idle(node: Node) -> bool:
     options = node.options
     if node.kind in (Reshape, Broadcast):
         shape = node.inputs[0].shape
-        pairs = zip(options["shape"], shape, strict=False)
+        both = zip(options["shape"], shape, strict=False)
         same = len(options["shape"]) == len(shape)
-        return same and all(isinstance(a, Size) or a == b for a, b in pairs)
+        return same and all(isinstance(a, Size) or a == b for a, b in both)
+    if leaves(_arguments(node), Size):
+        return False
+    if node.kind is kind_of(indexing.getitem):
+        x, key = node.inputs[0], as_tuple(node.inputs[1])
+        if not all(item is ... or isinstance(item, slice) for item in key):
+            return False
+        place = key.index(...) if ... in key else len(key)
+        pairs = [*zip(key[:place], x.shape, strict=False)]
+        pairs += zip(key[:place:-1], x.shape[::-1], strict=False)
+        return all(part.indices(size) == (0, size, 1) for part, size in pairs)
+    if node.kind is kind_of(resizing.interpolate):
+        return bool(node.inputs[1] == node.inputs[0].shape[2:])
+    if node.kind is AddBorders:
+        return not any(leaves(options["widths"], _NUMBER))
     if node.kind is Sum:
         return all(node.inputs[0].shape[axis] == 1 for axis in options["axes"])
     if isinstance(node.op, Read | Place):
@@ -224,23 +326,16 @@ def _is_idle(node: Node) -> bool:
     return options.get("of") is CONVERT and node.inputs[0].layout.dtype == options["dtype"]
 
 
-def _without_idle_nodes(graph: Graph) -> Graph:
-    passed: dict[Value, Value] = {}
-    nodes = []
-    for node in graph.nodes:
-        node = node.changed(Value, lambda x: passed.get(x, x))
-        if _is_idle(node):
-            passed[node.outputs[0]] = node.inputs[0]
-        else:
-            nodes.append(node)
-    return Graph(graph.inputs, nodes, [passed.get(y, y) for y in graph.outputs])
+def _idle_numbers(node: Node) -> list[Any]:
+    """The shape of a reshape or a broadcast may have had no formula."""
+    return [*node.inputs[0].shape] if node.kind in (Reshape, Broadcast) else _numbers_in(node)
 
 
-def _same_values(a: Array, b: Array) -> bool:
+def _differ(a: Array, b: Array) -> bool:
     if (a.shape, a.dtype) != (b.shape, b.dtype):
-        return False
+        return True
     is_one = (a.storage, a.strides, a.offset) == (b.storage, b.strides, b.offset)
-    return is_one or not _bytes_differ(a, b)
+    return not is_one and bool(_bytes_differ(a, b))
 
 
 @real_work

@@ -68,17 +68,29 @@ def _far_padding(
     return [min(pad, extent - step) + step - 1 if ceil_mode else pad for pad, extent, step in axes]
 
 
-def _whole_axes(x: Tensor, kernel: list[Any], padding: list[int]) -> bool:
-    """As in `avg_pool2d(x, x.shape[2:])`, which serves images of any size."""
-    return tuple(kernel) == x.shape[2:] and not any(padding)
+def _over_whole_axes(
+    g: Builder, op: str, x: Tensor, kernel: list[Any], stride: list[Any], padding: list[int]
+) -> tuple[Tensor, list[Any], list[Any]]:
+    """Reduce each axis whose free size the window has, as in `avg_pool2d(x, x.shape[2:])`.
+
+    The kernel and the stride of what is left to pool follow the result.
+    """
+    stride = kernel if stride[0] is None else stride
+    sides = enumerate(zip(kernel, x.shape[2:], padding, strict=True))
+    whole = [
+        n for n, (side, size, pad) in sides if isinstance(size, Size) and side == size and not pad
+    ]
+    y = g.op(op, x, g.ints(*(n + 2 for n in whole))) if whole else x
+    kernel, stride = (
+        [1 if n in whole else k for n, k in enumerate(one)] for one in (kernel, stride)
+    )
+    return y, kernel, stride
 
 
 @translates(pooling._max_pool, computes=True)
 def max_pool(g: Builder, axes: int, x: Tensor, *options: Any) -> Tensor:
     kernel, stride, before, dilation = (_each(option, axes) for option in options[:4])
-    if _whole_axes(x, kernel, before) and not options[4]:
-        return g.op("GlobalMaxPool", x)
-    stride = kernel if stride[0] is None else stride
+    x, kernel, stride = _over_whole_axes(g, "ReduceMax", x, kernel, stride, before)
     after = _far_padding(before, _extents(kernel, dilation), stride, options[4])
     window = {"kernel_shape": kernel, "strides": stride, "dilations": dilation}
     if max(dilation) > 1:  # ONNX Runtime wants less padding than the kernel has elements.
@@ -91,9 +103,8 @@ def avg_pool(
     g: Builder, axes: int, x: Tensor, options: Any, counts_padding: bool, divisor: int | None
 ) -> Tensor:
     kernel, stride, before = (_each(option, axes) for option in options[:3])
-    if _whole_axes(x, kernel, before) and divisor is None:
-        return g.op("GlobalAveragePool", x)
-    stride = kernel if stride[0] is None else stride
+    reduction = "ReduceMean" if divisor is None else "ReduceSum"
+    x, kernel, stride = _over_whole_axes(g, reduction, x, kernel, stride, before)
     after = _far_padding(before, kernel, stride, options[3])
     counts = bool(counts_padding) or divisor is not None
     if options[3] and counts and divisor is None:  # The padding counts, but not what lies beyond.
@@ -150,15 +161,47 @@ def interpolate(
         for axis, along in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
             x = g.op("Gather", x, _nearest(g, *along, mode), axis=axis)
         return x
+    if size is None and not (is_whole or align_corners):
+        # Resize counts the elements in f32, and passes over a resize that keeps their count.
+        for axis, along in enumerate(zip(x.shape[2:], sizes, factors, strict=True), 2):
+            x = _blended(g, x, axis, axes + 1 - axis, mode == "bicubic", *along)
+        return x
     how = "asymmetric" if is_nearest else "align_corners" if align_corners else "half_pixel"
     kind = "nearest" if is_nearest else "cubic" if mode == "bicubic" else "linear"
     options = {"mode": kind, "coordinate_transformation_mode": how, "nearest_mode": "floor"}
     if size is not None or align_corners:
         return g.op("Resize", x, None, None, g.ints(*x.shape[:2], *sizes), **options)
-    scales = np.array([1, 1, *factors], np.float32)
-    # A scale that was rounded down could give one element too few.
-    scales = np.where(scales < np.array([1, 1, *factors]), np.nextafter(scales, np.inf), scales)
-    return g.op("Resize", x, None, g.constant(scales), **options)
+    return g.op("Resize", x, None, g.constant(np.array([1, 1, *factors], np.float32)), **options)
+
+
+def _blended(
+    g: Builder,
+    x: Tensor,
+    axis: int,
+    trailing: int,
+    cubic: bool,
+    size: Any,
+    count: Any,
+    factor: float,
+) -> Tensor:
+    """Each new element along an axis is a weighted sum of its two or four neighbours."""
+    new = g.cast(g.arange(count), "f64")
+    places = g.op("Sub", g.op("Mul", g.op("Add", new, 0.5), 1 / factor), 0.5)
+    if not cubic:
+        is_kept = g.op("Equal", g.scalar(count), size)
+        places = g.op("Where", is_kept, new, g.op("Max", places, 0))
+    terms = []
+    for offset in (-1, 0, 1, 2) if cubic else (0, 1):
+        neighbour = g.op("Add", g.op("Floor", places), offset)
+        gap = g.op("Abs", g.op("Sub", neighbour, places))
+        # The weight is a polynomial in the gap: a line, or a piece of Keys' kernel.
+        keys = (1.25, -2.25, 0, 1) if offset in (0, 1) else (-0.75, 3.75, -6, 3)
+        weight = g.scalar(0, "f64")
+        for coefficient in keys if cubic else (-1, 1):
+            weight = g.op("Add", g.op("Mul", weight, gap), coefficient)
+        taken = g.op("Gather", x, g.op("Clip", g.cast(neighbour, "i64"), 0, size - 1), axis=axis)
+        terms.append(g.op("Mul", taken, g.reshape(g.cast(weight, x.dtype), -1, *[1] * trailing)))
+    return g.op("Sum", *terms)
 
 
 def _scaled(size: Number, factor: float) -> Number:

@@ -1,9 +1,11 @@
 """Traces the model at other sizes than the example's, on made-up values."""
 
+import itertools
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +22,24 @@ from typedgrad.jit.graph import Line
 from typedgrad.ops.conversion import uploaded
 
 _Fill = Callable[[NDArray[Any], Sequence[int]], NDArray[Any]]  # From an example and a shape.
-_LARGE = (32, 128, 512, 2048, 2**13, 2**16)
+_LARGE = (23, 70, 128, 509, 2050, 8195, 2**16)  # Their remainders vary.
+_DENSE = sorted({*_LARGE, *(round(2 ** (n / 2)) for n in range(6, 32))})
+_MOST_IN_PAIRS = 6  # Among more axes than this, trying each pair would take too many calls.
+
+
+class _Ladder(NamedTuple):
+    """The sizes that an axis takes: multiples, or squares as for the patches of an image."""
+
+    step: int
+    power: int = 1
+    extra: int = 0
+
+    def size(self, rung: int) -> int:
+        return int(self.step * rung**self.power + self.extra)
+
+    def rung(self, size: int) -> int:
+        count = (size - self.extra) // self.step
+        return count if self.power == 1 else math.isqrt(count)
 
 
 class Probes:
@@ -36,9 +55,11 @@ class Probes:
         self._seen = {axis: {axis.size} for axis in axes}
         self._errors: list[tuple[str, Exception]] = []
         self._untried: dict[FreeAxis, Iterator[int]] = {}
+        self._ladders: dict[FreeAxis, _Ladder] = {}
         for axis in list(axes):
             if axis in self.axes:  # Else it has been joined to an earlier one.
-                self._untried[axis] = _sizes_near(axis.size, self._first_move(axis))
+                self._ladders[axis] = self._first_move(axis)
+                self._untried[axis] = _sizes_near(axis.size, self._ladders[axis])
 
     def extend(self, count: int, flat: bool) -> None:
         """Go on until each axis has had `count` other sizes, or the model takes no more.
@@ -49,41 +70,54 @@ class Probes:
             for axis in self.axes:
                 if len(self._seen[axis]) <= count:
                     fresh = (n for n in self._untried[axis] if n not in self._seen[axis])
-                    any(self._moves([axis], size) for size in fresh)
+                    any(self.moves([axis], size) for size in fresh)
         # Other values show what a mask selects, and what differs from call to call.
         for _ in range(count if has_selection(self.traces[0].graph) else not self.axes):
             self.traces += self._traced({})
         if flat:
             self.traces += filter(_has_no_empty_value, self._traced({}, _flat))
 
-    def at_size_one(self, axis: FreeAxis) -> Iterator[Trace]:
-        return filter(_has_no_empty_value, self._traced({axis: 1}) if axis.size > 1 else ())
+    def at_size(self, axis: FreeAxis, size: int) -> Iterator[Trace]:
+        is_new = size > 0 and size not in self._seen[axis]
+        return filter(_has_no_empty_value, self._traced({axis: size}) if is_new else ())
 
-    def at_large_sizes(self, axis: FreeAxis) -> Iterator[tuple[int, Trace]]:
+    def at_large_sizes(self, axis: FreeAxis, densely: bool) -> Iterator[tuple[int, Trace]]:
         """For a dry run. It ends at the first size that the model does not take."""
-        least = max(self._seen[axis])
-        for size in (axis.size * max(n // axis.size, 1) for n in _LARGE):
-            if size > least:
-                if not (traces := self._traced({axis: size})):
+        least, ladder = max(self._seen[axis]), self._ladders[axis]
+        for most in _DENSE if densely else _LARGE:
+            if (size := ladder.size(ladder.rung(most))) > least:
+                # A multiple of the example's size is likelier to be taken.
+                for least in (size, max(most - most % axis.size, axis.size)):
+                    if traces := self._traced({axis: least}):
+                        break
+                else:
                     return
-                least = size
-                yield size, traces[0]
+                yield least, traces[0]
 
-    def _first_move(self, axis: FreeAxis) -> int:
-        """Find the axes that must change with this one, and what their size is a multiple of."""
+    def _first_move(self, axis: FreeAxis) -> _Ladder:
+        """Find the axes that must change with this one, and the sizes that they take."""
         peers = [a for a in self.axes if a.size == axis.size and len(self._seen[a]) == 1]
         peers = [a for a in peers if a is axis or not (a.is_named or axis.is_named)]
         alike = [a for a in peers if a.places[0][1] == axis.places[0][1]]
-        groups = dict.fromkeys(map(tuple, ([axis], alike, peers)))
+        # Beside a size of 1 the model may take any other, since that broadcasts.
+        first = (alike, [axis]) if axis.size == 1 else ([axis], alike)
+        groups: list[tuple[FreeAxis, ...]] = [*dict.fromkeys(map(tuple, (*first, peers)))]
+        ladders = [_Ladder(step) for step in range(1, axis.size + 1) if not axis.size % step]
+        squares = (_Ladder(1, 2, extra) for extra in (0, 1))  # With a class token, or without.
+        ladders += [one for one in squares if one.size(one.rung(axis.size)) == axis.size]
         self._errors.clear()
-        for step in (step for step in range(1, axis.size + 1) if not axis.size % step):
-            for size in (n for n in (axis.size + step, axis.size - step) if n > 1):
-                for group in groups:
-                    if self._moves(group, size):
-                        for other in (other for other in group if other is not axis):
-                            axis.places += other.places
-                            self.axes.remove(other)
-                        return step
+        for ladder, move, group in itertools.product(ladders, (1, -1), groups):
+            size = ladder.size(ladder.rung(axis.size) + move)
+            if size > 1 and (traces := self._traced(dict.fromkeys(group, size))):
+                tied = self._tied(axis, [other for other in group if other is not axis], size)
+                if len(tied) + 1 == len(group):
+                    self._keep(group, size, traces)
+                else:
+                    self.moves([axis, *tied], size)
+                for other in tied:
+                    axis.places += other.places
+                    self.axes.remove(other)
+                return ladder
         label, error = self._errors[len(groups) - 1]
         line = Line.first_in(reversed(list(traceback.walk_tb(error.__traceback__))))
         position, number = axis.places[0]
@@ -94,15 +128,29 @@ class Probes:
         )
         raise ExportError(refusal(what, line or self.traces[0].graph.nodes[0].line)) from error
 
-    def _moves(self, group: Sequence[FreeAxis], size: int) -> bool:
+    def _tied(self, axis: FreeAxis, others: list[FreeAxis], size: int) -> list[FreeAxis]:
+        """Those of the others without which the model does not take this size for the axis."""
+        apart = dict.fromkeys(others, 3 if axis.size == 1 else axis.size)
+        for count in (1, 2) if len(others) <= _MOST_IN_PAIRS else (1,):
+            for some in itertools.combinations(others, count):
+                rest = [other for other in others if other not in some]
+                is_open = len(rest) + count == len(others)
+                if is_open and self._traced(apart | dict.fromkeys([axis, *rest], size)):
+                    others = rest
+        return others
+
+    def moves(self, group: Sequence[FreeAxis], size: int) -> bool:
         """Whether the model takes this size for these axes."""
-        traces = self._traced(dict.fromkeys(group, size))
-        for axis in group if traces else ():
+        if traces := self._traced(dict.fromkeys(group, size)):
+            self._keep(group, size, traces)
+        return bool(traces)
+
+    def _keep(self, group: Sequence[FreeAxis], size: int, traces: list[Trace]) -> None:
+        for axis in group:
             self._seen[axis].add(size)
             if size <= 2 * axis.size:  # Large sizes on several axes at once would cost too much.
                 self._sizes[axis] = size
         self.traces += traces
-        return bool(traces)
 
     def _traced(self, changes: dict[FreeAxis, int], first: _Fill | None = None) -> list[Trace]:
         """The trace, unless the model raises at these sizes."""
@@ -164,9 +212,11 @@ def _repeated(example: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
     return example
 
 
-def _sizes_near(size: int, step: int) -> Iterator[int]:
-    """Multiples of `step`: odd and even, small and large ones first. A size of 1 is special."""
-    count = size // step
+def _sizes_near(size: int, ladder: _Ladder) -> Iterator[int]:
+    """Odd and even, small and large ones first. A size of 1 is special."""
+    count = ladder.rung(size)
     first = (5, count - 1, 2 * count + 3, 2, 4, 3, count + 2, count // 2)
     around = (count + sign * gap for gap in range(2, 13) for sign in (1, -1))
-    return (n * step for n in dict.fromkeys((*first, *around)) if n * step > 1)
+    return (
+        ladder.size(n) for n in dict.fromkeys((*first, *around)) if n > 0 and ladder.size(n) > 1
+    )

@@ -2,24 +2,27 @@
 
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from typedgrad.annotations.evaluation import signature_of
-from typedgrad.backends.array import Array
+from typedgrad.backends.array import Array, Storage
 from typedgrad.context import Run, context, observing
 from typedgrad.core import random_stream
-from typedgrad.core.modes import no_grad
+from typedgrad.core.modes import enable_grad, no_grad
 from typedgrad.core.variable import Variable
 from typedgrad.io.onnx import ExportError
+from typedgrad.io.onnx.arrays import literal
 from typedgrad.io.onnx.builder import translation_of
 from typedgrad.jit import trees
-from typedgrad.jit.graph import Graph, Line, Node
+from typedgrad.jit.graph import Graph, Line, Node, Value
 from typedgrad.jit.graph_recorder import Escape, GraphRecorder
 from typedgrad.nn.module import Module
 
+_MOST_NUMBERS = 8  # Of an upload whose numbers may follow sizes.
 _REFUSED = {
     "read": "a branch on a value, or any other read of one, since the file would hold only what "
     "the example gave; use tg.where",
@@ -60,6 +63,7 @@ class Call:
         self.names = [name for root, x in named for name in _names_in(x, root)]
         owner = getattr(model, "__self__", model)
         self.module = owner if isinstance(owner, Module) else None
+        self._left: weakref.WeakSet[Storage] = weakref.WeakSet()  # Made from earlier inputs.
 
     def run(self, variables: Sequence[Variable]) -> Any:
         with no_grad(), random_stream.private(0):
@@ -67,7 +71,7 @@ class Call:
 
     def trace(self, arrays: Sequence[Array] = (), label: str = "the example's sizes") -> Trace:
         """Of the example, or of made-up inputs, whose values are not checked."""
-        recorder = _Recorder(checks_values=not arrays)
+        recorder = _Recorder(not arrays, self._left)
         for module in self.module.modules() if self.module is not None else ():
             if module.training:
                 recorder.refuse_training(module)
@@ -86,13 +90,14 @@ class Call:
             recorder.refuse(f"a model that returns no Variable, but {type(result).__name__}")
         recorder.graph.outputs = [*map(recorder.value_of, outputs)]
         recorder.graph.nodes = [node for node in recorder.graph.nodes if node.outputs]
+        self._left.update(recorder.varying())
         return Trace(recorder.graph, names, label)
 
 
 class _Recorder(GraphRecorder):
-    def __init__(self, checks_values: bool) -> None:
+    def __init__(self, checks_values: bool, left: weakref.WeakSet[Storage]) -> None:
         super().__init__()
-        self._checks_values = checks_values
+        self._checks_values, self._left = checks_values, left
         self.refused: ExportError | None = None
 
     def refuse(self, what: str) -> NoReturn:
@@ -101,6 +106,17 @@ class _Recorder(GraphRecorder):
 
     def refuse_training(self, module: object) -> NoReturn:
         self.refuse(f"{type(module).__name__} in training mode; call model.eval() first")
+
+    def varying(self) -> list[Storage]:
+        """Those that are still alive, of the storages whose values depend on the inputs."""
+        views = self._values.items()
+        return [storage for storage, values in views if any(x.varies for x in values.values())]
+
+    def value_of(self, x: Variable | Array) -> Value:
+        value = super().value_of(x)
+        if value.constant is not None and value.constant.storage in self._left:
+            self.refuse("state that one call leaves for the next; pass it in, and return it")
+        return value
 
     def line(self) -> Line | None:
         return _current_line()
@@ -111,9 +127,20 @@ class _Recorder(GraphRecorder):
     def _add(self, node: Node, run: Run) -> Any:
         if self.keeps(node) or any(x.varies for x in node.operands):
             return super()._add(node, run)
-        return self._inside(
-            run
-        )  # An op that ONNX lacks, such as a weight's inverse, is a constant.
+        # An op that ONNX lacks, such as a weight's inverse, is a constant.
+        return self._inside(run)
+
+    def kernel(self, run: Run, backend: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+        y = super().kernel(run, backend, name, arguments)
+        if name == "upload" and not self.depth and 0 < y.layout.size <= _MOST_NUMBERS:
+            numbers = (tuple(arguments[0].ravel().tolist()), y.shape, y.dtype)
+            made = (self._note(y, Value(y.layout)),)
+            self.graph.nodes.append(Node(literal, numbers, {}, made, self.line()))
+        return y
+
+    def gradient(self, run: Run, node: Any) -> Any:
+        with enable_grad():  # Then gradients are made of ops, as for a second derivative.
+            return run()
 
     def escaped(self, how: Escape, name: str) -> None:
         # What is made of constants is a constant, and the traces are compared for those.

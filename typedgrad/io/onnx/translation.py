@@ -1,12 +1,13 @@
 """Translates a graph node by node."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from typedgrad.io.onnx import ExportError, arrays, formulas, images, layers, numerics, recurrent  # noqa: F401 - each lists its translations when it is imported.
 from typedgrad.io.onnx.builder import Builder, Lacking, OnnxNode, Tensor, Unknown, translation_of
-from typedgrad.io.onnx.following import NotFollowed, SizedGraph
+from typedgrad.io.onnx.following import Mismatch, NotFollowed, SizedGraph
+from typedgrad.io.onnx.free_axes import FreeAxis
 from typedgrad.io.onnx.sizes import Size
 from typedgrad.io.onnx.tracing import Call, refusal
 from typedgrad.jit.graph import Graph, Node, Value, leaves
@@ -23,7 +24,7 @@ def _lacking(node: Node, part: object = "") -> ExportError:
     return ExportError(refusal(f"{node.name}, since ONNX lacks {part or 'that op'}", node.line))
 
 
-def translate(sized: SizedGraph, call: Call) -> Builder:
+def translate(sized: SizedGraph, call: Call, axes: Sequence[FreeAxis]) -> Builder:
     def needs(node: Node) -> Iterator[Value]:
         yield from node.operands
         shapes = [sized.shapes.get(x, ()) for x in node.operands]
@@ -41,10 +42,12 @@ def translate(sized: SizedGraph, call: Call) -> Builder:
             raise _lacking(node, error) from None
         except Unknown as error:
             samples, source = error.args[0].args
+            if source.kind is arrays.literal:
+                raise NotFollowed(*Mismatch(source.line, True).error("another call").args) from None
+            seen = ", ".join(map(str, [*dict.fromkeys(samples)][:5]))
             what = (
-                f"a number that follows a free size in a way that it cannot work out: it was "
-                f"{', '.join(map(str, samples[:5]))}. Compute it with ops, or fix that size with "
-                "dynamic="
+                "a number that follows a free size in a way that it cannot work out: it was "
+                f"{seen}. Compute it with ops, or fix that size with dynamic="
             )
             raise NotFollowed(refusal(what, source.line)) from None
         for value, result in zip(node.outputs, results, strict=True):
@@ -52,10 +55,10 @@ def translate(sized: SizedGraph, call: Call) -> Builder:
             y.shape = sized.shapes[value]
     labels = {
         Size("Dim", (graph.inputs[position], number)): axis.name
-        for axis in sized.axes
+        for axis in axes
         for position, number in axis.places
     }
-    for value, name in zip(graph.outputs, sized.output_names, strict=True):
+    for value, name in zip(graph.outputs, sized.trace.output_names, strict=True):
         y = Tensor(value.layout.dtype, sized.shapes.get(value, value.shape), name=name)
         g.nodes.append(OnnxNode("Identity", (g.tensors[value],), (y,), {}))
         g.outputs.append(y)
@@ -98,5 +101,10 @@ def _translated(g: Builder, node: Node) -> list[Tensor]:
         return g.cast(x, computed_as(x.dtype)) if translation.computes else x
 
     given = node.changed(Value, tensor)
-    results: Any = translation.translate(g, *given.inputs, **given.options)
+    try:
+        results: Any = translation.translate(g, *given.inputs, **given.options)
+    except TypeError as error:  # A Size is no plain number.
+        if leaves((given.inputs, given.options), Size):
+            raise Lacking("one whose options follow a free size") from error
+        raise
     return leaves(results, Tensor)
