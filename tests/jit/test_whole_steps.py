@@ -1,5 +1,6 @@
 """A training step is one call of C, though what the host does for it then runs out of turn."""
 
+import contextlib
 import copy
 import types
 
@@ -184,3 +185,55 @@ def test_replayed_draws_are_the_plain_ones_for_any_key_and_count(device, dtype):
             tg.seed(key)
             found.append([x.tolist() for _ in range(2) for x in draw()])
     assert found[:3] == found[3:]
+
+
+def test_a_failed_replay_keeps_what_it_assigned_to_an_argument():
+    table, count = tg.arange(4), tg.zeros(())
+
+    @tg.jit
+    def look_up(count, rows):
+        count.assign(count + 1)
+        return table[rows]
+
+    for _ in range(3):
+        look_up(count, tg.variable([1]) + 0)
+    with pytest.raises(IndexError):
+        look_up(count, tg.variable([4]) + 0)
+    assert count.item() == 4
+
+
+@pytest.mark.parametrize("writer", ["optimizer", "assign", "optimizer, then a failed check"])
+def test_weights_that_are_packed_during_a_step_do_not_stay(writer, monkeypatch, target):
+    """As when one thread evaluates while another trains."""
+    if target != "c":
+        pytest.skip("only C kernels pack weights")
+    layer, x, table = nn.Linear(8, 8), tg.randn((16, 8)), tg.arange(4)
+    optimizer, prepare, meanwhile = optim.SGD(layer.parameters(), 0.1), Launcher._prepare, []
+
+    def interrupted_prepare(self, launches):
+        run = prepare(self, launches)
+        return lambda: (meanwhile and meanwhile.pop()(), run())[1]
+
+    @tg.jit
+    def evaluate(x):
+        with tg.no_grad():
+            return layer(x)
+
+    @tg.jit
+    def step(rows):
+        optimizer.zero_grad()
+        layer(x).sum().backward()
+        if writer == "assign":
+            layer.weight.assign(layer.weight.detach() - layer.weight.grad)
+        else:
+            optimizer.step()
+        return table[rows * rows]
+
+    monkeypatch.setattr(Launcher, "_prepare", interrupted_prepare)
+    for _ in range(3):
+        step(tg.variable([1])), evaluate(x)
+    meanwhile.append(lambda: evaluate(x))
+    with pytest.raises(IndexError) if "failed" in writer else contextlib.nullcontext():
+        step(tg.variable([2 if "failed" in writer else 1]))
+    assert not meanwhile
+    np.testing.assert_allclose(evaluate(x).numpy(), layer(x).numpy(), rtol=1e-4, atol=1e-4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from typedgrad.backends.devices import Device, backend_of
@@ -38,6 +38,13 @@ class Storage:
         if self.version != UNSEEN:
             self.version = latest_write[0] = tick()
         self.bounds = None
+
+
+def stamp(storages: Iterable[Storage]) -> None:
+    """Give them one new version. Unlike `mark_written`, it leaves their bounds."""
+    now = latest_write[0] = tick()
+    for storage in storages:
+        storage.version = now
 
 
 class NoValues(Storage):

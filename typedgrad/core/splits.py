@@ -26,6 +26,9 @@ class Split:
         """Do the host's part. False, with nothing changed, if the planned launches do not serve."""
         return True
 
+    def end(self) -> None:
+        """Called after the launches have been made."""
+
     def undo(self) -> None:
         """Take `begin` back, since the replay does not get as far as this step."""
 

@@ -74,6 +74,7 @@ class _Stretch:
     def __init__(self, pieces: Sequence[_Piece]) -> None:
         self._pieces = pieces
         self._splits = [piece.split for piece in pieces if piece.split]
+        self._ends = [split.end for split in self._splits if type(split).end is not Split.end]
         self._runs: list[tuple[Run, int]] | None = None
         self._owners: list[int] = []  # For each launch, the position of its piece.
         self._plain_runs: dict[int, list[tuple[Run, int]]] = {}
@@ -100,10 +101,12 @@ class _Stretch:
         for run, first in runs:
             if made := run():  # The last of them is a check, and has failed.
                 position = self._owners[first + made - 1]
-                for piece in reversed(self._pieces[position:]):
-                    if piece.split:
-                        piece.split.undo()
+                for index, (_, own) in reversed([*enumerate(self._pieces)]):
+                    if own:
+                        (own.end if index < position else own.undo)()
                 return self._run_plainly(position)
+        for end in self._ends:
+            end()
 
     def _join(self) -> list[tuple[Run, int]] | None:
         if not all(split.plan() for split in self._splits):

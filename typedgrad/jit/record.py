@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from typedgrad.backends.array import Array, latest_write, tick
+from typedgrad.backends.array import Array, stamp, tick
 from typedgrad.backends.devices import own_backend
 from typedgrad.backends.formula import COPY
 from typedgrad.context import observing
@@ -161,10 +161,10 @@ class Record:
 
     def _compile(self) -> list[Callable[[], object]]:
         """Left to the first replay, since a record may never have one."""
-        graph = self._graph
+        graph, start = self._graph, tick()
         if graph.is_complete and (lowered := graph.lowered(self._inputs, self._exact)):
             self._steps, self._outputs = lowered.main.steps + self._counts, lowered.outputs
-            self._kept, self._refresh = lowered.main.kept, _Refresh(lowered.before)
+            self._kept, self._refresh = lowered.main.kept, _Refresh(lowered.before, start)
         graph.give_up()
         steps = _planned(self._steps, self._kept | {view.slot for view in self._outputs})
         self._copies_in = [*map(_copy_of, self._inputs)]
@@ -173,6 +173,7 @@ class Record:
         written = {v.slot for step in steps if isinstance(step, Elementwise) for v in step.results}
         changing = (slot for slot in self._kept if slot in written or slot.made_inside)
         self._changing = [slot.storage for slot in changing if slot.storage is not None]
+        self._written_state = [x.storage for x in written if x.storage and not x.made_inside]
         self._runs, self._steps = bind(steps), []
         return self._runs
 
@@ -204,17 +205,19 @@ class Record:
         for owner, own_gradient in self._gradients_in:
             _write(own_gradient, owner._grad.raw)
         if self._changing:
-            now = latest_write[0] = tick()
-            for storage in self._changing:
-                storage.version = now
+            stamp(self._changing)
         if self._refresh is not None:
             self._refresh()
-        for run in runs:
-            run()
+        try:
+            for run in runs:
+                run()
+        finally:
+            if self._written_state:  # A live step, or another thread, may have packed it meanwhile.
+                stamp(self._written_state)
+            if self._written_inputs:
+                self._write_back(given)
         for owner, name, value in self._effects:
             setattr(owner, name, value)
-        if self._written_inputs:
-            self._write_back(given)
         return self._result(self._copies_out, given)
 
     def _write_back(self, given: Sequence[Variable]) -> None:
@@ -240,9 +243,10 @@ class Record:
 class _Refresh:
     """Computes again what depends on weights alone, if one of them may have changed."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, start: int) -> None:
+        """The tape ran at some time after `start`, so a write since then may have been missed."""
         self._runs, self._sources = bind(_planned(tape.steps, tape.kept)), tape.sources
-        self._versions = [storage.version for storage in self._sources]
+        self._versions = [min(storage.version, start) for storage in self._sources]
 
     def __call__(self) -> None:
         versions = [storage.version for storage in self._sources]

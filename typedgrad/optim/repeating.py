@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from typedgrad.backends.array import Array, Storage, latest_write, tick
+from typedgrad.backends.array import Array, Storage, stamp
 from typedgrad.backends.contract import Repeated
 from typedgrad.backends.devices import own_backend
 from typedgrad.context import context
@@ -101,10 +101,11 @@ class RepeatedStep(Split):
         for state in self._states:
             _put(state, "step", state["step"] + 1)
         self._versions = [*map(_VERSION, self._written)]
-        now = latest_write[0] = tick()
-        for storage in self._written:
-            storage.version = now
+        stamp(self._written)  # Ctrl-C may keep the replay from `end`.
         return True
+
+    def end(self) -> None:
+        stamp(self._written)  # Another thread may have packed the old weights since `begin`.
 
     def undo(self) -> None:
         for state in self._states:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from typedgrad.backends.array import Array, Layout, latest_write, merge_axes, tick
+from typedgrad.backends.array import Array, Layout, merge_axes, stamp
 from typedgrad.backends.contract import Repeated, rows_of
 from typedgrad.backends.cpu.arrays import RANDOM_KINDS
 from typedgrad.backends.cpu.formulas import FormulaKernels, Walk
@@ -37,13 +37,12 @@ class RepeatKernels(FormulaKernels):
         if observed and context.observers:
             return super().update(formula, arrays, scalars, dtype)
         packed = struct.pack(f"{len(scalars)}d", *scalars)
-        for kernel, numbers, positions in self._jobs(formula, arrays, scalars, dtype):
-            self.launch(kernel, numbers + packed, *map(arrays.__getitem__, positions))
-        now, width = tick(), formula.arity - len(scalars)
-        for column in range(1, width):
-            for x in arrays[column::width]:
-                x.storage.version = now
-        latest_write[0] = now
+        jobs, width = self._jobs(formula, arrays, scalars, dtype), formula.arity - len(scalars)
+        try:
+            for kernel, numbers, positions in jobs:
+                self.launch(kernel, numbers + packed, *map(arrays.__getitem__, positions))
+        finally:  # A Ctrl-C during a kernel is raised as soon as that returns.
+            stamp([x.storage for column in range(1, width) for x in arrays[column::width]])
 
     def repeated_update(
         self, formula: Formula, arrays: Sequence[Array], scalars: Sequence[float], dtype: str
