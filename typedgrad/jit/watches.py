@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
 from types import BuiltinMethodType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,37 @@ class Contents:
         return all(map(operator.is_, chain.from_iterable(self.parts), self.items))
 
 
+class _Columns(NamedTuple):
+    """Readers that call one function. Large kernels leave the cache cold, so these lie compactly."""
+
+    function: Callable[..., object]
+    arguments: list[list[object]]  # For each parameter.
+    values: list[object]
+    positions: list[int]
+
+
+def _in_columns(readers: list[Callable[[], object]], values: list[object]) -> list[_Columns]:
+    found: dict[object, _Columns] = {}
+    for position, read in enumerate(readers):
+        function, arguments = _as_call(read)
+        columns = found.setdefault(function, _Columns(function, [[] for _ in arguments], [], []))
+        for column, argument in zip(columns.arguments, arguments, strict=True):
+            column.append(argument)
+        columns.values.append(values[position])
+        columns.positions.append(position)
+    return [*found.values()]
+
+
+def _as_call(read: Callable[[], object]) -> tuple[Callable[..., object], tuple[object, ...]]:
+    if isinstance(read, functools.partial):
+        if read.func is getattr and len(read.args) == 3:
+            return getattr, read.args
+        owner = getattr(read.func, "__self__", None)
+        if type(owner) is dict and read.func == owner.get and len(read.args) == 2:
+            return dict.get, (owner, *read.args)
+    return operator.call, (read,)
+
+
 class Watches:
     def __init__(self) -> None:
         self._readers: list[Callable[[], object]] = []
@@ -43,8 +74,10 @@ class Watches:
         self._labels: list[str] = []
         self._containers: list[tuple[str, Any, list[list[object]]]] = []
         self._contents = Contents()
+        self._columns: list[_Columns] | None = None
 
     def add(self, label: str, read: Callable[[], object], value: object) -> None:
+        self._columns = None
         self._readers.append(read)
         self._values.append(value)
         self._labels.append(label)
@@ -59,12 +92,15 @@ class Watches:
 
     def changed(self) -> str | None:
         """The label of one that has changed. Every replay asks, so C does the usual case."""
-        if not all(map(operator.is_, map(operator.call, self._readers), self._values)):
-            for position, read in enumerate(self._readers):
-                now = read()
-                if not same(now, self._values[position]):
-                    return self._labels[position]
-                self._values[position] = now
+        if self._columns is None:
+            self._columns = _in_columns(self._readers, self._values)
+        for function, arguments, values, positions in self._columns:
+            if not all(map(operator.is_, map(function, *arguments), values)):
+                for i, position in enumerate(positions):
+                    now = self._readers[position]()
+                    if not same(now, values[i]):
+                        return self._labels[position]
+                    values[i] = self._values[position] = now
         if self._containers and not self._contents.are_kept():
             for label, container, then in self._containers:
                 if not all(map(_same_items, _parts_of(container), then)):
