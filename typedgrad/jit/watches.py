@@ -37,7 +37,7 @@ class Contents:
 
 
 class _Columns(NamedTuple):
-    """Readers that call one function. Large kernels leave the cache cold, so these lie compactly."""
+    """Readers that call one function. They lie compactly, since kernels leave the cache cold."""
 
     function: Callable[..., object]
     arguments: list[list[object]]  # For each parameter.

@@ -10,7 +10,7 @@ from typedgrad.backends.cpu.direct import DirectKernels
 from typedgrad.backends.cpu.launcher import integers, takes
 from typedgrad.backends.cpu.settings import uses_winograd
 from typedgrad.backends.cpu.winograd import WinogradKernels, suits_winograd
-from typedgrad.backends.windows import Window, fold
+from typedgrad.backends.windows import Window
 from typedgrad.context import observed
 
 _Method = Literal["pointwise", "depthwise", "winograd", "few pixels", "direct", "composed"]
@@ -60,10 +60,9 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
                 return _images(rows, batch, window.input)
             case "few pixels":
                 flat = self.reshape(weight, (filters, weight.size // filters))
-                shape = (batch, *window.output, channels, *window.kernel)
-                patches = self.reshape(self.matmul(self._pixels(gy), flat), shape)
-                gx = fold(self, patches.permute((0, 3, 1, 2, 4, 5)), window)
-                return self.laid_out(gx, CHANNELS_LAST)
+                gx = self.empty((batch, channels, *window.input), gy.dtype, CHANNELS_LAST)
+                self._between_patches("fold", gx, self.matmul(self._pixels(gy), flat), window)
+                return gx
         lanes, is_plain = self.library.widths.lanes, window.groups == max(window.dilation) == 1
         phases = math.prod(window.stride)  # Those beyond the kernel are all zeros.
         if is_plain and 2 * channels <= lanes and 1 < phases <= math.prod(window.kernel):
@@ -118,9 +117,12 @@ class ConvolutionKernels(ChannelwiseKernels, DirectKernels, WinogradKernels):
         batch, channels = x.shape[:2]
         shape = (batch * math.prod(window.output), channels * math.prod(window.kernel))
         patches = self.empty(shape, x.dtype)
-        numbers = describe(window, batch, channels, 0) + integers(*x.strides)
-        self.run("conv", "unfold", numbers, x, patches, dtype=x.dtype)
+        self._between_patches("unfold", x, patches, window)
         return patches
+
+    def _between_patches(self, name: str, x: Array, patches: Array, window: Window) -> None:
+        numbers = describe(window, x.shape[0], x.shape[1], 0) + integers(*x.strides)
+        self.run("conv", name, numbers, x, patches, dtype=x.dtype)
 
 
 def _has_winograd(window: Window, x: Array, filters: int) -> bool:

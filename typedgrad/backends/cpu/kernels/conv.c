@@ -372,8 +372,7 @@ KERNEL(unpack_weight, Packing, unpack_panels, panel_count(p), (1 + p->pieces) * 
 typedef struct {
   Window window;
   i64 image, channel, row, column; /* The strides of x. */
-  const Item *x;
-  Item *patches;
+  Item *x, *patches;
 } Unfolding;
 
 TASK(unfold_pixels) {
@@ -400,4 +399,33 @@ TASK(unfold_pixels) {
 }
 
 KERNEL(unfold, Unfolding, unfold_pixels, p->window.batch * area(p->window.output),
+       4 * p->window.channels * area(p->window.kernel))
+
+/* The adjoint, to a plain (N, H, W, C). */
+TASK(fold_pixels) {
+  const Unfolding p = *(const Unfolding *)arguments;
+  const Window w = p.window;
+  const i64 sizes[] = {w.batch, w.input.y, w.input.x}, taps = area(w.kernel);
+  i64 at[3];
+  locate(at, sizes, 3, begin);
+  for (i64 pixel = begin; pixel < end; pixel++, advance(at, sizes, 3))
+    for (i64 first = 0; first < w.channels; first += SCRATCH_FLOATS) {
+      const i64 count = min(SCRATCH_FLOATS, w.channels - first);
+      clear_floats(scratch, count);
+      for (i64 ky = 0; ky < w.kernel.y; ky++) {
+        const i64 y = at[1] + w.padding.y - ky * w.dilation.y;
+        if (y % w.stride.y || !within(y / w.stride.y, w.output.y)) continue;
+        for (i64 kx = 0; kx < w.kernel.x; kx++) {
+          const i64 x = at[2] + w.padding.x - kx * w.dilation.x;
+          if (x % w.stride.x || !within(x / w.stride.x, w.output.x)) continue;
+          const i64 patch = (at[0] * w.output.y + y / w.stride.y) * w.output.x + x / w.stride.x;
+          const Item *from = p.patches + (patch * w.channels + first) * taps + ky * w.kernel.x + kx;
+          for (i64 c = 0; c < count; c++) scratch[c] += get(from + c * taps);
+        }
+      }
+      copy_floats(p.x + pixel * w.channels + first, scratch, count);
+    }
+}
+
+KERNEL(fold, Unfolding, fold_pixels, p->window.batch * area(p->window.input),
        4 * p->window.channels * area(p->window.kernel))

@@ -355,7 +355,10 @@ EXPORT void matmul(const Matmul *p) {
       const i64 tall = round_up(ceil_div(p->rows, rows), 6);
       if (sparse && columns > 1 && wide < 10 * LANES) continue;
       const i64 turns = ceil_div(p->batch * columns * rows, threads);
-      const i64 time = (tall * wide + reading_a * tall + packing_b * wide) * (5 * turns + 1);
+      /* The next kernel mostly shares out rows, and must then fetch them from other caches. */
+      const i64 handing_over = columns > 1 ? 16 * tall * wide / p->depth : 0;
+      const i64 work = tall * wide + reading_a * tall + packing_b * wide + handing_over;
+      const i64 time = work * (5 * turns + 1);
       if (least < 0 || time < least) least = time, grid.counts[1] = columns, grid.counts[2] = rows;
     }
   const i64 count = p->batch * grid.counts[1] * grid.counts[2];

@@ -211,25 +211,41 @@ typedef struct {
   f32 *points;
 } Filters;
 
-TASK(evaluate_filters) {
-  const Filters *p = arguments;
-  for (i64 item = begin; item < end; item++) {
-    const i64 channels = p->channels, panel = item / p->rows, row = item % p->rows;
-    const Planes to = filter_panel(p->points, p->rows, p->filters, panel);
-    const i64 filters = min(PANEL, p->filters - panel * PANEL);
-    _Alignas(64) f32 taps[9][PANEL];
-    for (int tap = 0; tap < 9; tap++) {
-      const Item *weight = p->weight + panel * PANEL * p->filter + row % channels * p->channel +
-                           row / channels * p->slice + tap / 3 * p->row + tap % 3 * p->column;
-      pack(taps[tap], (Stored){weight, 0, p->filter}, 1, filters);
-    }
-    for (i64 f = 0; f < filters; f += LANES)
-      BOTH_AXES(evaluate_filter, 3, 6, i, load(taps[i] + f), value,
-                store(to.start + i * to.plane + row * to.width + f, value))
+#define TURNED 16 /* Rows that are evaluated together. */
+
+/* Lays out the 9 taps of each of some rows, for a panel of filters. */
+INLINE void turn_taps(f32 *taps, const Filters *p, i64 first, i64 rows, i64 filter, i64 filters) {
+  const Item *weight = p->weight + filter * p->filter;
+  if (p->rows == p->channels && p->channel == 9 && p->row == 3 && p->column == 1) {
+    pack_rows(taps, PANEL, (Stored){weight + first * 9, 1, p->filter}, 9 * rows, filters);
+    return;
+  }
+  for (i64 row = first; row < first + rows; row++) {
+    const Item *from = weight + row % p->channels * p->channel + row / p->channels * p->slice;
+    for (int tap = 0; tap < 9; tap++, taps += PANEL)
+      pack(taps, (Stored){from + tap / 3 * p->row + tap % 3 * p->column, 0, p->filter}, 1, filters);
   }
 }
 
-KERNEL(pack_weight, Filters, evaluate_filters, ceil_div(p->filters, PANEL) * p->rows, POINTS * PANEL)
+TASK(evaluate_filters) {
+  const Filters *p = arguments;
+  for (i64 item = begin, turns = ceil_div(p->rows, TURNED); item < end; item++) {
+    const i64 panel = item / turns, first = item % turns * TURNED;
+    const i64 rows = min(TURNED, p->rows - first), filters = min(PANEL, p->filters - panel * PANEL);
+    const Planes to = filter_panel(p->points, p->rows, p->filters, panel);
+    turn_taps(scratch, p, first, rows, panel * PANEL, filters);
+    for (i64 row = 0; row < rows; row++)
+      for (i64 f = 0; f < filters; f += LANES) {
+        f32 *point = to.start + (first + row) * to.width + f;
+        BOTH_AXES(evaluate_filter, 3, 6, i, load(scratch + (9 * row + i) * PANEL + f), value,
+                  (__builtin_prefetch(point + 2 * PANEL, 1, 2), store(point, value),
+                   point += to.plane))
+      }
+  }
+}
+
+KERNEL(pack_weight, Filters, evaluate_filters,
+       ceil_div(p->filters, PANEL) * ceil_div(p->rows, TURNED), POINTS * PANEL * TURNED)
 
 INLINE i64 input_rows(const Winograd *p) { return p->block * (p->run + p->depth.taps - 1); }
 
