@@ -1,8 +1,8 @@
 /* exp and its kin in f32, without branches, within 3 units in the last place.
  *
- * Included once for scalars and once for vectors. The includer defines Real, Bits, NAMED(name),
- * MAD(a, b, c), PICK(condition, a, b), EVERY(number), BITS(real), REAL(bits) and TO_REAL(integer).
- * The coefficients are minimax fits.
+ * Included once for scalars and once for vectors. The includer defines Real, Bits, Unsigned,
+ * NAMED(name), MAD(a, b, c), PICK(condition, a, b), EVERY(number), BITS(real), REAL(bits) and
+ * TO_REAL(integer). The coefficients are minimax fits.
  */
 
 #define HORNER(x, ...)                                               \
@@ -32,11 +32,14 @@ INLINE Real NAMED(exp_rest)(Real x, Bits *n) {
 
 INLINE Real NAMED(exp)(Real x) {
   Bits n;
-  const Real rest = NAMED(exp_rest)(x, &n), half = POWER_OF_TWO(n >> 1);
+  const Real rest = NAMED(exp_rest)(x, &n);
+  /* 2**n may be out of range, so it is two factors, whose biased exponents add up to `both`. */
+  const Unsigned both = (Unsigned)n + 254;
+  const Real half = REAL(both >> 1 << 23), other = REAL((both - (both >> 1)) << 23);
   /* Masked scores are common, and computing an underflow is slow. */
-  const Real other = PICK(x < -104.0f, EVERY(0), POWER_OF_TWO(n - (n >> 1)));
-  const Real y = MAD(rest, half, half) * other;
-  return PICK(x > 89.0f, EVERY(INFINITY), PICK(x < -104.0f, EVERY(0), y));
+  const Real y =
+      PICK(x < -104.0f, EVERY(0), MAD(rest, half, half)) * PICK(x < -104.0f, EVERY(0), other);
+  return PICK(x > 89.0f, EVERY(INFINITY), y);
 }
 
 INLINE Real NAMED(expm1)(Real x) {

@@ -8,6 +8,7 @@
 
 typedef f32 Real;
 typedef i32 Bits;
+typedef u32 Unsigned;
 #define NAMED(name) tg_##name##_f32
 #define PICK(condition, a, b) choose(condition, a, b)
 #define EVERY(number) ((f32)(number))

@@ -242,6 +242,7 @@ DEFINE_TRANSPOSE(transpose_items, f32, Item)
 
 typedef Vector Real;
 typedef Mask Bits;
+typedef u32 Unsigned __attribute__((vector_size(4 * LANES)));
 #define NAMED(name) vector_##name
 #define MAD(a, b, c) ((a) * (b) + (c))
 #define PICK pick
