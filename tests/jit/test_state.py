@@ -376,6 +376,18 @@ def test_a_schedule_sees_a_count_as_it_is_at_that_point_of_the_step():
     assert rates(tg.jit) == rates(lambda step: step) == [[2], [13], [24], [35]]
 
 
+@pytest.mark.parametrize("kind", ["StepLR", "CosineAnnealingLR"])
+def test_a_rate_that_is_read_after_the_schedules_step_is_the_new_one(kind):
+    def rates(wrap):
+        optimizer = optim.SGD([nn.Parameter(tg.ones(()))], 1.0)
+        schedule = getattr(optim.lr_scheduler, kind)(optimizer, 4)
+        step = wrap(lambda: schedule.step() or schedule.get_last_lr())
+        return [step() for _ in range(9)]
+
+    with pytest.warns(RuntimeWarning, match="plain Python"):
+        assert rates(tg.jit) == rates(lambda step: step)
+
+
 def total(pairs):
     return sum(config.scale for _, config in pairs)
 

@@ -8,6 +8,7 @@ function is given are old. Only old objects are watched, since each call makes t
 from __future__ import annotations
 
 import io
+import math
 import operator
 import random
 import sys
@@ -66,6 +67,7 @@ class Reads:
     def __init__(self) -> None:
         self.watches = Watches()
         self.counters = Counters()
+        self.live_items: list[tuple[dict[str, Any], str]] = []  # Those that live steps set.
         self.items_watched = 0  # In containers and arrays, which each replay must go through.
         self._spent = Watches()  # Iterators, which the recorded call must not advance.
         self._old: dict[int, tuple[object, str]] = {}  # By id, each with a name for messages.
@@ -83,8 +85,23 @@ class Reads:
     def changed(self) -> str | None:
         """After the call: something that it changed, and would find changed the next time."""
         return (
-            self.watches.changed() or self._spent.changed() or self.counters.misused(self.watches)
+            self.watches.changed()
+            or self._spent.changed()
+            or self._live_item_read()
+            or self.counters.misused(self.watches)
         )
+
+    def _live_item_read(self) -> str | None:
+        """A replay would go on with the old value, though this time the step may have kept it."""
+        for table, key in self.live_items:
+            value = table[key]
+            dict.__setitem__(table, key, math.nan)
+            try:
+                if label := self.watches.changed():
+                    return label
+            finally:
+                dict.__setitem__(table, key, value)
+        return None
 
     def given(self, value: object, label: str) -> None:
         """The function itself, or one of its arguments."""

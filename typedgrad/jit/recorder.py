@@ -72,6 +72,8 @@ class Recorder(Observer):
         self.note_counts()  # A live step may read one, as the function of a schedule does.
         result = self._aside(run)
         self.python.counters.additions()  # What the live step added, it will add again.
+        if arguments and (items_of := getattr(type(arguments[0]), "_live_items", None)):
+            self.python.live_items += self._aside(items_of, arguments[0])
         view = None
         if isinstance(result, Array):
             result.storage.bounds = None  # The next replay may give integers in another range.

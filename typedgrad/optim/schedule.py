@@ -112,6 +112,10 @@ class LRScheduler(Schedule):
         self.last_epoch += 1
         self._set_rates(self.get_lr())
 
+    def _live_items(self) -> list[tuple[dict[str, Any], str]]:
+        """What `step` sets. A jitted function that also reads one of them cannot be replayed."""
+        return [(vars(self), "last_epoch"), *((x, "lr") for x in self.optimizer.param_groups)]
+
     def _go_back_to_the_first_rates(self) -> None:
         if self.optimizer in _caught_up:
             raise OptionError(
