@@ -68,6 +68,7 @@ EXPONENTIALS(f64)
 /* The driver's exp and its kin do not vectorise, and those of the CPU backend do. */
 typedef f32 Real;
 typedef i32 Bits;
+typedef unsigned Unsigned;
 #define INLINE TG_INLINE
 #define NAMED(name) tg_##name##_f32
 #define MAD(a, b, c) ((a) * (b) + (c))
