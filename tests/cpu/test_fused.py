@@ -41,7 +41,7 @@ def is_float(x):
     ("kernel", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (3, 1, 1), (2, 3, 1)]
 )
 def test_pools(tuned, rng, channels, kernel, stride, padding):
-    x = draw(rng, (3, channels, 13, 18)).round()  # With many ties.
+    x = draw(rng, (5, channels, 13, 18)).round()  # With many ties.
     x[0, 0, 3, 3], x[1, 0, :4, :4] = np.nan, -np.inf
     window = window_of((13, 18), (kernel,) * 2, (stride,) * 2, (padding,) * 2, (1, 1))
     for name in ("max_pool2d", "avg_pool2d"):

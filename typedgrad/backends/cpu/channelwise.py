@@ -25,18 +25,27 @@ class ChannelwiseKernels(Launcher):
         winners = self.empty((*x.shape[:2], *window.output), "i32")
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
-            return [grads[0] and self._gather("maximum_grad", grads[0], window, True, winners)]
+            return [grads[0] and self._pool("maximum_grad", grads[0], window, True, winners)]
 
-        return Fused((self._gather("maximum", x, window, False, winners),), backward)
+        return Fused((self._pool("maximum", x, window, False, winners),), backward)
 
     def avg_pool2d(self, x: Array, window: Window) -> Fused | None:
         if not takes(x):
             return None
 
         def backward(grads: Sequence[Array | None], needed: Sequence[bool]) -> list[Array | None]:
-            return [grads[0] and self._gather("average", grads[0], window, True)]
+            return [grads[0] and self._pool("average", grads[0], window, True)]
 
-        return Fused((self._gather("average", x, window, False),), backward)
+        return Fused((self._pool("average", x, window, False),), backward)
+
+    def _pool(
+        self, name: str, x: Array, window: Window, adjoint: bool, winners: Array | None = None
+    ) -> Array:
+        if x.shape[1] > 1 or x.shape[0] < 4:
+            return self._gather(name, x, window, adjoint, winners)
+        # Vectors run along the channels, so images of one channel become the channels of one image.
+        y = self._gather(name, x.swapaxes(0, 1), window, adjoint, winners)
+        return self.contiguous(y.swapaxes(0, 1))
 
     def depthwise(
         self, x: Array, weight: Array, bias: Array | None, window: Window, adjoint: bool
