@@ -176,3 +176,22 @@ def test_folded_weights_are_kept_only_as_packed(tapes):
     assert_replays(model, tg.randn((1, 16, 4, 4)), exact=False)
     folded = [step.arguments[2].slot.storage for step in tapes[0] if isinstance(step, Launch)]
     assert len(folded) == 3 and len(set(folded)) == 1
+
+
+def test_a_change_packs_only_what_follows_from_it(tapes):
+    parts = [(nn.Conv2d(16, 16, 1), nn.BatchNorm2d(16)) for _ in range(3)]
+    model, x = nn.Sequential(*(y for part in parts for y in part)).eval(), tg.randn((1, 16, 4, 4))
+    jitted = assert_replays(model, x, exact=False)
+    for changed in (model[3].running_var, model[0].weight):
+        nn.init.uniform_(changed, 2, 3)
+        assert_replays(model, x, False, jitted)
+        assert kernels_in(tapes[-1]) == ["pack_weight"]
+
+
+def test_a_weight_that_another_library_shares_is_not_packed(tapes):
+    values = np.ones((20, 30), np.float32)
+    layer, x = times(tg.from_dlpack(values)), tg.randn((8, 20))
+    jitted = assert_replays(layer, x, exact=False)
+    values += 1
+    assert_replays(layer, x, False, jitted)
+    assert [*map(kernels_in, tapes)] == [["matmul"]]

@@ -9,6 +9,7 @@ from typedgrad.backends.devices import own_backend
 from typedgrad.context import observing
 from typedgrad.jit.recorder import Recorder
 from typedgrad.jit.steps import View
+from typedgrad.ops.exchange import shared
 
 # For each weight, where some record holds it packed. Records for other sizes use the same memory.
 _held = WeakKeyDictionary[Storage, WeakValueDictionary[Hashable, Storage]]()
@@ -35,7 +36,7 @@ class Packer(Recorder):
 
     def packs(self, pack: Callable[..., Any], weight: Any, options: tuple[Hashable, ...]) -> Any:
         known = self._packed.get(weight.storage)
-        if known is None:
+        if known is None or weight.storage in shared:  # That would be packed on every call.
             return None
         key = (pack.__name__, weight.layout, weight.offset, options)
         if key not in known and weight.layout.nbytes <= self._room:

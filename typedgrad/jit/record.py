@@ -20,11 +20,11 @@ from typedgrad.jit.border import Sources, stand_in
 from typedgrad.jit.copies import drop_copies
 from typedgrad.jit.endings import end_launches
 from typedgrad.jit.fusion import fuse
-from typedgrad.jit.lowering import PureGraph, Tape
+from typedgrad.jit.lowering import PureGraph
 from typedgrad.jit.memory import plan_memory
 from typedgrad.jit.recorder import Recorder
+from typedgrad.jit.refresh import Refresh
 from typedgrad.jit.steps import Elementwise, Slot, Step, View
-from typedgrad.ops.exchange import shared
 
 # What it takes to copy from an array or into it, looked up once: a small replay is mostly Python.
 _Copy: TypeAlias = tuple[Callable[..., Sequence[Array]], str, tuple[Array]]
@@ -38,7 +38,7 @@ class Record:
     def __init__(self, exact: bool) -> None:
         self._exact = exact
         self._graph = PureGraph()
-        self._refresh: _Refresh | None = None
+        self._refresh: Refresh | None = None
 
     def take(
         self, function: Callable[..., Any], given: Sequence[Variable], args: Any, kwargs: Any
@@ -164,7 +164,8 @@ class Record:
         graph, start = self._graph, tick()
         if graph.is_complete and (lowered := graph.lowered(self._inputs, self._exact)):
             self._steps, self._outputs = lowered.main.steps + self._counts, lowered.outputs
-            self._kept, self._refresh = lowered.main.kept, _Refresh(lowered.before, start)
+            self._kept, (before, kept, sources) = lowered.main.kept, lowered.before
+            self._refresh = Refresh(_planned(before, kept), sources, start, bind)
         graph.give_up()
         steps = _planned(self._steps, self._kept | {view.slot for view in self._outputs})
         self._copies_in = [*map(_copy_of, self._inputs)]
@@ -238,23 +239,6 @@ class Record:
             given[position].requires_grad = True
             given[position].grad = next(remaining) if has_gradient else None
         return result
-
-
-class _Refresh:
-    """Computes again what depends on weights alone, if one of them may have changed."""
-
-    def __init__(self, tape: Tape, start: int) -> None:
-        """The tape ran at some time after `start`, so a write since then may have been missed."""
-        self._runs, self._sources = bind(_planned(tape.steps, tape.kept)), tape.sources
-        self._versions = [min(storage.version, start) for storage in self._sources]
-
-    def __call__(self) -> None:
-        versions = [storage.version for storage in self._sources]
-        # Another library's writes cannot be seen.
-        if versions != self._versions or (shared and any(map(shared.__contains__, self._sources))):
-            for run in self._runs:
-                run()
-            self._versions = versions
 
 
 def _planned(steps: Sequence[Step], outliving: set[Slot]) -> list[Step]:
