@@ -64,6 +64,13 @@ def test_matrix_products_of_any_sizes_and_strides(tuned, rng):
             assert_close(y, a.astype(np.float64) @ b + bias)
 
 
+@pytest.mark.parametrize("rows", [5, 8, 97, 191])
+def test_a_large_weight_is_streamed(tuned, rng, rows):
+    x, weight, bias = draw(rng, (rows, 1100)), draw(rng, (1210, 1100)), draw(rng, (1210,))
+    y = tuned.linear(*map(adopt, (x, weight, bias)))
+    assert_close(y, x.astype(np.float64) @ weight.T + bias)
+
+
 def test_products_that_skip_zeros(tuned, rng):
     for _ in range(60):
         rows, depth = map(int, rng.choice([16, 33, 64, 130, 300], 2))

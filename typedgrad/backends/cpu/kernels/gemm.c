@@ -165,9 +165,10 @@ INLINE Ahead ahead_in_a(const StoredProduct *p, i64 row, i64 panel) {
 }
 
 static void multiply_block(const StoredProduct *p, f32 *scratch) {
-  const int unpacked = serves_unpacked(p), once = p->rows <= BLOCK_ROWS;
-  for (i64 row = 0; row < p->rows; row += BLOCK_ROWS) {
-    const i64 rows = min(BLOCK_ROWS, p->rows - row);
+  const i64 most = p->ahead.tiles ? p->rows : BLOCK_ROWS; /* A streamed panel serves all rows. */
+  const int unpacked = serves_unpacked(p), once = p->rows <= most;
+  for (i64 row = 0; row < p->rows; row += most) {
+    const i64 rows = min(most, p->rows - row);
     const Matrix a = block_of_a(p, row, rows, scratch);
     for (i64 column = 0, width, turn = 0; column < p->columns; column += width, turn++) {
       width = panel_width(p->columns - column);
@@ -253,8 +254,10 @@ static void dense_product(const StoredProduct *p, f32 *scratch) {
   /* An outer product only waits for memory, which is best written in order. */
   if (p->depth <= 2 && p->b.column == 1 && p->columns >= 32 * LANES)
     return multiply_rows(p, scratch);
-  /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. */
-  const int streams = lies_along_depth(p) && p->b.column == p->depth && p->rows <= BLOCK_ROWS;
+  /* For few rows, a transposed b goes a whole panel at a time: the next lies in one piece. A large
+   * one, which will come from memory, still gains at more rows, if those need no widening. */
+  const i64 few = !IS_HALF && p->depth * p->columns >= BLOCK_FLOATS ? 2 * BLOCK_ROWS : BLOCK_ROWS;
+  const int streams = lies_along_depth(p) && p->b.column == p->depth && p->rows <= few;
   for (i64 column = 0, width, block = block_width(p); column < p->columns; column += width) {
     width = streams ? panel_width(p->columns - column) : min(block, p->columns - column);
     StoredProduct part = part_of(p, 0, p->rows, column, width);
