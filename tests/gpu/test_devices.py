@@ -158,7 +158,7 @@ def test_a_failed_build_gives_the_compiler_s_words(gpu):
 
 
 def test_launches_are_checked_against_the_signature(gpu):
-    kernel, y = gpu.driver.kernel("random.arange", {}), gpu.empty((2,), "i64")
+    kernel, y = gpu.driver.kernel("random.arange", {"X": "i64"}), gpu.empty((2,), "i64")
     for numbers in ({}, {"count": 2, "more": 1}, {"count": [2]}):
         with pytest.raises(TypeError, match="kernel arange takes"):
             kernel.bind(1, **numbers)
