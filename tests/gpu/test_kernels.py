@@ -192,6 +192,17 @@ def test_random_stream_is_the_reference_s(gpu, dtype):
         np.testing.assert_array_equal(gpu.download(gpu.random(*arguments)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f64", "i64"])
+def test_a_repeated_draw_takes_its_key_from_the_device(gpu, dtype):
+    y = gpu.empty((1001,), dtype)
+    put, launch = gpu.repeated_random(y)
+    for place in ((2**64 - 3, 2**40 + 7), (5, 0)):
+        put(*place)
+        launch()
+        expected = REFERENCE.download(REFERENCE.random(*place, 1001, dtype))
+        np.testing.assert_array_equal(gpu.download(y), expected)
+
+
 def test_empty_arrays(gpu):
     def run(on, x):
         return [
