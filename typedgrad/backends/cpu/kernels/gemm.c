@@ -4,8 +4,10 @@
 #include "sparse.h"
 #include "thin.h"
 
-/* A panel of b stays in the first-level cache. Its block stays in the second, beside one of a. */
-#define BLOCK_DEPTH (LANES == 16 ? 128 : 256)
+/* A block of b stays in the second-level cache, beside a block of a. Each slice of the depth costs a
+ * pass over the result, so only a deep product is cut, into panels that fit the first-level cache. */
+#define BLOCK_DEPTH 256
+#define SLICE_DEPTH (LANES == 16 ? 128 : BLOCK_DEPTH)
 #define BLOCK_FLOATS (LANES == 16 ? 128 << 10 : 64 << 10)
 #define BLOCK_ROWS 96
 #define PACKED_ROW (BLOCK_DEPTH + LINE)
@@ -123,7 +125,9 @@ INLINE StoredProduct part_of(const StoredProduct *p, i64 row, i64 rows, i64 colu
                          moved(p->c, row, column), p->ahead, p->ending};
 }
 
-INLINE i64 slice_depth(i64 depth) { return ceil_div(depth, ceil_div(depth, BLOCK_DEPTH)); }
+INLINE i64 slice_depth(i64 depth) {
+  return depth <= BLOCK_DEPTH ? depth : ceil_div(depth, ceil_div(depth, SLICE_DEPTH));
+}
 
 /* Runs `multiply` on nearly equal slices of the depth. */
 INLINE void by_depth(void multiply(const StoredProduct *, f32 *), const StoredProduct *p,
@@ -210,7 +214,7 @@ INLINE int takes_dot_products(const StoredProduct *p) {
 /* The width of nearly equal blocks of b that fit the cache. */
 INLINE i64 block_width(const StoredProduct *p) {
   const i64 panel = p->is_packed ? p->b.row : PANEL;
-  const i64 most = BLOCK_FLOATS / min(p->depth, BLOCK_DEPTH) / panel * panel;
+  const i64 most = BLOCK_FLOATS / slice_depth(p->depth) / panel * panel;
   return round_up(ceil_div(p->columns, ceil_div(p->columns, most)), panel);
 }
 
