@@ -6,7 +6,7 @@ import pytest
 import typedgrad as tg
 from tests import targets
 from typedgrad import nn, optim
-from typedgrad.jit import lowering, record
+from typedgrad.jit import lowering
 from typedgrad.jit.steps import Elementwise, Launch, views_in
 
 
@@ -17,14 +17,6 @@ def c_kernels_on_three_threads():
     with targets.using("c"):
         yield
     tg.set_num_threads(before)
-
-
-@pytest.fixture
-def tapes(monkeypatch):
-    """The steps of each tape that is bound."""
-    found, bind = [], record.bind
-    monkeypatch.setattr(record, "bind", lambda steps: found.append(steps) or bind(steps))
-    return found
 
 
 def kernels_in(steps):

@@ -8,7 +8,7 @@ import pytest
 import typedgrad as tg
 from typedgrad import nn, optim
 from typedgrad.context import observing
-from typedgrad.jit import lowering, record, rewrites
+from typedgrad.jit import lowering, rewrites
 from typedgrad.jit.lowering import PureGraph
 from typedgrad.jit.steps import Elementwise
 
@@ -38,14 +38,6 @@ def assert_replays(function, x, jitted=None, exact=False):
         tolerances = {} if exact else {"rtol": 1e-4, "atol": 1e-5}
         compare(host(jitted(x * scale)), host(function(x * scale)), **tolerances)
     return jitted
-
-
-@pytest.fixture
-def tapes(monkeypatch):
-    """The steps of each tape that is bound."""
-    found, bind = [], record.bind
-    monkeypatch.setattr(record, "bind", lambda steps: found.append(steps) or bind(steps))
-    return found
 
 
 def formulas_in(steps):

@@ -235,15 +235,10 @@ def _product_pass(a: Layout, b: Layout, transposed: bool, panels: Layout | None)
         # Matrices that share their b are one taller matrix.
         a_row = a_steps[-1] if rows == 1 else a_row
         rows, sizes = rows * sizes[-1], (*sizes[:-1], 1)
+    if panels:
+        b_strides = panels.shape[2], depth
     numbers = integers(
-        *(
-            rows,
-            columns,
-            depth,
-            a_row,
-            a_column,
-            *((panels.shape[2], depth) if panels else b_strides),
-        ),
+        *(rows, columns, depth, a_row, a_column, *b_strides),
         *(panels is not None, math.prod(sizes), len(sizes), *sizes, *a_steps, *b_steps),
     )
     return _Pass(endable(numbers, columns), result)

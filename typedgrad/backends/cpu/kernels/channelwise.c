@@ -160,13 +160,6 @@ GATHERING(average, AVERAGE)
 GATHERING(maximum, MAXIMUM)
 GATHERING(maximum_grad, WINNERS)
 
-typedef struct {
-  Window window;
-  i64 parts;
-  const Item *x, *gy;
-  f32 *totals; /* (parts, KH, KW, C) */
-} FilterGrad;
-
 INLINE void correlate(const int vectors, f32 *total, const Item *x, i64 x_step, const Item *gy,
                       i64 gy_step, i64 count, i64 left) {
   for (; count > 0; count -= LONGEST_SUM) {

@@ -118,13 +118,6 @@ TASK(convolve_pieces) {
 KERNEL(forward, Depthwise, convolve_pieces, count_pieces(&p->window),
        PIECE * (p->window.channels + 32) * (p->window.kernel.x + 1))
 
-typedef struct {
-  Window window;
-  i64 parts;
-  const Item *x, *gy;
-  f32 *totals; /* (parts, KH, KW, C) */
-} FilterGrad;
-
 /* Adds to `sums`, which are (vectors of channels, KH, KW, LANES). */
 INLINE void correlate(const int width, const int stride, const FilterGrad *given, Piece piece,
                       f32 *sums) {

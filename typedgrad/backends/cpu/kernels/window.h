@@ -15,3 +15,11 @@ typedef struct {
 
 INLINE i64 area(Pair size) { return size.y * size.x; }
 INLINE int within(i64 position, i64 size) { return (u64)position < (u64)size; }
+
+/* The gradient of a depthwise convolution's filters. Two files have a kernel for it. */
+typedef struct {
+  Window window;
+  i64 parts;
+  const Item *x, *gy;
+  f32 *totals; /* (parts, KH, KW, C) */
+} FilterGrad;
