@@ -14,7 +14,7 @@ from typedgrad.core.graph import Edges, Gradients, Node
 from typedgrad.core.op import Op
 from typedgrad.core.variable import Variable
 from typedgrad.dims import Dev, F, S
-from typedgrad.ops.arithmetic import add, clip, divide, equal, multiply, subtract
+from typedgrad.ops.arithmetic import _subtract, add, clip, divide, equal, multiply, subtract
 from typedgrad.ops.conversion import converted
 from typedgrad.ops.elementwise import abs, exp, square
 from typedgrad.ops.joining import Concat, Split
@@ -127,13 +127,10 @@ def prod(x: Variable, axis: AxisOrAxes = None, *, keepdims: bool = False) -> Var
     return _reduce("prod", rules.total, _prod, x, axis, keepdims)
 
 
-_less = Pointwise("subtract", FLOAT, lambda x, y: x - y)
-
-
 def _centred(x: Variable, axes: _Axes) -> Variable:
     # Centring first keeps a large mean from cancelling the variance. The second mean takes out the
     # rounding error of the first.
-    roughly = _less.widely(x, _mean(x.detach(), axes))
+    roughly = _subtract.widely(x, _mean(x.detach(), axes))
     return subtract(roughly, _mean(roughly, axes))
 
 
@@ -223,7 +220,7 @@ _log_of_total = Pointwise(
 
 def _logsumexp(x: Variable, axes: _Axes) -> Variable:
     shift = _finite_or.widely(_extreme("max", x.detach(), axes), 0) if _count(x, axes) else 0.0
-    return add(_log_of_total(_sum(exp(_less.widely(x, shift)), axes)), shift)
+    return add(_log_of_total(_sum(exp(_subtract.widely(x, shift)), axes)), shift)
 
 
 @typed_as(signatures.float_reduction)
